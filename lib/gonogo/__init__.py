@@ -1,0 +1,33 @@
+"""Should this work run on the GPU? Checked studies, and the kernels that they time.
+
+Each name loads on first use, so `import gonogo` is quick and needs neither CuPy nor a GPU.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Cholesky": "dense.solvers",
+    "LU": "dense.solvers",
+    "download": "gpu.transfer",
+    "empty_pinned": "gpu.transfer",
+    "load": "results.run",
+    "read_matrix": "dense.files",
+}
+_PACKAGES = ("fft", "multigrid")
+__all__ = ["LU", "Cholesky", "download", "empty_pinned", "fft", "load", "multigrid", "read_matrix"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"gonogo.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gonogo' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"gonogo.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Dense Cholesky and LU solvers."""

@@ -1,0 +1,1 @@
+"""What the numerics share: finding the device, compiling, graphs and host transfers."""

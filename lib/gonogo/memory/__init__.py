@@ -1,0 +1,1 @@
+"""Kernels whose speed the memory system sets."""
