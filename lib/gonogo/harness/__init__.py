@@ -1,0 +1,1 @@
+"""Measures cases and keeps their samples. It knows no study."""

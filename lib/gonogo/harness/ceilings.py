@@ -1,0 +1,68 @@
+"""Measures the rates that no case can beat: memory, link, matrix product and launch."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.linalg.blas import get_blas_funcs
+
+from gonogo.gpu.device import cp, why_no_gpu
+from gonogo.gpu.kernels import Kernels
+from gonogo.gpu.transfer import empty_pinned
+from gonogo.harness import threads
+from gonogo.harness.clocks import BATCH, event_us, typical_us, waited
+
+KERNELS = Kernels(Path(__file__).with_name("empty.cu"), ["empty"])
+_MEMORY_BYTES = 2**29  # many times any cache
+_LINK_BYTES = 2**26
+_CPU_ORDER, _GPU_ORDER = 1536, 4096
+_TYPES = ("float32", "float64")
+
+
+def measure() -> dict[str, float]:
+    """Rates in GB/s (read plus write) and GFLOP/s, and times in microseconds."""
+    rng = np.random.default_rng(0)  # zeros would draw less power than real data, and run faster
+    ceilings = _cpu(rng)
+    if not why_no_gpu():
+        threads.settle()
+        ceilings |= _gpu(rng) | {f"{way}_gbs": _LINK_BYTES / us / 1e3 for way, us in link_us(_LINK_BYTES).items()}
+    return {name: float(f"{value:.4g}") for name, value in ceilings.items()}
+
+
+def link_us(size: int) -> dict[str, float]:
+    """The time of one copy over the link, from and to pinned and ordinary memory."""
+    on_gpu = cp.zeros(size, np.uint8)
+    times = {}
+    for suffix, host in (("", empty_pinned(size, np.uint8)), ("_pageable", np.empty(size, np.uint8))):
+        host[:] = 1
+        times[f"upload{suffix}"] = typical_us(waited(partial(on_gpu.set, host)))
+        times[f"download{suffix}"] = typical_us(partial(on_gpu.get, out=host))
+    return times | {"download_fresh": typical_us(on_gpu.get)}
+
+
+def _cpu(rng: np.random.Generator) -> dict[str, float]:
+    cores = threads.cores()
+    sources, targets = (np.array_split(np.ones(_MEMORY_BYTES, np.uint8), cores) for _ in range(2))
+    with ThreadPoolExecutor(cores) as pool:
+        copy_us = typical_us(lambda: list(pool.map(np.copyto, targets, sources)))
+    ceilings = {"cpu_memory_gbs": 2 * _MEMORY_BYTES / copy_us / 1e3}
+    with threads.limit(cores):
+        for dtype in _TYPES:
+            a, c = (rng.random((_CPU_ORDER, _CPU_ORDER)).astype(dtype).T for _ in range(2))
+            product = partial(get_blas_funcs("gemm", (a,)), 1, a, a, c=c, overwrite_c=True)
+            ceilings[f"cpu_{dtype}_gflops"] = 2 * _CPU_ORDER**3 / typical_us(product) / 1e3
+    return ceilings
+
+
+def _gpu(rng: np.random.Generator) -> dict[str, float]:
+    values = cp.asarray(rng.random((_GPU_ORDER, _GPU_ORDER), np.float32))
+    ceilings = {"launch_us": typical_us(waited(partial(KERNELS["empty"], (1,), (1,), ())))}
+    for dtype in _TYPES:
+        a = values.astype(dtype)
+        ceilings[f"gpu_{dtype}_gflops"] = 2 * _GPU_ORDER**3 / typical_us(partial(cp.matmul, a, a), event_us) / 1e3
+    size = min(_MEMORY_BYTES, cp.cuda.runtime.memGetInfo()[0] // 4)
+    source = cp.tile(values.ravel(), max(size // values.nbytes, 1))
+    target = cp.empty_like(source)
+    copy = partial(target.data.copy_from_device_async, source.data, source.nbytes)
+    return ceilings | {"gpu_memory_gbs": 2 * source.nbytes / typical_us(copy, partial(event_us, repeats=BATCH)) / 1e3}

@@ -1,0 +1,3 @@
+// One thread that does nothing, so its time is that of a launch.
+
+extern "C" __global__ void empty() {}

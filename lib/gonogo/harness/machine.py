@@ -1,0 +1,87 @@
+"""Describes the machine, and watches the GPU for what would spoil a timing. It creates no CUDA context."""
+
+import hashlib
+import os
+import platform
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+import pynvml
+
+import gonogo
+from gonogo.gpu import driver
+from gonogo.gpu.device import cp, why_no_gpu
+from gonogo.harness import threads
+
+_THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+@cache
+def describe() -> dict[str, Any]:
+    model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    machine: dict[str, Any] = {
+        "cpu": model[1] if model else platform.machine(),
+        "cores": threads.cores(),
+        "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+    identity = platform.node()
+    if reason := why_no_gpu():
+        machine |= {"gpu": None, "no_gpu": reason}
+    else:
+        gpu = cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())
+        identity += str(_nvml(pynvml.nvmlDeviceGetUUID) or gpu["name"])
+        machine |= {
+            "gpu": gpu["name"].decode(),
+            "compute_capability": f"{gpu['major']}.{gpu['minor']}",
+            "multiprocessors": gpu["multiProcessorCount"],
+            "gpu_memory_bytes": gpu["totalGlobalMem"],
+            "l2_bytes": gpu["l2CacheSize"],
+            "pcie_generation": _nvml(pynvml.nvmlDeviceGetMaxPcieLinkGeneration),
+            "pcie_width": _nvml(pynvml.nvmlDeviceGetCurrPcieLinkWidth),
+            "driver": _nvml(lambda _: pynvml.nvmlSystemGetDriverVersion()),
+        }
+    return {"id": hashlib.sha256(identity.encode()).hexdigest()[:16], **machine}
+
+
+@cache
+def versions() -> dict[str, str]:
+    found = {"gonogo": gonogo.__version__, "python": platform.python_version()}
+    packages = ["numpy", "scipy", "numba"]
+    if not why_no_gpu():
+        cuda = driver.cuda_version()
+        found |= {"cuda": f"{cuda // 1000}.{cuda % 1000 // 10}", "cupy": import_module("cupy").__version__}
+        packages += ["nvmath-python", "torch"]
+    for package in packages:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def disturbances() -> list[str]:
+    """What is slowing the GPU just now."""
+    reasons = _nvml(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
+    notes = [f"clocks throttled: {name}" for bit, name in _THROTTLES.items() if reasons & bit]
+    # A container hides which entry is this process, but not how many there are.
+    if len(_nvml(pynvml.nvmlDeviceGetComputeRunningProcesses) or []) > 1:
+        notes.append("another process is using the GPU")
+    return list(dict.fromkeys(notes))
+
+
+@cache
+def _handle() -> Any:
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByPciBusId(cp.cuda.runtime.deviceGetPCIBusId(cp.cuda.runtime.getDevice()))
+
+
+def _nvml(query: Callable[[Any], Any]) -> Any:
+    """NVML's answer about this GPU, or None: virtual machines and older cards refuse some questions."""
+    try:
+        return query(_handle())
+    except pynvml.NVMLError:
+        return None

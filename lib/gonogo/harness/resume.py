@@ -1,0 +1,72 @@
+"""Decides which file a sweep may write, so that no record mixes figures that do not belong together."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gonogo.harness import machine
+from gonogo.harness.case import Plan
+from gonogo.harness.source import source_hash
+from gonogo.results import record
+from gonogo.results.record import Entry, Record
+
+
+def header(plan: Plan) -> Entry:
+    """A new record's first line, but for the ceilings."""
+    return {
+        "study": plan.study,
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "machine": machine.describe(),
+        "versions": machine.versions(),
+        "parameters": dict(plan.parameters),
+        "source": source_hash(plan.module, "gonogo.harness.sweep"),
+        "files": dict(plan.files),
+    }
+
+
+def paths(folder: Path, study: str) -> tuple[Path, Path]:
+    """A study's record, and the file that replaces it once it is complete."""
+    return folder / f"{study}.jsonl", folder / f"{study}.jsonl.new"
+
+
+def destination(folder: Path, new: Entry, fresh: bool) -> tuple[Path, Record | None]:
+    """The file to write, and what it holds already if the sweep resumes it."""
+    final, pending = paths(folder, new["study"])
+    if not final.exists():
+        return final, None
+    old = record.read(final)
+    if fresh:
+        if not new["machine"]["gpu"] and _gpu_figures(old):
+            raise ValueError(f"{final} holds GPU figures, and {new['machine']['no_gpu']}. Choose another folder")
+        return pending, None
+    if pending.exists() and not _differences((replacement := record.read(pending)).header, new):
+        return pending, replacement
+    if differences := _differences(old.header, new):
+        raise ValueError(
+            f"Cannot resume {final}, which differs in {' and '.join(differences)}. "
+            "Measure it again with --fresh (fresh=True in a notebook), or choose another folder"
+        )
+    return final, old
+
+
+def replace(folder: Path, study: str) -> None:
+    """Puts a complete new record in the old one's place."""
+    final, pending = paths(folder, study)
+    skipped = {name for name, entry in record.read(pending).cases.items() if entry["status"] == "skipped"}
+    if lost := sorted(skipped & _gpu_figures(record.read(final))):
+        raise ValueError(f"{final} is kept, as the new run skipped {lost[0]}, which it holds. See {pending}")
+    pending.replace(final)
+
+
+def _gpu_figures(old: Record) -> set[str]:
+    return {name for name, entry in old.cases.items() if entry["status"] == "ok" and entry["placement"] != "cpu"}
+
+
+def _differences(old: Entry, new: Entry) -> list[str]:
+    same = {
+        "the machine": old["machine"]["id"] == new["machine"]["id"],
+        "the number of cores": old["machine"]["cores"] == new["machine"]["cores"],
+        "the versions": old["versions"] == new["versions"],
+        "the source code": old["source"] == new["source"],
+        "the input file": old["files"] == new["files"],
+    }
+    return [name for name, holds in same.items() if not holds]

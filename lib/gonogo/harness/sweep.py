@@ -1,0 +1,169 @@
+"""Measures a plan's cases one by one, and saves each as it ends."""
+
+import os
+import re
+import sys
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import nullcontext
+from os import PathLike
+from pathlib import Path
+
+from gonogo.gpu.device import cp, why_no_gpu
+from gonogo.harness import ceilings, clocks, machine, resume, threads
+from gonogo.harness.case import Case, Exhibit, Plan, Skip, Trial, Workload
+from gonogo.harness.measure import measure
+from gonogo.harness.progress import progress
+from gonogo.results import folders, record
+from gonogo.results.record import Entry, Record
+from gonogo.results.run import load, save_tables
+from gonogo.results.verdicts import THRESHOLD, check_threshold
+
+ATTEMPT = "GONOGO_ATTEMPT"
+"""Set by `gonogo report`, which holds the folder, to one name for all the sweeps and restarts of a report."""
+
+_POOL_BYTES = 2**30
+
+
+class DeviceFault(RuntimeError):
+    """A CUDA error has spoilt this process's context, so only a new process can go on."""
+
+
+def select(plan: Plan, only: str | None) -> list[Case | Exhibit]:
+    """The cases whose names match, with their CPU rivals; or everything."""
+    if not only:
+        return list(plan.jobs)
+    try:
+        pattern = re.compile(only)
+    except re.error as error:
+        raise ValueError(f"The filter {only!r} is not a regular expression: {error}") from None
+    cases = [job for job in plan.jobs if isinstance(job, Case)]
+    rivalled = {case.workload for case in cases if case.needs_gpu and pattern.search(case.name)}
+    return [case for case in cases if pattern.search(case.name) or (not case.needs_gpu and case.workload in rivalled)]
+
+
+def sweep(
+    plan: Plan,
+    folder: str | PathLike[str] | None = None,
+    *,
+    only: str | None = None,
+    fresh: bool = False,
+    threshold: float | None = None,
+) -> Path:
+    """Measures what the folder does not hold yet, and returns the folder: a new one under results/ if None."""
+    jobs = select(plan, only)
+    if not jobs:
+        raise ValueError(f"No case of the {plan.study} study matches {only!r}")
+    threshold = None if threshold is None else check_threshold(threshold)
+    folder = Path(folder) if folder else folders.new_folder()
+    attempt = os.environ.get(ATTEMPT) or uuid.uuid4().hex[:8]
+
+    with nullcontext() if ATTEMPT in os.environ else folders.exclusive(folder):
+        start = time.perf_counter()
+        header = resume.header(plan)
+        path, held = resume.destination(folder, header, fresh)
+        if held is None:
+            record.create(path, header | {"ceilings": _ceilings(folder, attempt)})
+            held = Record(header)
+        threshold = threshold or held.sweep.get("threshold", THRESHOLD)
+        settings = {"parameters": header["parameters"], "filter": only, "threshold": threshold, "attempt": attempt}
+        note = {"kind": "exhibit", "exhibit": "sweep", "status": "ok"}
+        record.append(path, note | {"data": settings | {"finished": False}})
+
+        # What failed in this attempt is not tried again, or a case that kills the process would do so forever.
+        entries = held.cases | held.exhibits
+        done = {name for name, entry in entries.items() if entry["status"] == "ok" or entry.get("attempt") == attempt}
+        _measure_all(plan.study, [job for job in jobs if job.name not in done], path, attempt)
+
+        seconds = round(time.perf_counter() - start, 1)
+        record.append(path, note | {"data": settings | {"finished": True, "seconds": seconds}})
+        if path != resume.paths(folder, plan.study)[0]:
+            resume.replace(folder, plan.study)
+        if ATTEMPT not in os.environ:
+            save_tables(load(folder), folder)
+    return folder
+
+
+def _ceilings(folder: Path, attempt: str) -> dict[str, float]:
+    """The studies of one report share the ceilings that its first notebook measured."""
+    first = resume.paths(folder, "machine")[0]
+    if first.exists() and (measured := record.read(first)).sweep.get("attempt") == attempt:
+        return measured.header["ceilings"]
+    return ceilings.measure()
+
+
+def _measure_all(study: str, jobs: Sequence[Case | Exhibit], path: Path, attempt: str) -> None:
+    bench = _Bench()
+    with progress(study, len(jobs)) as bar:
+        for job in jobs:
+            subject = job.describe() | {"attempt": attempt}
+            if job.needs_gpu and (reason := why_no_gpu()):
+                outcome: Entry = {"status": "skipped", "reason": reason}
+            else:
+                record.append(path, {"kind": "started"} | subject)
+                outcome = bench.run(job)
+            record.append(path, record.ending(subject, **outcome))
+            if outcome["status"] == "failed" and job.needs_gpu:
+                _probe_device(job.name)
+            bar.update()
+
+
+class _Bench:
+    """Runs jobs, and keeps a workload's trials for as long as its cases last."""
+
+    def __init__(self) -> None:
+        self._workload: Workload | None = None
+        self._trials: Sequence[Trial] | Exception = ()
+        self._rehearsed: set[tuple[str, str]] = set()
+
+    def run(self, job: Case | Exhibit) -> Entry:
+        try:
+            return self._case(job) if isinstance(job, Case) else {"status": "ok", "data": job.make()}
+        except Skip as reason:
+            return {"status": "skipped", "reason": str(reason)}
+        except MemoryError as error:
+            return {"status": "skipped", "reason": f"not enough memory: {_plain(error)}"}
+        except Exception as error:
+            return {"status": "failed", "reason": f"{type(error).__name__}: {_plain(error)}"}
+
+    def _case(self, case: Case) -> Entry:
+        work = case.workload
+        if work is not self._workload:
+            self._workload, self._trials = work, ()
+            _trim_pools()
+            try:
+                with threads.limit(threads.cores()):
+                    self._trials = work.trials()
+            except Exception as error:
+                self._trials = error
+        if isinstance(self._trials, Exception):
+            raise self._trials
+        outcome = measure(case, self._trials, rehearse=(work.name, case.impl) not in self._rehearsed)
+        self._rehearsed.add((work.name, case.impl))
+        if case.needs_gpu and outcome["status"] == "ok":
+            cached = (work.footprint or work.bytes) <= machine.describe()["l2_bytes"]
+            outcome["notes"] = ["fits in L2"] * cached + machine.disturbances()
+        return outcome
+
+
+def _plain(error: Exception) -> str:
+    """The message without folders, since runs are shared and a folder's name may be a person's."""
+    return re.sub(r"(?<![\w.])/(?:[^/\s'\"]+/)+", "", " ".join(str(error).split()))[:500]
+
+
+def _trim_pools() -> None:
+    """Blocks of earlier sizes are of no use to later ones, and would add up."""
+    if why_no_gpu():
+        return
+    if cp.get_default_memory_pool().free_bytes() > _POOL_BYTES:
+        cp.get_default_memory_pool().free_all_blocks()
+    if (torch := sys.modules.get("torch")) and torch.cuda.memory_reserved() > _POOL_BYTES:
+        torch.cuda.empty_cache()
+
+
+def _probe_device(name: str) -> None:
+    try:
+        clocks.wait()
+    except RuntimeError as error:
+        raise DeviceFault(f"{name} left the GPU unusable ({error}). Restart the kernel to go on.") from None

@@ -1,0 +1,1 @@
+"""Stored runs and their verdicts. Nothing here needs a GPU."""

@@ -1,0 +1,98 @@
+"""A study's record: a file of JSON lines that is only ever appended to. docs/runs.md has the format."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+Entry = dict[str, Any]
+
+
+@dataclass
+class Record:
+    header: Entry
+    cases: dict[str, Entry] = field(default_factory=dict)
+    exhibits: dict[str, Entry] = field(default_factory=dict)
+    unfinished: Entry | None = None  # the last `started` line, if nothing answers it
+    damaged_lines: list[int] = field(default_factory=list)
+
+    @property
+    def study(self) -> str:
+        return self.header["study"]
+
+    def exhibit(self, name: str) -> Any:
+        """An exhibit's data, or None if it was not made."""
+        return self.exhibits.get(name, {}).get("data")
+
+    @property
+    def sweep(self) -> Entry:
+        """The settings of the latest sweep, and whether it finished."""
+        return self.exhibit("sweep") or {}
+
+    @property
+    def faults(self) -> list[Entry]:
+        """The cases and exhibits that were wrong or failed."""
+        entries = (*self.cases.values(), *self.exhibits.values())
+        return [entry for entry in entries if entry["status"] in ("wrong", "failed")]
+
+
+def read(path: Path) -> Record:
+    """The record, in which a later line about a case replaces an earlier one."""
+    try:
+        first, *lines = path.read_bytes().splitlines()
+        header = json.loads(first)
+        version = header["format"]
+        if version == FORMAT and not {"study", "date", "machine", "ceilings"} <= header.keys():
+            raise KeyError
+    except OSError as error:
+        raise ValueError(f"Cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{path} is not a gonogo record: its first line is missing or damaged") from None
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version}, and this gonogo reads format {FORMAT}: upgrade gonogo")
+
+    record = Record(header)
+    for number, line in enumerate(lines, start=2):
+        try:
+            entry = json.loads(line)
+            if entry["kind"] == "case":
+                record.cases[entry["case"]] = entry
+            elif entry["kind"] == "exhibit":
+                record.exhibits[entry["exhibit"]] = entry
+            record.unfinished = entry if entry["kind"] == "started" else None
+        except (ValueError, KeyError, TypeError):
+            record.damaged_lines.append(number)
+    return record
+
+
+def create(path: Path, header: Entry) -> None:
+    write_whole(path, _line({"format": FORMAT} | header))
+
+
+def append(path: Path, entry: Entry) -> None:
+    """Adds a line. It is with the operating system when this returns, so it outlives the process."""
+    with path.open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        cut_off = file.read(1) != b"\n"
+        file.write(b"\n" * cut_off + _line(entry))
+
+
+def ending(subject: Entry, **outcome: Any) -> Entry:
+    """The line that answers a `started` one."""
+    return {**subject, "kind": "case" if "case" in subject else "exhibit", **outcome}
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replaces a file in one step, so that nobody ever finds half of it."""
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _line(entry: Entry) -> bytes:
+    return json.dumps(entry, separators=(",", ":"), allow_nan=False).encode() + b"\n"

@@ -1,0 +1,135 @@
+"""What does keeping data on the GPU save?"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.linalg.lapack import get_lapack_funcs
+
+from gonogo.harness.case import Case, Exhibit, Skip, Trial, Workload
+from gonogo.harness.placement import (
+    CPU,
+    DOWNLOAD,
+    HOST,
+    HOST_ONCE,
+    NUMPY,
+    OVERLAPPED,
+    RESIDENT,
+    UPLOAD,
+    Library,
+    Placement,
+    Step,
+    connect,
+)
+from gonogo.harness.timeline import timeline
+from gonogo.studies import parameters, systems, upstream
+from gonogo.studies.checks import insist, relative_max, widen
+from gonogo.studies.peers import dense
+from gonogo.studies.peers.libraries import LIBRARIES
+from gonogo.studies.systems import System
+
+PARAMETERS = systems.PARAMETERS | {"lengths": parameters.wholes(1)}
+_LOOSEST = 0.01  # past this a tolerance would no longer tell a right chain from a wrong one
+
+
+def jobs(
+    quick: bool,
+    sizes: Sequence[int] | None = None,
+    lengths: Sequence[int] | None = None,
+    dtype: str | None = None,
+    seed: int = 0,
+    matrix: Path | None = None,
+) -> Iterator[Case | Exhibit]:
+    if matrix:
+        cholesky, lu = systems.from_file(matrix, sizes, dtype, seed)
+        chosen = [lu if cholesky.unsuitable else cholesky]
+    else:
+        orders = sizes or ((64, 256, 1024) if quick else (64, 256, 1024, 4096))
+        chosen = [System("cholesky", n, dtype or "float64", seed) for n in orders]
+    chain_lengths = lengths or ((1, 4) if quick else (1, 2, 4, 8))
+
+    drawn = min(chosen, key=lambda system: abs(system.n - 256))
+    for system in chosen:
+        for length in chain_lengths:
+            work = _workload("chain", system, length)
+            yield from systems.solve_cases(work, system, 1, (HOST, DOWNLOAD, OVERLAPPED, RESIDENT))
+        if matrix or sizes or system.n >= 256:
+            for length in lengths or (1, 4):
+                yield from _pipeline_cases(system, length)
+        if system is drawn:
+            yield Exhibit("timeline", partial(_timeline, system, max(chain_lengths)))
+
+
+def _workload(name: str, system: System, length: int) -> Workload:
+    whole = name == "pipeline"
+    params = system.params(length=length) | ({"factor": "lu"} if system.kind == "lu" else {})
+    return Workload(
+        name,
+        system.dtype,
+        params,
+        partial(_trials, system, length, whole),
+        flops=system.solve_flops * length + system.factor_flops * whole,
+        bytes=system.nbytes * (length + whole),
+        footprint=system.nbytes,
+        steps=length,
+        upstream=upstream.eigen(name, params),
+    )
+
+
+def _trials(system: System, length: int, with_matrix: bool) -> list[Trial]:
+    """Each solve shrinks the vector, to 1e-29 after eight, so the error is relative to the reference."""
+    limits = np.finfo(system.dtype)
+    trials = []
+    for variant in (0, 1):
+        if with_matrix or not variant:
+            a = system.matrix(variant)
+            solve, condition = _reference_solver(widen(a), system.kind)
+        x = widen(b := system.rhs(1, variant))
+        for _ in range(length):
+            x = solve(x)
+        if not limits.tiny / limits.eps < abs(x).max() < limits.max * limits.eps:
+            raise Skip(f"{length} solves take the vector out of the range of {system.dtype}")
+        if (tolerance := 10 * length * float(limits.eps) * condition) > _LOOSEST:
+            raise Skip(f"with a condition number of {condition:.0e}, {system.dtype} leaves too few digits to check")
+        trials.append(Trial((a, b) if with_matrix else (b,), relative_max(x), tolerance))
+    return trials
+
+
+def _reference_solver(a: np.ndarray, kind: str) -> tuple[dense.Solve, float]:
+    """LAPACK's solver, and its estimate of the condition number."""
+    lange, potrf, potrs, pocon, getrf, getrs, gecon = get_lapack_funcs(
+        ("lange", "potrf", "potrs", "pocon", "getrf", "getrs", "gecon"), (a,)
+    )
+    if kind == "cholesky":
+        upper = potrf(a, clean=False)[0]
+        return lambda b: potrs(upper, b)[0], 1 / max(pocon(upper, lange("1", a))[0], 1e-300)
+    both, swaps, _ = getrf(a)
+    return lambda b: getrs(both, swaps, b)[0], 1 / max(gecon(both, lange("1", a))[0], 1e-300)
+
+
+def _pipeline_cases(system: System, length: int) -> Iterator[Case]:
+    work = _workload("pipeline", system, length)
+
+    def build(factor: Callable[[], dense.Factor], placement: Placement, library: Library) -> Step:
+        new_solver = connect([factor()], CPU if placement is CPU else UPLOAD, library)
+        return lambda a, b: connect([new_solver(a)] * length, placement, library)(b)
+
+    for placement in (HOST, HOST_ONCE):
+        for impl, library in LIBRARIES.items():
+            factor = partial(dense.ON_GPU[impl], system.kind, overwrite=True)
+            yield Case(work, impl, placement, partial(build, factor, placement, library), library)
+    for impl in ("blas_serial", "blas"):
+        yield Case(work, impl, CPU, partial(build, partial(system.lapack, by_trsv=True), CPU, NUMPY), NUMPY)
+
+
+def _timeline(system: System, length: int) -> dict[str, Any]:
+    """When the GPU is in a solve, with a round trip after each and with one at the end."""
+    trial = _trials(system, length, with_matrix=False)[0]
+    solve = dense.ON_GPU["gonogo"](system.kind, False)(system.matrix())
+    spans = {}
+    for placement in (HOST, HOST_ONCE):
+        result, spans[placement.name] = timeline([solve] * length, placement, trial.inputs[0])
+        insist(trial, result)
+    return {"n": system.n, "length": length, "placements": spans}

@@ -1,0 +1,127 @@
+"""Which way of loading and storing reaches the bandwidth, and does one pass over memory pay?"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+
+import numpy as np
+
+from gonogo.gpu.device import Array, cp
+from gonogo.harness.case import Case, Trial, Workload
+from gonogo.harness.placement import HOST, RESIDENT, Step
+from gonogo.memory.block import ITEMS, METHODS, OPERATIONS, THREADS, BlockKernel
+from gonogo.memory.scale import scale
+from gonogo.studies import block_reference, parameters, upstream
+from gonogo.studies.checks import mismatches
+from gonogo.studies.peers.libraries import LIBRARIES
+from gonogo.studies.peers.scale import doubling
+from gonogo.studies.systems import uniform
+
+PARAMETERS = {
+    "sizes": parameters.wholes(1),
+    "mib": parameters.whole(1),
+    "trials": parameters.whole(1),
+    "seed": parameters.whole(0),
+}
+_SIZES_KIB = (64, 256, 1024, 4096, 16384, 65536, 262144, 524288)
+_DOUBLE: dict[str, Step] = {"gonogo": partial(scale, factor=2), "cupy": lambda x: x * 2, "torch": lambda x: x * 2}
+
+
+def jobs(
+    quick: bool, sizes: Sequence[int] | None = None, mib: int | None = None, trials: int | None = None, seed: int = 0
+) -> Iterator[Case]:
+    for kib in sizes or (_SIZES_KIB[:5:2] if quick else _SIZES_KIB):
+        yield from _scale_cases(kib, seed)
+    mib = mib or (8 if quick else 128)
+    yield _memcpy_case(mib, trials, seed)
+    for operation in OPERATIONS:
+        for items in ITEMS:
+            for method in sorted(METHODS, key="striped".__eq__):  # those that share a reference come together
+                yield _block_case(mib, method, operation, items, trials, seed)
+
+
+def _scale_cases(kib: int, seed: int) -> Iterator[Case]:
+    count = kib * 256
+
+    def trials() -> list[Trial]:
+        return [Trial((x,), mismatches(2 * x), 0) for x in (uniform((count,), "float32", seed, k) for k in (0, 1))]
+
+    work = Workload("scale", "float32", {"kib": kib}, trials, flops=count, bytes=8 * count)
+    for placement in (HOST, RESIDENT):
+        for impl, library in LIBRARIES.items():
+            if impl in _DOUBLE:
+                yield work.case(impl, placement, partial(_DOUBLE.__getitem__, impl), library)
+    yield from work.on_cpu("numba", partial(doubling, count))
+
+
+@lru_cache(maxsize=2)
+def _words(mib: int, seed: int, variant: int) -> np.ndarray:
+    return block_reference.words(mib * 2**18, seed, variant)
+
+
+@lru_cache(maxsize=2)
+def _expected(mib: int, seed: int, variant: int, operation: str, items: int, striped: bool) -> Array:
+    """NumPy's answer, kept on the GPU: comparing there spares every check a long download."""
+    return cp.asarray(block_reference.stored(_words(mib, seed, variant), operation, items, striped))
+
+
+def _on_words(
+    name: str, params: dict, error: Callable[..., int], traffic: int, batches: int | None, seed: int
+) -> Workload:
+    return Workload(
+        name,
+        "uint32",
+        params,
+        lambda: [Trial((_words(params["mib"], seed, variant),), partial(error, variant), 0) for variant in (0, 1)],
+        flops=0,
+        bytes=traffic,
+        read=lambda result, library: result,
+        by_events=True,
+        batches=batches,
+        upstream=upstream.hipcub(name, params),
+    )
+
+
+def _memcpy_case(mib: int, batches: int | None, seed: int) -> Case:
+    def set_up() -> Step:
+        target = cp.zeros(mib * 2**18, np.uint32)
+        return lambda source: target.data.copy_from_device_async(source.data, source.nbytes) or target
+
+    def error(variant: int, target: Array) -> int:
+        return int(np.count_nonzero(target.get() != _words(mib, seed, variant)))
+
+    return _on_words("memcpy", {"mib": mib}, error, 2 * mib * 2**20, batches, seed).case("vendor", RESIDENT, set_up)
+
+
+def _block_case(mib: int, method: str, operation: str, items: int, batches: int | None, seed: int) -> Case:
+    count = mib * 2**18
+    tiles = count // (THREADS * items)
+    first, others = block_reference.hits(operation, items, tiles)
+    changes_words = operation in ("block_scan", "custom_operation")
+    reference = (operation, items, method == "striped") if changes_words else ("no_operation", 1, False)
+
+    def set_up() -> Step:
+        kernel = BlockKernel(method, operation, items)
+        target, counters = cp.zeros(count, np.uint32), cp.zeros(count, np.uint32)
+        launches = 0
+
+        def launch(source: Array) -> tuple[Array, Array, int]:
+            nonlocal launches
+            kernel(source, target, counters)
+            launches += 1
+            return target, counters, launches
+
+        return launch
+
+    def error(variant: int, result: tuple[Array, Array, int]) -> int:
+        """The counters are never reset, so they vouch for every launch so far."""
+        target, counters, launches = result
+        totals = cp.asarray((np.stack([first, others]) * block_reference.INCREMENT * launches).astype(np.uint32))
+        by_tile = counters.reshape(tiles, -1)
+        wrong = target != _expected(mib, seed, variant, *reference), by_tile[0] != totals[0], by_tile[1:] != totals[1]
+        return sum(int(cp.count_nonzero(words)) for words in wrong)
+
+    touched = int(np.count_nonzero(first) + (tiles - 1) * np.count_nonzero(others))
+    params = {"mib": mib, "block": THREADS, "method": method, "operation": operation, "items": items}
+    return _on_words("block_kernel", params, error, 8 * (count + touched), batches, seed).case(
+        "gonogo", RESIDENT, set_up
+    )

@@ -1,0 +1,49 @@
+"""Reads a parameter, whether it comes as text from the command line or as a value from a notebook."""
+
+import difflib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> ValueError:
+    choices = list(known)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return ValueError(f"{name!r} is not a {what}. {hint}Choose from {', '.join(choices)}.")
+
+
+def whole(least: int) -> Callable[[str, Any], int]:
+    def read(name: str, value: Any) -> int:
+        text = str(value).strip()
+        if not text.isdecimal() or int(text) < least:
+            raise ValueError(f"{name} takes whole numbers from {least} up, not {value!r}")
+        return int(text)
+
+    return read
+
+
+def wholes(least: int) -> Callable[[str, Any], list[int]]:
+    def read(name: str, value: Any) -> list[int]:
+        items = value.strip("[]() ").split(",") if isinstance(value, str) else np.atleast_1d(value).tolist()
+        if not items:
+            raise ValueError(f"{name} needs at least one number")
+        return sorted({whole(least)(name, item) for item in items})
+
+    return read
+
+
+def one_of(*choices: str) -> Callable[[str, Any], str]:
+    def read(name: str, value: Any) -> str:
+        text = getattr(value, "__name__", str(value))
+        if text not in choices:
+            raise unknown(f"value of {name}", text, choices)
+        return text
+
+    return read
+
+
+def file(name: str, value: Any) -> Path:
+    return Path(value).expanduser().absolute()

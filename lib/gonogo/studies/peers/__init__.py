@@ -1,0 +1,1 @@
+"""What gonogo is compared with. Each peer is written to run at its best."""

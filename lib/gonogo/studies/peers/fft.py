@@ -1,0 +1,62 @@
+"""Transforms. `IMPLEMENTATIONS[impl](name, n, cold)` returns a step that has no plan yet."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from gonogo.fft import plans, transforms
+from gonogo.gpu.device import Array, cp
+from gonogo.harness.placement import Step
+from gonogo.studies.peers.libraries import TORCH
+
+
+def _from(namespace: Any, name: str, n: int) -> Step:
+    return partial(namespace.irfft, n=n) if name == "irfft" else getattr(namespace, name)
+
+
+def _replanned(step: Step, forget: Callable[[], None], cold: bool) -> Step:
+    """With `cold` the plans are dropped before every call, and otherwise once, so that set-up has one."""
+    forget()
+
+    def planned_anew(x: Array, **out: Array) -> Array:
+        forget()
+        return step(x, **out)
+
+    return planned_anew if cold else step
+
+
+def _vendor(name: str, n: int, cold: bool) -> Step:
+    lengths = (n, n) if name.endswith("2") else (n,)
+    shape = (n // 2 + 1,) if name == "rfft" else lengths
+    inverse, scale = name.startswith("i"), 1 / n ** len(lengths)
+    plan = None
+
+    def step(x: Array) -> Array:
+        nonlocal plan
+        types = x.dtype.char + (x.dtype.char.swapcase() if "rfft" in name else x.dtype.char)
+        if cold or plan is None:
+            plan = plans.new_plan(lengths, 1, types)
+        y = cp.empty(shape, np.dtype(types[1]))
+        if name == "irfft":  # cuFFT destroys this input, so the copy takes the scaling along
+            plan.fft(x * scale, y, plans.INVERSE)
+            return y
+        plan.fft(x, y, plans.INVERSE if inverse else plans.FORWARD)
+        if inverse:
+            y *= scale
+        return y
+
+    return step
+
+
+IMPLEMENTATIONS: dict[str, Callable[[str, int, bool], Step]] = {
+    "scipy": lambda name, n, cold: _from(scipy.fft, name, n),  # its plans cannot be dropped
+    "gonogo": lambda name, n, cold: _replanned(_from(transforms, name, n), plans.clear_plans, cold),
+    "cupy": lambda name, n, cold: _replanned(_from(cp.fft, name, n), cp.fft.config.get_plan_cache().clear, cold),
+    "vendor": _vendor,
+    "torch": lambda name, n, cold: _replanned(
+        _from(TORCH.torch.fft, name, n), TORCH.torch.backends.cuda.cufft_plan_cache[0].clear, cold
+    ),
+}

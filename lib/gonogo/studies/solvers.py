@@ -1,0 +1,90 @@
+"""From what size do dense factorizations and solves pay?"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from gonogo.harness.case import Case, Trial, Workload, as_numpy
+from gonogo.harness.placement import DOWNLOAD, HOST, RESIDENT, UPLOAD, UPLOAD_INPLACE, Library
+from gonogo.studies import parameters, systems, upstream
+from gonogo.studies.checks import backward_error
+from gonogo.studies.peers import dense
+from gonogo.studies.peers.libraries import LIBRARIES
+from gonogo.studies.systems import System
+
+PARAMETERS = systems.PARAMETERS | {"nrhs": parameters.wholes(1)}
+_FACTOR_SIZES = (64, 128, 256, 512, 1024, 2048, 4096)
+_SOLVE_SIZES = (64, 256, 1024, 4096)
+_QUICK_SIZES = (64, 256, 1024)
+
+
+def jobs(
+    quick: bool,
+    sizes: Sequence[int] | None = None,
+    nrhs: Sequence[int] = (1, 16),
+    dtype: str | None = None,
+    seed: int = 0,
+    matrix: Path | None = None,
+) -> Iterator[Case]:
+    if matrix:
+        chosen: Sequence[System] = systems.from_file(matrix, sizes, dtype, seed)
+    else:
+        orders = sizes or (_QUICK_SIZES if quick else _FACTOR_SIZES)
+        chosen = [System(kind, n, dtype or "float64", seed) for kind in ("cholesky", "lu") for n in orders]
+    for system in chosen:
+        yield from _factor_cases(system)
+        if matrix or sizes or system.n in _SOLVE_SIZES:
+            for columns in nrhs:
+                yield from _solve_cases(system, columns)
+
+
+def _trial(timed_input: np.ndarray, a: np.ndarray, b: np.ndarray, lapack: dense.Solve) -> Trial:
+    error = backward_error(a, b)
+    return Trial((timed_input,), error, 10 * max(error(lapack(b)), float(np.finfo(a.dtype).eps)))
+
+
+def _factor_cases(system: System) -> Iterator[Case]:
+    def trials() -> list[Trial]:
+        return [_trial(a, a, system.rhs(1, 0), system.lapack()(a)) for a in map(system.matrix, (0, 1))]
+
+    def solution(solve: dense.Solve, library: Library) -> np.ndarray:
+        """A factor is checked by solving with it."""
+        return as_numpy(solve(library.upload(system.rhs(1, 0))), library)
+
+    name, params = f"{system.kind}_factor", system.params()
+    work = Workload(
+        name,
+        system.dtype,
+        params,
+        trials,
+        flops=system.factor_flops,
+        bytes=system.nbytes * (1 if system.kind == "cholesky" else 2),
+        read=solution,
+        upstream=upstream.eigen(name, params),
+    )
+    for placement in (UPLOAD, RESIDENT, UPLOAD_INPLACE) if system.kind == "cholesky" else (UPLOAD, RESIDENT):
+        for impl, library in LIBRARIES.items():
+            if placement is not UPLOAD_INPLACE or impl in dense.CHOLESKY_IN_PLACE:
+                factor = partial(dense.ON_GPU[impl], system.kind, overwrite=placement is not RESIDENT)
+                yield work.case(impl, placement, factor, library)
+    yield from work.on_cpu("scipy", system.lapack)
+
+
+def _solve_cases(system: System, nrhs: int) -> Iterator[Case]:
+    def trials() -> list[Trial]:
+        lapack = system.lapack()(a := system.matrix())
+        return [_trial(b, a, b, lapack) for b in (system.rhs(nrhs, 0), system.rhs(nrhs, 1))]
+
+    name, params = f"{system.kind}_solve", system.params(nrhs=nrhs)
+    work = Workload(
+        name,
+        system.dtype,
+        params,
+        trials,
+        flops=system.solve_flops * nrhs,
+        bytes=system.nbytes + 2 * nrhs * system.nbytes // system.n,
+        upstream=upstream.eigen(name, params),
+    )
+    return systems.solve_cases(work, system, nrhs, (HOST, DOWNLOAD, RESIDENT))

@@ -1,0 +1,142 @@
+"""The linear systems of the solvers and chaining studies: random ones, or a user's."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+from scipy.linalg.blas import get_blas_funcs
+
+from gonogo.dense.files import read_matrix
+from gonogo.harness.case import Case, Skip, Workload
+from gonogo.harness.placement import Placement, Step
+from gonogo.studies import parameters
+from gonogo.studies.peers import dense
+from gonogo.studies.peers.libraries import LIBRARIES
+
+PARAMETERS = {
+    "sizes": parameters.wholes(1),
+    "dtype": parameters.one_of("float64", "float32", "complex64", "complex128"),
+    "seed": parameters.whole(0),
+    "matrix": parameters.file,
+}
+
+
+def uniform(shape: tuple[int, ...], dtype: str, *seed: int) -> np.ndarray:
+    """Uniform on [−1, 1], in both parts of a complex number."""
+    real = np.finfo(dtype).dtype
+    values = np.random.default_rng(seed).random(
+        (*shape[:-1], shape[-1] * np.dtype(dtype).itemsize // real.itemsize), real
+    )
+    values *= 2
+    values -= 1
+    return values.view(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """A matrix, which is made when it is first needed, and the factorization that it gets."""
+
+    kind: str
+    n: int
+    dtype: str
+    seed: int
+    given: np.ndarray | None = None
+    label: str = ""
+    unsuitable: str = ""  # why this factorization does not apply to the user's matrix
+
+    def params(self, **others: int | str) -> dict[str, int | str]:
+        return {"n": self.n, **others} | ({"matrix": self.label} if self.label else {})
+
+    @property
+    def nbytes(self) -> int:
+        return self.n**2 * np.dtype(self.dtype).itemsize
+
+    @property
+    def factor_flops(self) -> int:
+        return self.solve_flops * self.n // (6 if self.kind == "cholesky" else 3)
+
+    @property
+    def solve_flops(self) -> int:
+        """For one column. Complex arithmetic counts four times."""
+        return 2 * self.n**2 * (4 if "complex" in self.dtype else 1)
+
+    def matrix(self, variant: int = 0) -> np.ndarray:
+        """Variant 1 is another matrix that is just as hard, so that a stale factor fails."""
+        if self.unsuitable:
+            raise Skip(self.unsuitable)
+        a = _random_matrix(self.kind, self.n, self.dtype, self.seed) if self.given is None else self.given
+        return np.multiply(a[::-1, ::-1], 2, order="F") if variant else a
+
+    def rhs(self, nrhs: int, variant: int) -> np.ndarray:
+        b = uniform((nrhs, self.n), self.dtype, self.seed, 1 + variant).T
+        if self.given is None:
+            return b
+        # A random b makes x so large on an ill-conditioned matrix that any x of that size has a small backward error.
+        return get_blas_funcs("gemm", (b,))(1, self.matrix(), b)
+
+    def lapack(self, by_trsv: bool = False) -> dense.Factor:
+        return dense.lapack(self.kind, self.n, self.dtype, by_trsv)
+
+
+@lru_cache(maxsize=1)
+def _random_matrix(kind: str, n: int, dtype: str, seed: int) -> np.ndarray:
+    m = uniform((n, n), dtype, seed, 0).T
+    if kind == "lu":
+        return m
+    upper = get_blas_funcs("herk" if "complex" in dtype else "syrk", (m,))(1, m, trans=2)
+    a = np.add(upper, upper.conj().T, order="F")
+    a[np.diag_indices(n)] = upper.diagonal() + n
+    return a
+
+
+def from_file(path: Path, sizes: Sequence[int] | None, dtype: str | None, seed: int) -> tuple[System, System]:
+    """The user's matrix with each factorization: Cholesky, then LU."""
+    if sizes:
+        raise ValueError("Set either matrix or sizes: a matrix has one size")
+    a = read_matrix(path)
+    dtype = dtype or a.dtype.name
+    if a.shape[0] != a.shape[1]:
+        raise ValueError(f"{path.name} is {a.shape[0]} × {a.shape[1]}, and the solvers need a square matrix")
+    if a.dtype.kind == "c" and "complex" not in dtype:
+        raise ValueError(f"{path.name} is complex, so dtype must be complex64 or complex128")
+    with np.errstate(over="ignore"):
+        a = a.astype(dtype, order="F")
+    if not np.isfinite(a).all():
+        raise ValueError(f"{path.name} has entries that are not finite in {dtype}")
+
+    label = re.sub(r"[^\w.-]", "_", path.name.removesuffix(".gz").removesuffix(".mtx"))
+    lu = System("lu", len(a), dtype, seed, a, label)
+    cholesky = replace(lu, kind="cholesky")
+    if not np.array_equal(a, a.conj().T):
+        cholesky = replace(cholesky, unsuitable="the matrix is not symmetric or Hermitian")
+    elif not _factors(cholesky):
+        cholesky = replace(cholesky, unsuitable="the matrix is not positive definite")
+    if cholesky.unsuitable and not _factors(lu):
+        raise ValueError(f"{path.name} is singular, so there is nothing to solve")
+    return cholesky, lu
+
+
+def _factors(system: System) -> bool:
+    try:
+        system.lapack()(system.matrix())
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[Placement]) -> Iterator[Case]:
+    """Every implementation of `work.steps` solves in a row. The factorization is their set-up."""
+
+    def chain(factor: Callable[[], dense.Factor], move: Step = lambda a: a) -> list[Step]:
+        return [factor()(move(system.matrix()))] * work.steps
+
+    for placement in placements:
+        for impl, library in LIBRARIES.items():
+            factor = partial(dense.ON_GPU[impl], system.kind, overwrite=True)
+            yield work.case(impl, placement, partial(chain, factor, library.upload), library)
+    yield from work.on_cpu("scipy", partial(chain, system.lapack))
+    if nrhs == 1:
+        yield from work.on_cpu("blas", partial(chain, partial(system.lapack, by_trsv=True)))
