@@ -1,0 +1,45 @@
+# Without PYTHON, the targets build and use .venv, with the CuPy wheel that fits the driver.
+# PYTHON=python3 uses an environment that already exists.
+
+export PYTHONPATH := $(CURDIR)/lib$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+ifndef PYTHON
+PYTHON := .venv/bin/python
+CUDA := $(shell python3 lib/gonogo/gpu/driver.py)
+TO_RUN := .venv/installed-$(or $(CUDA),cpu)
+TO_TEST := .venv/installed-test-$(or $(CUDA),nvrtc)
+endif
+
+.DEFAULT_GOAL := help
+.PHONY: help report test lab record
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-8s %s\n", $$1, $$2}'
+	@echo 'STUDY="fft memory" picks studies, ARGS="--quick" passes flags on, PYTHON=python3 skips .venv.'
+
+report: $(TO_RUN) ## Measure the studies into a new folder under results/
+	$(PYTHON) -m gonogo report $(STUDY) $(ARGS)
+
+test: $(TO_TEST) ## Lint, check types, compile every kernel, and run the tests and every notebook
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(PYTHON) -m pytest $(ARGS)
+
+lab: $(TO_RUN) ## Open the notebooks in JupyterLab
+	$(PYTHON) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks $(ARGS)
+
+record: $(TO_TEST) ## Run the GPU tests, then measure afresh into results/h100
+	$(PYTHON) -m pytest -m gpu --require-gpu -q
+	$(PYTHON) -m gonogo report $(STUDY) --out results/h100 --full --fresh --require gpu $(ARGS)
+
+.venv/bin/pip:
+	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gonogo needs Python 3.11 or later as python3.")'
+	python3 -m venv .venv
+
+# The stamp's name lists the extras, so a new driver or a changed pyproject.toml installs again.
+COMMA := ,
+extras = $(subst -,$(COMMA),$(filter-out cpu,$(1)))
+.venv/installed-%: pyproject.toml | .venv/bin/pip
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.$(if $(call extras,$*),[$(call extras,$*)])'
+	@touch $@

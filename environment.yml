@@ -1,0 +1,30 @@
+# conda env create -f environment.yml && conda activate gonogo && make report PYTHON=python
+# CuPy finds CUDA only once the environment is activated.
+name: gonogo
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - cupy>=14
+  - ipykernel>=6.29
+  - jupyterlab>=4
+  - matplotlib-base>=3.9
+  - nbconvert-core>=7.16
+  - numba>=0.61
+  - numpy>=2
+  - nvidia-ml-py>=12.535
+  - nvtx>=0.2.10
+  - pandas>=2.2
+  - papermill>=2.6
+  - scipy>=1.14
+  - threadpoolctl>=3.5
+  - tqdm>=4.66
+  - typer>=0.15
+  - hypothesis>=6.100
+  - mypy
+  - pytest>=8
+  - ruff
+  - pip
+  - pip:
+      - nvmath-python>=1,<2

@@ -1,0 +1,1 @@
+"""Plots, tables and pages. Nothing here needs a GPU."""

@@ -1,0 +1,110 @@
+"""What a user asked `gonogo report` for: checked in full first, then carried out a notebook at a time."""
+
+import os
+import sys
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gonogo import studies
+from gonogo.harness import progress, resume, sweep
+from gonogo.harness.case import Plan
+from gonogo.report import notebooks, pages, render
+from gonogo.results import folders, record
+from gonogo.results.run import Run, load, save_tables
+from gonogo.results.verdicts import check_threshold
+from gonogo.studies.parameters import unknown
+
+
+class Request:
+    def __init__(self, names: Sequence[str], settings: Sequence[str], quick: bool | None, only: str | None) -> None:
+        given = _pairs(settings)
+        self._shared: dict[str, Any] = {"quick": quick, "only": only}
+        if "threshold" in given:
+            self._shared["threshold"] = check_threshold(given.pop("threshold"))
+        self._own = {
+            name: {key: value for key, value in given.items() if key in studies.module(name).PARAMETERS}
+            for name in _studies(names, given)
+        }
+        plans = (studies.plan(name, quick, **own) for name, own in self._own.items())
+        self.plans = [plan for plan in plans if sweep.select(plan, only)]
+        if not self.plans:
+            raise ValueError(f"No case matches the filter {only!r}. `gonogo cases` lists their names.")
+
+    def carry_out(self, folder: Path, fresh: bool) -> Run:
+        """Runs each notebook into `folder`, writes its page, and returns the studies that were asked for."""
+        plans = [studies.plan("machine", self._shared["quick"]), *self.plans]
+        with (
+            folders.exclusive(folder),
+            _environment({sweep.ATTEMPT: uuid.uuid4().hex[:8], progress.TERMINAL: _terminal()}),
+        ):
+            for plan in reversed(plans):
+                resume.destination(folder, resume.header(plan), fresh)
+            linked = {plan.study for plan in plans} | {path.stem for path in folder.glob("*.jsonl")}
+            for plan in plans:
+                self._study(plan, folder, fresh, linked)
+            run = load(folder)
+            render.front(run, folder)
+        return Run(folder, {plan.study: run.records[plan.study] for plan in plans})
+
+    def _study(self, plan: Plan, folder: Path, fresh: bool, linked: set[str]) -> None:
+        start, stem = time.perf_counter(), notebooks.NOTEBOOKS[plan.study]
+        own = {"quick": self._shared["quick"]} if plan.study == "machine" else self._shared | self._own[plan.study]
+        files = resume.paths(folder, plan.study)
+        parameters = own | {"run": str(folder.absolute()), "fresh": fresh}
+        notebook = notebooks.execute_to_the_end(notebooks.FOLDER / f"{stem}.ipynb", parameters, files)
+        pages.write(notebook, folder / f"{stem}.html", linked)
+        save_tables(load(folder), folder)
+        counts = Counter(entry["status"] for entry in record.read(files[0]).cases.values())
+        outcome = ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) or "described"
+        print(f"{plan.study:9} {outcome} ({time.perf_counter() - start:.0f} s)", file=sys.stderr)
+
+
+def known_studies(names: Sequence[str]) -> list[str]:
+    """These studies in their usual order, or all if none is named."""
+    for name in names:
+        if name not in studies.STUDIES:
+            raise unknown("study", name, studies.STUDIES)
+    return [name for name in studies.STUDIES if name in names or not names]
+
+
+def _pairs(settings: Sequence[str]) -> dict[str, str]:
+    pairs = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not (equals and value):
+            raise ValueError(f"--set takes NAME=VALUE, not {setting!r}")
+        pairs[name.strip()] = value
+    return pairs
+
+
+def _studies(names: Sequence[str], given: Mapping[str, str]) -> list[str]:
+    """Those named; or with none named, those that take every parameter given."""
+    taken = {name: studies.module(name).PARAMETERS for name in known_studies(names)}
+    known = dict.fromkeys(parameter for own in taken.values() for parameter in own)
+    for parameter in given:
+        if parameter not in known:
+            raise unknown(f"parameter of {' or '.join(names) or 'any study'}", parameter, [*known, "threshold"])
+    chosen = [name for name, own in taken.items() if names or given.keys() <= own.keys()]
+    if not chosen:
+        raise ValueError(f"No study takes all of {', '.join(given)}: name the studies to run")
+    return chosen
+
+
+def _terminal() -> str:
+    return os.ttyname(sys.stderr.fileno()) if sys.stderr.isatty() else ""
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """For the notebooks' processes to inherit."""
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]

@@ -1,0 +1,174 @@
+"""The commands, the notebooks and the pages, as a user meets them."""
+
+import csv
+import json
+import os
+import pty
+import re
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+import gonogo
+from gonogo import studies
+from gonogo.gpu.device import why_no_gpu
+from gonogo.harness.sweep import ATTEMPT
+from gonogo.report import notebooks
+from gonogo.results.folders import PROJECT, RECORDED
+
+PAGES = ["index.html", *(f"{stem}.html" for stem in notebooks.NOTEBOOKS.values())]
+
+
+def assert_self_contained(folder):
+    for name in PAGES:
+        html = (folder / name).read_text()
+        assert "<script" not in html
+        assert str(folder) not in html and str(PROJECT) not in html
+        assert html.count("<img") == len(re.findall(r'<img alt="[^"]{20,}"', html))
+        for target in re.findall(r'(?:href|src)="(?!data:|#)([^"]+)"', html):
+            assert (folder / target).exists(), f"{name} links to {target}"
+
+
+@pytest.fixture(scope="module")
+def quick_run(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "é and space"
+    result = command("report", "--quick", "--out", folder)
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+def test_every_notebook_runs_at_quick(quick_run):
+    timings = gonogo.load(quick_run).timings
+    assert set(timings.study) == set(studies.STUDIES)
+    assert set(timings[timings.placement == "cpu"].status) == {"ok"}
+    assert set(timings[timings.placement != "cpu"].status) == {"skipped" if why_no_gpu() else "ok"}
+    assert_self_contained(quick_run)
+
+
+@pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
+def test_without_a_gpu_pages_say_so_and_label_the_recorded_run(quick_run):
+    assert gonogo.load(quick_run).verdicts.empty
+    for name in set(PAGES) - {"00_machine.html"}:
+        html = (quick_run / name).read_text()
+        assert (
+            html.index("This machine gets no verdict") < html.index("Recorded on another machine") < html.index("H100")
+        )
+
+
+def test_a_resumed_run_measures_nothing_again(command, quick_run, tmp_path):
+    folder = shutil.copytree(quick_run, tmp_path / "run")
+    result = command("report", "memory", "--quick", "--out", folder, "--require", "go")
+    assert result.returncode == 1
+    assert "GO is required" in result.stderr
+    assert (folder / "timings.csv").read_text() == (quick_run / "timings.csv").read_text()
+
+
+def test_the_recorded_run_renders_to_its_own_tables(command, tmp_path):
+    before = {path: path.read_bytes() for path in RECORDED.iterdir()}
+    result = command("render", RECORDED, "--out", tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert before == {path: path.read_bytes() for path in RECORDED.iterdir()}
+    for name in ("timings.csv", "verdicts.csv"):
+        assert (tmp_path / name).read_bytes() == before[RECORDED / name]
+    for folder in (tmp_path, RECORDED):
+        assert_self_contained(folder)
+    assert not any("no timings for this part" in (tmp_path / name).read_text() for name in PAGES)
+    assert sum(map(len, before.values())) < 8e6
+
+
+def test_a_filtered_run_draws_a_progress_bar_in_a_terminal(tmp_path):
+    ours, theirs = pty.openpty()
+    line = [sys.executable, "-m", "gonogo", "report", "--filter", "^irfft/gonogo/host", "--set", "sizes=64", "--out"]
+    assert subprocess.run([*line, tmp_path], stderr=theirs, check=False).returncode == 0
+    assert re.search(r"fft: +0%\|.*0/3", os.read(ours, 2**16).decode())
+    assert gonogo.load(tmp_path).timings.impl.tolist() == ["gonogo", "scipy_serial", "scipy"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("report solver", "Did you mean 'solvers'"),
+        ("report --set szies=64", "Did you mean 'sizes'"),
+        ("report fft --set matrix=a.mtx", "not a parameter of fft"),
+        ("report --set sizes=64,big", "whole numbers"),
+        ("report --set dtype=flaot32", "Did you mean 'float32'"),
+        ("report --set threshold=-1", "positive"),
+        ("report --set matrix=missing.mtx", "No such file"),
+        ("report --filter (", "not a regular expression"),
+        ("report --filter nothing", "No case matches"),
+        ("report --quick --full", "not both"),
+        ("render missing", "no folder"),
+        ("cases ftt", "Did you mean 'fft'"),
+    ],
+)
+def test_bad_input_gives_one_message_and_exit_2(arguments, message, tmp_path, monkeypatch, capsys):
+    from gonogo.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["gonogo", *arguments.split()])
+    with pytest.raises(SystemExit, match=r"^2$"):
+        main()
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_require_gpu_measures_nothing_without_one(command, tmp_path):
+    result = command("report", "--require", "gpu", cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert "no NVIDIA GPU" in result.stderr
+
+
+def test_cases_lists_csv(command):
+    rows = list(csv.DictReader(command("cases", "memory").stdout.splitlines()))
+    assert list(rows[0]) == ["case", "study", "workload", "impl", "placement", "dtype", "params", "upstream"]
+    assert sum(row["upstream"].startswith("device_memory") for row in rows) == 121
+
+
+def test_the_library_imports_without_cupy():
+    code = "import sys; sys.modules['cupy'] = None; import gonogo; [getattr(gonogo, name) for name in gonogo.__all__]"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("path", sorted(notebooks.FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_source_notebook_has_no_outputs_and_offers_every_parameter(path):
+    cells = json.loads(path.read_text())["cells"]
+    assert not any(cell.get("outputs") for cell in cells)
+    (parameters,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))
+    source = "".join(line for cell in cells for line in cell["source"])
+    for name in studies.module(path.stem[3:]).PARAMETERS if path.stem != "summary" else ():
+        assert re.search(f"^{name} = ", "".join(parameters["source"]), re.MULTILINE)
+        assert f"{name}={name}" in source
+
+
+FATAL = """
+import os
+from test_harness import double, doubling, plan_of, sweep, sweeping, where
+from gonogo.gpu.device import cp
+
+def fault(x):
+    cp.RawKernel('extern "C" __global__ void stop() { __trap(); }', "stop")((1,), (1,), ())
+    return x
+
+sweeping.ceilings.measure = dict
+placement, library = (where.RESIDENT, where.CUPY) if gpu else (where.CPU, where.NUMPY)
+steps = {"before": double, "fatal": fault if gpu else lambda x: os._exit(9), "after": double}
+sweep(plan_of({}, jobs=[doubling().case(k, placement, lambda k=k: steps[k], library) for k in steps]), run, fresh=fresh)
+"""
+
+
+@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["process dies", "CUDA fault"])
+def test_a_fatal_case_is_failed_and_the_sweep_goes_on(gpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(PROJECT / "tests"), prepend=os.pathsep)
+    monkeypatch.setenv(ATTEMPT, "one")
+    notebook = nbformat.read(notebooks.FOLDER / "summary.ipynb", 4)
+    notebook.cells = [nbformat.v4.new_code_cell(FATAL)]
+    nbformat.write(notebook, tmp_path / "toy.ipynb")
+    parameters = {"run": str(tmp_path), "fresh": True, "gpu": gpu}
+    notebooks.execute_to_the_end(tmp_path / "toy.ipynb", parameters, (tmp_path / "toy.jsonl",))
+    run = gonogo.load(tmp_path)
+    assert run.timings.set_index("impl").status.to_dict() == {"before": "ok", "fatal": "failed", "after": "ok"}
+    assert run.records["toy"].sweep["finished"]

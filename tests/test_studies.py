@@ -1,0 +1,114 @@
+from itertools import groupby
+
+import numpy as np
+import pytest
+import scipy.io
+
+from gonogo import studies
+from gonogo.harness.case import Case, Skip
+from gonogo.harness.measure import measure
+
+SIDES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+def cases(study, **parameters):
+    return [job for job in studies.plan(study, False, **parameters).jobs if isinstance(job, Case)]
+
+
+def outcomes(chosen, side):
+    """The status of each case on one side, or the reason for a skip."""
+    results = {}
+    for work, own in groupby((c for c in chosen if c.needs_gpu == (side == "gpu")), lambda case: case.workload):
+        try:
+            trials = work.trials()
+        except Skip as reason:
+            results[work.name] = str(reason)
+            continue
+        results |= {case.name: measure(case, trials)["status"] for case in own}
+    return results
+
+
+@pytest.fixture(autouse=True)
+def _few_samples(monkeypatch):
+    monkeypatch.setattr("gonogo.harness.clocks.BUDGET_S", 0)
+    monkeypatch.setattr("gonogo.harness.threads._SETTLE_S", 0)
+
+
+def test_the_default_cases():
+    everything = [case for study in studies.STUDIES for case in cases(study)]
+    assert len({case.name for case in everything}) == len(everything)
+    named = {case.describe()["upstream"]: case for case in everything if case.impl in ("gonogo", "scipy")}
+    assert len(named.keys() - {""}) == 333  # and memcpy, which is the vendor's
+    assert named["BM_GpuLLT_Solve_DeviceOnly/4096/1"].name == "cholesky_solve/gonogo/resident/float64/n=4096/nrhs=1"
+    for work, own in groupby(everything, lambda case: case.workload):
+        impls = {case.impl for case in own}
+        if not work.by_events:
+            assert impls & {"cupy", "stepwise"} and any(impl.endswith("_serial") for impl in impls), work.name
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize(
+    ("study", "parameters"),
+    [
+        *(("solvers", {"sizes": 33, "dtype": dtype}) for dtype in ("float32", "complex64", "complex128")),
+        *(("chaining", {"sizes": 33, "lengths": 3, "dtype": dtype}) for dtype in ("float32", "complex128")),
+        *(("fft", {"sizes": 15, "sides": 6, "dtype": dtype}) for dtype in ("complex64", "float64")),
+        ("vcycle", {"sizes": 99, "batches": 3}),
+    ],
+    ids=str,
+)
+def test_other_types_and_odd_sizes(study, parameters, side):
+    results = outcomes(cases(study, **parameters), side)
+    assert set(results.values()) == {"ok"}, results
+
+
+@pytest.mark.parametrize("study", studies.STUDIES)
+def test_no_trial_accepts_zeros_nan_or_the_other_trials_answer(study):
+    small = {"sizes": 64} | ({"sides": 8} if study == "fft" else {})
+    for case in cases(study, **small):
+        if case.needs_gpu:
+            continue
+        trials, call = case.workload.trials(), case.build()
+        first, second = (np.copy(case.workload.read(call(*trial.inputs), case.library)) for trial in trials)
+        assert trials[1].error(second) <= trials[1].tolerance
+        for wrong in (first, np.zeros_like(second), second * np.nan):
+            assert not trials[1].error(wrong) <= trials[1].tolerance, case.name
+
+
+@pytest.fixture
+def matrix_file(tmp_path):
+    def write(a):
+        scipy.io.mmwrite(tmp_path / "my matrix.mtx", np.array(a))
+        return tmp_path / "my matrix.mtx"
+
+    return write
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_a_users_general_matrix_gets_lu(matrix_file, side):
+    path = matrix_file(np.random.default_rng(0).normal(size=(20, 20)) + 1j)
+    results = outcomes(cases("solvers", matrix=path) + cases("chaining", matrix=path, lengths=2), side)
+    assert results.pop("cholesky_factor") == results.pop("cholesky_solve") == "the matrix is not symmetric or Hermitian"
+    assert set(results.values()) == {"ok"}
+    assert all("complex128/n=20" in name and "matrix=my_matrix" in name for name in results)
+    assert studies.plan("solvers", matrix=path).parameters["matrix"] == "my matrix.mtx"
+
+
+def test_a_chain_that_cannot_be_checked_is_skipped(matrix_file):
+    assert "too few digits" in outcomes(cases("chaining", matrix=matrix_file(np.diag([1, 1e-15]))), "cpu")["chain"]
+    assert "out of the range" in outcomes(cases("chaining", sizes=64, lengths=40, dtype="float32"), "cpu")["chain"]
+
+
+@pytest.mark.parametrize(
+    ("a", "parameters", "message"),
+    [
+        ([[1.0, 2], [2, 4]], {}, "singular"),
+        ([[1.0, 2]], {}, "square"),
+        ([[1j]], {"dtype": "float64"}, "is complex"),
+        ([[1e300]], {"dtype": "float32"}, "not finite in float32"),
+        ([[1.0]], {"sizes": 4}, "either matrix or sizes"),
+    ],
+)
+def test_an_unusable_matrix_is_named(matrix_file, a, parameters, message):
+    with pytest.raises(ValueError, match=message):
+        studies.plan("solvers", matrix=matrix_file(a), **parameters)
