@@ -135,6 +135,23 @@ def test_threads_with_their_own_streams(name):
 
 
 @gpu
+def test_results_stay_the_users_past_the_pinned_pools_limit(monkeypatch):
+    from gonogo.gpu import pinned
+
+    monkeypatch.setattr(pinned, "LIMIT", 2**16)
+    monkeypatch.setattr(pinned, "_pool", pinned._Pool())
+    solver = gonogo.LU(np.eye(4))
+    solver.solve(np.ones((4, 2000)))  # its block must make room for smaller ones
+    kept = [solver.solve(np.full(4, k))[1:] for k in range(40)]
+    assert [x[0] for x in kept] == list(range(40))
+    assert [pinned.is_pinned(x) for x in kept] == [True] * 16 + [False] * 24
+    assert gonogo.download(cp.arange(3)).result().tolist() == [0, 1, 2]
+    del kept
+    assert pinned.is_pinned(solver.solve(np.ones(4)))
+    assert pinned._pool.held == 2**16
+
+
+@gpu
 def test_a_download_holds_the_values_at_its_call():
     x = cp.arange(2**22, dtype=np.float64).reshape(2048, -1)
     expected = np.arange(2.0**22).reshape(2048, -1)

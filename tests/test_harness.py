@@ -43,8 +43,7 @@ def doubling(n=8, check=checks.relative_l2):
 
 def outcome(step, placement=where.CPU, work=None):
     work = work or doubling()
-    library = where.NUMPY if placement is where.CPU else where.CUPY
-    return measure(work.case("test", placement, lambda: step, library), work.trials())
+    return measure(work.case("test", placement, lambda: step), work.trials())
 
 
 def remembering():
@@ -111,6 +110,14 @@ def test_a_case_that_knows_its_input_by_address_is_wrong():
     assert outcome(remembering_by_address())["status"] == "wrong"
 
 
+def test_a_slow_case_has_six_samples_and_both_checks(monkeypatch):
+    monkeypatch.setattr("gonogo.harness.measure._SLOW_US", 0)
+    calls = []
+    assert len(outcome(lambda x: calls.append(x) or 2 * x)["samples_us"]) == 6
+    assert len(calls) == 7
+    assert outcome(remembering())["status"] == "wrong"
+
+
 def test_a_case_that_spoils_its_input_is_wrong():
     assert outcome(spoiling)["status"] == "wrong"
 
@@ -130,21 +137,18 @@ def test_serial_cases_get_one_thread_and_others_all():
     assert seen == [(1, 1), (threads.cores(),) * 2]
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("placement", "phases"),
-    [
-        (where.CPU, ["compute"]),
-        pytest.param(where.HOST, ["upload", "compute", "download"], marks=pytest.mark.gpu),
-        pytest.param(where.DOWNLOAD, ["compute", "download"], marks=pytest.mark.gpu),
-    ],
+    [(where.HOST, ["upload", "compute", "download"]), (where.DOWNLOAD, ["compute", "download"])],
 )
-def test_checked_calls_have_ranges_and_timed_calls_no_hook(placement, phases, monkeypatch):
+def test_one_call_has_ranges_and_the_timed_ones_no_hook(placement, phases, monkeypatch):
     ranges, hooked = [], []
     monkeypatch.setattr(nvtx, "push_range", ranges.append)
     monkeypatch.setattr(nvtx, "pop_range", lambda: None)
     outcome(lambda x: hooked.append(sys.getprofile() is not None) or 2 * x, placement)
-    assert ranges == 2 * phases
-    assert sum(hooked) == 2
+    assert ranges == phases
+    assert sum(hooked) == 1
 
 
 @pytest.mark.gpu
@@ -159,7 +163,7 @@ def test_the_clock_covers_work_left_on_another_stream():
         return 2 * x
 
     outcome(step, where.RESIDENT)
-    assert all(idle[3:-1])  # the two checked calls are the only ones that the harness does not wait for
+    assert all(idle)
 
 
 @pytest.fixture
@@ -169,7 +173,7 @@ def no_ceilings(monkeypatch):
 
 def plan_of(steps, **changes):
     work = doubling()
-    cases = [work.case(name, where.CPU, lambda step=step: step, where.NUMPY) for name, step in steps.items()]
+    cases = [work.case(name, where.CPU, lambda step=step: step) for name, step in steps.items()]
     return replace(Plan("toy", "gonogo.studies.checks", {}, {}, cases), **changes)
 
 

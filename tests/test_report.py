@@ -154,9 +154,9 @@ def fault(x):
     return x
 
 sweeping.ceilings.measure = dict
-placement, library = (where.RESIDENT, where.CUPY) if gpu else (where.CPU, where.NUMPY)
+placement = where.RESIDENT if gpu else where.CPU
 steps = {"before": double, "fatal": fault if gpu else lambda x: os._exit(9), "after": double}
-sweep(plan_of({}, jobs=[doubling().case(k, placement, lambda k=k: steps[k], library) for k in steps]), run, fresh=fresh)
+sweep(plan_of({}, jobs=[doubling().case(k, placement, lambda k=k: steps[k]) for k in steps]), run, fresh=fresh)
 """
 
 
@@ -168,7 +168,8 @@ def test_a_fatal_case_is_failed_and_the_sweep_goes_on(gpu, tmp_path, monkeypatch
     notebook.cells = [nbformat.v4.new_code_cell(FATAL)]
     nbformat.write(notebook, tmp_path / "toy.ipynb")
     parameters = {"run": str(tmp_path), "fresh": True, "gpu": gpu}
-    notebooks.execute_to_the_end(tmp_path / "toy.ipynb", parameters, (tmp_path / "toy.jsonl",))
+    with notebooks.Kernel() as kernel:
+        kernel.execute_to_the_end(tmp_path / "toy.ipynb", parameters, (tmp_path / "toy.jsonl",))
     run = gonogo.load(tmp_path)
     assert run.timings.set_index("impl").status.to_dict() == {"before": "ok", "fatal": "failed", "after": "ok"}
     assert run.records["toy"].sweep["finished"]

@@ -68,7 +68,7 @@ def test_no_trial_accepts_zeros_nan_or_the_other_trials_answer(study):
     for case in cases(study, **small):
         if case.needs_gpu:
             continue
-        trials, call = case.workload.trials(), case.build()
+        trials, call = case.workload.trials(), case.build(*case.given())
         first, second = (np.copy(case.workload.read(call(*trial.inputs), case.library)) for trial in trials)
         assert trials[1].error(second) <= trials[1].tolerance
         for wrong in (first, np.zeros_like(second), second * np.nan):

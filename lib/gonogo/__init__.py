@@ -12,7 +12,7 @@ _HOMES = {
     "Cholesky": "dense.solvers",
     "LU": "dense.solvers",
     "download": "gpu.transfer",
-    "empty_pinned": "gpu.transfer",
+    "empty_pinned": "gpu.pinned",
     "load": "results.run",
     "read_matrix": "dense.files",
 }

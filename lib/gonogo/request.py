@@ -45,18 +45,19 @@ class Request:
             for plan in reversed(plans):
                 resume.destination(folder, resume.header(plan), fresh)
             linked = {plan.study for plan in plans} | {path.stem for path in folder.glob("*.jsonl")}
-            for plan in plans:
-                self._study(plan, folder, fresh, linked)
-            run = load(folder)
-            render.front(run, folder)
+            with notebooks.Kernel() as kernel:
+                for plan in plans:
+                    self._study(kernel, plan, folder, fresh, linked)
+                run = load(folder)
+                render.front(kernel, run, folder)
         return Run(folder, {plan.study: run.records[plan.study] for plan in plans})
 
-    def _study(self, plan: Plan, folder: Path, fresh: bool, linked: set[str]) -> None:
+    def _study(self, kernel: notebooks.Kernel, plan: Plan, folder: Path, fresh: bool, linked: set[str]) -> None:
         start, stem = time.perf_counter(), notebooks.NOTEBOOKS[plan.study]
         own = {"quick": self._shared["quick"]} if plan.study == "machine" else self._shared | self._own[plan.study]
         files = resume.paths(folder, plan.study)
         parameters = own | {"run": str(folder.absolute()), "fresh": fresh}
-        notebook = notebooks.execute_to_the_end(notebooks.FOLDER / f"{stem}.ipynb", parameters, files)
+        notebook = kernel.execute_to_the_end(notebooks.FOLDER / f"{stem}.ipynb", parameters, files)
         pages.write(notebook, folder / f"{stem}.html", linked)
         save_tables(load(folder), folder)
         counts = Counter(entry["status"] for entry in record.read(files[0]).cases.values())

@@ -7,7 +7,7 @@ import numpy as np
 
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.kernels import Kernels, blocks
-from gonogo.gpu.transfer import empty_pinned
+from gonogo.gpu.pinned import empty_pinned
 
 _TILE, _WARPS = 32, 8
 _NAMES = {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gonogo.gpu.device import Array, cp
-from gonogo.gpu.transfer import empty_pinned
+from gonogo.gpu.pinned import empty_pinned
 
 PREFIXES = {np.dtype("float32"): "s", np.dtype("float64"): "d", np.dtype("complex64"): "c", np.dtype("complex128"): "z"}
 LARGEST = 46340  # the routines index with 32 bits, and 46341² passes 2³¹

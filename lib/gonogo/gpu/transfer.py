@@ -1,7 +1,6 @@
 """Moves arrays between the host and the GPU, on CuPy's current stream."""
 
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,7 @@ from numpy.typing import DTypeLike
 
 from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.phases import phase
-
-
-def empty_pinned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:
-    """A NumPy array in page-locked memory, which the GPU reads and writes at the link's full speed."""
-    return pinned_array(shape, dtype, "C")
-
-
-def pinned_array(shape: int | tuple[int, ...], dtype: DTypeLike, order: str) -> np.ndarray:
-    cp.cuda.Device()  # says why, if there is no GPU
-    return import_module("cupyx").empty_pinned(shape, dtype, order)
+from gonogo.gpu.pinned import borrow
 
 
 def order_of(array: Array) -> str:
@@ -53,11 +43,18 @@ def to_gpu(array: Array, dtype: DTypeLike) -> Array:
     return array if array.dtype == dtype else array.astype(dtype)
 
 
+def _host_like(array: Array) -> np.ndarray:
+    """Pinned while the pool lasts: a new ordinary array costs more in page faults than the copy takes."""
+    layout = array.shape, array.dtype, order_of(array)
+    pinned = borrow(*layout)
+    return np.empty(*layout) if pinned is None else pinned  # type: ignore[call-overload]
+
+
 @phase("download")
 def to_host(array: Array, out: np.ndarray | None = None) -> np.ndarray:
     """A copy on the host, complete when this returns."""
     if out is None:
-        return array.get(order=order_of(array))
+        out = _host_like(array)
     if out.flags.c_contiguous or out.flags.f_contiguous:
         array.get(out=out)
     else:
@@ -99,9 +96,8 @@ class Download:
 
     def __init__(self, array: Array) -> None:
         # The copy runs beside later work, which may overwrite the array, so it reads a snapshot.
-        order = order_of(array)
-        self._snapshot = array.copy(order)
-        self._host = pinned_array(array.shape, array.dtype, order)
+        self._snapshot = array.copy(order_of(array))
+        self._host = _host_like(self._snapshot)
         stream = _copy_stream(array.device.id)
         done = cp.cuda.Event(disable_timing=True)
         done.record()

@@ -6,10 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from gonogo.gpu.device import cp
+from gonogo.gpu.transfer import to_host
 from gonogo.harness.placement import CPU, CUPY, NUMPY, Library, Placement, Step, connect
 
-SetUp = Callable[[], Step | Sequence[Step]]
+SetUp = Callable[..., Step | Sequence[Step]]
 """Does an implementation's set-up, which is timed apart, and returns its step or its chain of steps."""
+
+Given = Callable[[], tuple]
+"""Makes the set-up's arguments: what the workload takes as done beforehand. No clock covers it."""
 
 
 class Skip(Exception):
@@ -26,7 +31,7 @@ class Trial:
 
 
 def as_numpy(result: Any, library: Library) -> np.ndarray:
-    return result if isinstance(result, np.ndarray) else library.download(result)
+    return result if isinstance(result, np.ndarray) else to_host(cp.asarray(result))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +49,24 @@ class Workload:
     read: Callable[[Any, Library], Any] = as_numpy  # from a case's result to what a trial judges
     by_events: bool = False  # the time is that between GPU events, over batches of launches
     batches: int | None = None  # a fixed number of those batches
+    rebuild_every: int | None = None  # the verdict is charged one set-up for this many calls
     upstream: Mapping[str, str] = field(default_factory=dict)  # by placement
 
-    def case(self, impl: str, placement: Placement, set_up: SetUp, library: Library = CUPY) -> "Case":
-        def build() -> Step:
-            steps = set_up()
-            return connect(steps if isinstance(steps, Sequence) else [steps], placement, library)
+    def case(
+        self, impl: str, placement: Placement, set_up: SetUp, library: Library = CUPY, given: Given = tuple
+    ) -> "Case":
+        own = NUMPY if placement is CPU else library
 
-        return Case(self, impl, placement, build, library)
+        def build(*arguments: Any) -> Step:
+            steps = set_up(*arguments)
+            return connect(steps if isinstance(steps, Sequence) else [steps], placement, own)
 
-    def on_cpu(self, impl: str, set_up: SetUp) -> Iterator["Case"]:
+        return Case(self, impl, placement, build, own, given)
+
+    def on_cpu(self, impl: str, set_up: SetUp, given: Given = tuple) -> Iterator["Case"]:
         """The implementation on one thread, and on all."""
-        yield self.case(f"{impl}_serial", CPU, set_up, NUMPY)
-        yield self.case(impl, CPU, set_up, NUMPY)
+        yield self.case(f"{impl}_serial", CPU, set_up, given=given)
+        yield self.case(impl, CPU, set_up, given=given)
 
 
 @dataclass(frozen=True)
@@ -64,8 +74,9 @@ class Case:
     workload: Workload
     impl: str
     placement: Placement
-    build: Callable[[], Step]  # returns the call that is timed, copies included
+    build: Callable[..., Step]  # returns the call that is timed, copies included
     library: Library = CUPY
+    given: Given = tuple
 
     @property
     def needs_gpu(self) -> bool:
@@ -97,11 +108,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Exhibit:
-    """GPU data other than a case's time that a page draws, such as a timeline. `make` returns it as JSON."""
+    """Data other than a case's time that a page draws, such as a timeline. `make` returns it as JSON."""
 
     name: str
     make: Callable[[], Any]
-    needs_gpu = True
+    workload: str = ""  # a filter keeps the exhibit if it keeps a case of this
+    needs_gpu: bool = True
 
     def describe(self) -> dict[str, Any]:
         return {"exhibit": self.name}

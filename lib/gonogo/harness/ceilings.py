@@ -1,6 +1,5 @@
 """Measures the rates that no case can beat: memory, link, matrix product and launch."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from scipy.linalg.blas import get_blas_funcs
 
 from gonogo.gpu.device import cp, why_no_gpu
 from gonogo.gpu.kernels import Kernels
-from gonogo.gpu.transfer import empty_pinned
+from gonogo.gpu.pinned import empty_pinned
 from gonogo.harness import threads
 from gonogo.harness.clocks import BATCH, event_us, typical_us, waited
 
@@ -43,9 +42,9 @@ def link_us(size: int) -> dict[str, float]:
 
 def _cpu(rng: np.random.Generator) -> dict[str, float]:
     cores = threads.cores()
-    sources, targets = (np.array_split(np.ones(_MEMORY_BYTES, np.uint8), cores) for _ in range(2))
-    with ThreadPoolExecutor(cores) as pool:
-        copy_us = typical_us(lambda: list(pool.map(np.copyto, targets, sources)))
+    source = np.empty(_MEMORY_BYTES, np.uint8)
+    threads.in_parts(lambda part: source[part].fill(1), source.size)
+    copy_us = typical_us(partial(threads.copy, source, np.empty_like(source)))
     ceilings = {"cpu_memory_gbs": 2 * _MEMORY_BYTES / copy_us / 1e3}
     with threads.limit(cores):
         for dtype in _TYPES:

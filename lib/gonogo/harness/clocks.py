@@ -10,9 +10,10 @@ from gonogo.gpu.device import cp
 from gonogo.results.statistics import FEWEST_SAMPLES, median_interval
 
 BUDGET_S = 0.05
-WARM_UP_S = 0.005
+WARM_UP_S = 0.003
 TIGHT = 0.01  # the interval's half-width, over the median, at which sampling may stop early
 ROUND = 30  # samples between looks at the interval
+_LONG_US = 1000
 MOST_SAMPLES = 300
 BATCH = 10
 
@@ -24,10 +25,15 @@ def wait() -> None:
     cp.cuda.runtime.deviceSynchronize()
 
 
-def wall_us(call: Call) -> float:
+def timed(call: Call) -> tuple[Any, float]:
+    """The result and the wall time. The result is freed off the clock."""
     start = time.perf_counter_ns()
-    call()
-    return (time.perf_counter_ns() - start) / 1e3
+    result = call()
+    return result, (time.perf_counter_ns() - start) / 1e3
+
+
+def wall_us(call: Call) -> float:
+    return timed(call)[1]
 
 
 def event_us(call: Call, repeats: int = 1) -> float:
@@ -59,7 +65,8 @@ def sample(clock: Callable[[], float], count: int | None = None) -> list[float]:
         deadline = time.perf_counter() + BUDGET_S
         while len(samples) < FEWEST_SAMPLES or (len(samples) < MOST_SAMPLES and time.perf_counter() < deadline):
             samples.append(clock())
-            if len(samples) % ROUND == 0:
+            # Looking costs time, so quick calls are looked at in rounds and slower ones after every sample.
+            if len(samples) % ROUND == 0 or (len(samples) >= FEWEST_SAMPLES and samples[-1] > _LONG_US):
                 median, low, high = median_interval(samples)
                 if high - low <= 2 * TIGHT * median:
                     break

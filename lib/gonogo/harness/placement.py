@@ -9,6 +9,8 @@ import numpy as np
 from gonogo.gpu import transfer
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.phases import phase
+from gonogo.gpu.pinned import empty_pinned
+from gonogo.harness import threads
 
 Step = Callable[..., Any]
 Memory = Literal["host", "pinned", "gpu"]
@@ -52,7 +54,7 @@ class Library:
     @phase("download")
     def start_download(self, y: Array) -> Callable[[], np.ndarray]:
         """Starts a copy to the host, and returns the function that collects it."""
-        out = y.get(out=transfer.pinned_array(y.shape, y.dtype, transfer.order_of(y)), blocking=False)
+        out = y.get(out=empty_pinned(y.shape, y.dtype, transfer.order_of(y)), blocking=False)
         done = cp.cuda.Event(disable_timing=True)
         done.record()
         return lambda: done.synchronize() or out
@@ -78,13 +80,16 @@ def stage(x: np.ndarray, placement: Placement, library: Library) -> Array:
     if placement.source == "gpu":
         return library.upload(x)
     if placement.source == "host":
-        return x.copy("K")
+        return threads.copy(x, np.empty_like(x))
     return _pinned_copy(x)
 
 
 def refill(staged: Array, x: np.ndarray, placement: Placement, library: Library) -> None:
     """New values at the old address, which a case that remembers its input would not notice."""
-    staged[...] = library.upload(x) if placement.source == "gpu" else x
+    if placement.source == "gpu":
+        staged[...] = library.upload(x)
+    else:
+        threads.copy(x, staged)
 
 
 def connect(steps: Sequence[Step], placement: Placement, library: Library) -> Step:
@@ -101,9 +106,7 @@ def connect(steps: Sequence[Step], placement: Placement, library: Library) -> St
 
 
 def _pinned_copy(x: np.ndarray) -> np.ndarray:
-    pinned = transfer.pinned_array(x.shape, x.dtype, transfer.order_of(x))
-    pinned[...] = x
-    return pinned
+    return threads.copy(x, empty_pinned(x.shape, x.dtype, transfer.order_of(x)))
 
 
 def _compose(steps: Sequence[Step]) -> Step:

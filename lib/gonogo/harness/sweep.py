@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -31,7 +32,7 @@ class DeviceFault(RuntimeError):
 
 
 def select(plan: Plan, only: str | None) -> list[Case | Exhibit]:
-    """The cases whose names match, with their CPU rivals; or everything."""
+    """The cases whose names match, with their CPU rivals and exhibits; or everything."""
     if not only:
         return list(plan.jobs)
     try:
@@ -40,7 +41,9 @@ def select(plan: Plan, only: str | None) -> list[Case | Exhibit]:
         raise ValueError(f"The filter {only!r} is not a regular expression: {error}") from None
     cases = [job for job in plan.jobs if isinstance(job, Case)]
     rivalled = {case.workload for case in cases if case.needs_gpu and pattern.search(case.name)}
-    return [case for case in cases if pattern.search(case.name) or (not case.needs_gpu and case.workload in rivalled)]
+    kept = [case for case in cases if pattern.search(case.name) or (not case.needs_gpu and case.workload in rivalled)]
+    names = {case.workload.name for case in kept}
+    return [*kept, *(job for job in plan.jobs if isinstance(job, Exhibit) and job.workload in names)]
 
 
 def sweep(
@@ -73,7 +76,9 @@ def sweep(
 
         # What failed in this attempt is not tried again, or a case that kills the process would do so forever.
         entries = held.cases | held.exhibits
-        done = {name for name, entry in entries.items() if entry["status"] == "ok" or entry.get("attempt") == attempt}
+        done = {name for name, entry in entries.items() if entry.get("attempt") == attempt}
+        same = held.sweep.get("parameters") == header["parameters"]  # an exhibit's name does not say its sizes
+        done |= {name for name, entry in (entries if same else held.cases).items() if entry["status"] == "ok"}
         _measure_all(plan.study, [job for job in jobs if job.name not in done], path, attempt)
 
         seconds = round(time.perf_counter() - start, 1)
@@ -102,7 +107,8 @@ def _measure_all(study: str, jobs: Sequence[Case | Exhibit], path: Path, attempt
                 outcome: Entry = {"status": "skipped", "reason": reason}
             else:
                 record.append(path, {"kind": "started"} | subject)
-                outcome = bench.run(job)
+                outcome, elapsed_us = clocks.timed(partial(bench.run, job))
+                outcome["seconds"] = round(elapsed_us / 1e6, 3)
             record.append(path, record.ending(subject, **outcome))
             if outcome["status"] == "failed" and job.needs_gpu:
                 _probe_device(job.name)

@@ -4,17 +4,22 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Literal, TypeVar
 
 import numba
+import numpy as np
 import scipy.fft
 import scipy.linalg  # loads SciPy's own BLAS, which the controller must find
 from threadpoolctl import ThreadpoolController
 
 _SETTLE_S = 0.3
+_SMALLEST_PART = 2**18
+T = TypeVar("T")
 
 
 @cache
@@ -42,6 +47,31 @@ def limit(count: int) -> Iterator[None]:
             yield
     finally:
         numba.set_num_threads(before)
+
+
+def allowed() -> int:
+    """The count of the innermost `limit`."""
+    return numba.get_num_threads()
+
+
+@cache
+def pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores())
+
+
+def in_parts(work: Callable[[slice], T], length: int) -> list[T]:
+    """`work` on a part of a long array for each core. Checks and inputs would otherwise outlast the timings."""
+    part = max(-(-length // cores()), _SMALLEST_PART)
+    parts = [slice(start, start + part) for start in range(0, length, part)]
+    return list(pool().map(work, parts) if len(parts) > 1 else map(work, parts))
+
+
+def copy(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Into a contiguous target."""
+    order: Literal["C", "F"] = "C" if target.flags.c_contiguous else "F"
+    flat_source, flat_target = source.ravel(order), target.ravel(order)
+    in_parts(lambda part: np.copyto(flat_target[part], flat_source[part]), source.size)
+    return target
 
 
 def settle() -> None:

@@ -1,10 +1,10 @@
-"""Runs a notebook through papermill, and again if a case takes its process down."""
+"""Runs notebooks through papermill, and again if a case takes their process down."""
 
 import logging
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from gonogo.results import record
 from gonogo.results.folders import PROJECT
@@ -33,51 +33,67 @@ class _DeviceLost(NotebookError):
     """The sweep has recorded the case that caused it."""
 
 
-def execute(path: Path, parameters: Mapping[str, Any]) -> Any:
-    """The notebook with its outputs. It runs in this interpreter's environment, whatever kernels are installed."""
-    import papermill
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import AsyncKernelManager
-    from nbclient.exceptions import DeadKernelError
+class Kernel:
+    """A process of this interpreter, whatever kernels are installed, that runs one notebook after another.
 
-    class Manager(AsyncKernelManager):
-        def __init__(self, **options: Any) -> None:
-            own_kernel = KernelSpecManager(kernel_dirs=[])
-            super().__init__(**options, kernel_spec_manager=own_kernel, transport="ipc", ip=f"{sockets}/kernel")
+    Sharing it spares each notebook some ten seconds of imports and CUDA start-up.
+    """
 
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as sockets:
+    def __enter__(self) -> Self:
+        self._sockets = tempfile.TemporaryDirectory()
+        self._manager: Any = None
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stop()
+        self._sockets.cleanup()
+
+    def _stop(self) -> None:
+        from jupyter_core.utils import run_sync
+
+        if self._manager and self._manager.has_kernel:
+            run_sync(self._manager.shutdown_kernel)(now=True)
+        self._manager = None
+
+    def execute(self, path: Path, parameters: Mapping[str, Any]) -> Any:
+        """The notebook with its outputs."""
+        import papermill
+        from jupyter_client.kernelspec import KernelSpecManager
+        from jupyter_client.manager import AsyncKernelManager
+        from nbclient.exceptions import DeadKernelError
+
+        logging.getLogger("papermill").setLevel(logging.CRITICAL)
+        self._manager = self._manager or AsyncKernelManager(
+            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), transport="ipc", ip=f"{self._sockets.name}/kernel"
+        )
+        source = str(path).replace("{", "{{").replace("}", "}}")  # papermill formats the path
         try:
             return papermill.execute_notebook(
-                str(path).replace("{", "{{").replace("}", "}}"),  # papermill formats the path
-                None,
-                dict(parameters),
-                kernel_name="python3",
-                progress_bar=False,
-                kernel_manager_class=Manager,
-                shutdown_kernel="immediate",
+                source, None, dict(parameters), kernel_name="python3", progress_bar=False, km=self._manager
             )
         except DeadKernelError:
+            self._stop()
             raise _ProcessDied(f"The process that ran {path.name} died") from None
         except papermill.PapermillExecutionError as error:
+            self._stop()
             message = f"{path.name} stopped in cell {error.cell_index}: {error.ename}: {error.evalue}"
             raise (_DeviceLost if error.ename == "DeviceFault" else NotebookError)(message) from None
 
-
-def execute_to_the_end(path: Path, parameters: Mapping[str, Any], records: tuple[Path, ...]) -> Any:
-    """As `execute`, for a notebook that appends to one of `records`. A case that ends it is recorded as failed."""
-    while True:
-        before = {file: _stamp(file) for file in records}
-        try:
-            return execute(path, parameters)
-        except _DeviceLost:
-            pass
-        except _ProcessDied:
-            written = next((file for file in records if _stamp(file) not in (before[file], None)), None)
-            if not written or not (started := record.read(written).unfinished):
-                raise  # it died outside any case, and would do so again
-            record.append(written, record.ending(started, status="failed", reason="the process ended during this case"))
-        parameters = {**parameters, "fresh": False}
+    def execute_to_the_end(self, path: Path, parameters: Mapping[str, Any], records: tuple[Path, ...]) -> Any:
+        """As `execute`, for a notebook that appends to one of `records`. A case that ends it is marked failed."""
+        while True:
+            before = {file: _stamp(file) for file in records}
+            try:
+                return self.execute(path, parameters)
+            except _DeviceLost:
+                pass
+            except _ProcessDied:
+                written = next((file for file in records if _stamp(file) not in (before[file], None)), None)
+                if not written or not (started := record.read(written).unfinished):
+                    raise  # it died outside any case, and would do so again
+                reason = "the process ended during this case"
+                record.append(written, record.ending(started, status="failed", reason=reason))
+            parameters = {**parameters, "fresh": False}
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

@@ -1,12 +1,11 @@
 """What does keeping data on the GPU save?"""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import get_lapack_funcs
 
 from gonogo.harness.case import Case, Exhibit, Skip, Trial, Workload
 from gonogo.harness.placement import (
@@ -59,7 +58,7 @@ def jobs(
             for length in lengths or (1, 4):
                 yield from _pipeline_cases(system, length)
         if system is drawn:
-            yield Exhibit("timeline", partial(_timeline, system, max(chain_lengths)))
+            yield Exhibit("timeline", partial(_timeline, system, max(chain_lengths)), "chain")
 
 
 def _workload(name: str, system: System, length: int) -> Workload:
@@ -83,9 +82,7 @@ def _trials(system: System, length: int, with_matrix: bool) -> list[Trial]:
     limits = np.finfo(system.dtype)
     trials = []
     for variant in (0, 1):
-        if with_matrix or not variant:
-            a = system.matrix(variant)
-            solve, condition = _reference_solver(widen(a), system.kind)
+        a, solve, condition = _reference(system, variant if with_matrix else 0)
         x = widen(b := system.rhs(1, variant))
         for _ in range(length):
             x = solve(x)
@@ -97,16 +94,12 @@ def _trials(system: System, length: int, with_matrix: bool) -> list[Trial]:
     return trials
 
 
-def _reference_solver(a: np.ndarray, kind: str) -> tuple[dense.Solve, float]:
-    """LAPACK's solver, and its estimate of the condition number."""
-    lange, potrf, potrs, pocon, getrf, getrs, gecon = get_lapack_funcs(
-        ("lange", "potrf", "potrs", "pocon", "getrf", "getrs", "gecon"), (a,)
-    )
-    if kind == "cholesky":
-        upper = potrf(a, clean=False)[0]
-        return lambda b: potrs(upper, b)[0], 1 / max(pocon(upper, lange("1", a))[0], 1e-300)
-    both, swaps, _ = getrf(a)
-    return lambda b: getrs(both, swaps, b)[0], 1 / max(gecon(both, lange("1", a))[0], 1e-300)
+@lru_cache(maxsize=2)
+def _reference(system: System, variant: int) -> tuple[np.ndarray, dense.Solve, float]:
+    """The matrix, LAPACK's solver for it in double precision, and its condition number."""
+    wide = widen(a := system.matrix(variant))
+    solve = dense.Lapack(system.kind, wide, np.empty_like(wide))
+    return a, solve, solve.condition(wide)
 
 
 def _pipeline_cases(system: System, length: int) -> Iterator[Case]:
@@ -120,8 +113,13 @@ def _pipeline_cases(system: System, length: int) -> Iterator[Case]:
         for impl, library in LIBRARIES.items():
             factor = partial(dense.ON_GPU[impl], system.kind, overwrite=True)
             yield Case(work, impl, placement, partial(build, factor, placement, library), library)
+
+    def on_cpu() -> dense.Factor:
+        factor = system.lapack()
+        return lambda a: factor(a).by_trsv()
+
     for impl in ("blas_serial", "blas"):
-        yield Case(work, impl, CPU, partial(build, partial(system.lapack, by_trsv=True), CPU, NUMPY), NUMPY)
+        yield Case(work, impl, CPU, partial(build, on_cpu, CPU, NUMPY), NUMPY)
 
 
 def _timeline(system: System, length: int) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 from scipy.linalg.lapack import get_lapack_funcs
 
 from gonogo.harness.case import Trial
+from gonogo.harness.threads import copy, in_parts
 
 Error = Callable[[np.ndarray], float]
 _CHUNK = 2**15  # differences of this many stay in the cache
@@ -19,7 +21,8 @@ def _shaped(shape: tuple[int, ...], error: Error) -> Error:
 
 
 def widen(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.promote_types(array.dtype, np.float64), copy=False)
+    wide = np.promote_types(array.dtype, np.float64)
+    return array if array.dtype == wide else copy(array, np.empty_like(array, wide))
 
 
 def backward_error(a: np.ndarray, b: np.ndarray) -> Error:
@@ -37,16 +40,20 @@ def backward_error(a: np.ndarray, b: np.ndarray) -> Error:
 def relative_l2(reference: np.ndarray) -> Error:
     flat = reference.ravel()
 
-    def distance(other: np.ndarray | None) -> float:
-        total = 0.0
-        for start in range(0, flat.size, _CHUNK):
-            part = flat[start : start + _CHUNK] - (0 if other is None else other[start : start + _CHUNK])
-            numbers = part.view(part.real.dtype)
-            total += np.einsum("i,i", numbers, numbers)
-        return math.sqrt(total)
+    def squares(other: np.ndarray, part: slice) -> np.ndarray:
+        """The sums of |reference − other|² and of |reference|²."""
+        totals = np.zeros(2)
+        for start in range(part.start, min(part.stop, flat.size), _CHUNK):
+            chunk = slice(start, min(start + _CHUNK, part.stop))
+            for k, values in enumerate((flat[chunk] - other[chunk], flat[chunk])):
+                totals[k] += np.einsum("i,i", *[values.view(values.real.dtype)] * 2)
+        return totals
 
-    norm = distance(None)
-    return _shaped(reference.shape, lambda result: distance(result.ravel()) / norm)
+    def error(result: np.ndarray) -> float:
+        difference, size = np.sum(in_parts(partial(squares, result.ravel()), flat.size), axis=0)
+        return np.sqrt(difference / size)
+
+    return _shaped(reference.shape, error)
 
 
 def relative_max(reference: np.ndarray, axis: tuple[int, ...] | None = None) -> Error:
@@ -56,7 +63,12 @@ def relative_max(reference: np.ndarray, axis: tuple[int, ...] | None = None) -> 
 
 
 def mismatches(reference: np.ndarray) -> Error:
-    return _shaped(reference.shape, lambda result: int(np.count_nonzero(result != reference)))
+    """For a flat array."""
+
+    def error(result: np.ndarray) -> float:
+        return sum(in_parts(lambda part: int(np.count_nonzero(result[part] != reference[part])), len(reference)))
+
+    return _shaped(reference.shape, error)
 
 
 def insist(trial: Trial, result: np.ndarray) -> None:

@@ -47,7 +47,7 @@ def jobs(
         for n in squares:
             yield from _cases(name, n, dtype, seed)
     if lengths:
-        yield Exhibit("phases", lambda: [_phases(n, dtype, seed) for n in lengths])
+        yield Exhibit("phases", lambda: [_phases(n, dtype, seed) for n in lengths], "fft")
 
 
 def _trial(name: str, n: int, dtype: str, seed: int, variant: int) -> Trial:

@@ -6,6 +6,8 @@ from functools import lru_cache, partial
 import numpy as np
 
 from gonogo.gpu.device import Array, cp
+from gonogo.gpu.pinned import empty_pinned
+from gonogo.harness import threads
 from gonogo.harness.case import Case, Trial, Workload
 from gonogo.harness.placement import HOST, RESIDENT, Step
 from gonogo.memory.block import ITEMS, METHODS, OPERATIONS, THREADS, BlockKernel
@@ -22,7 +24,7 @@ PARAMETERS = {
     "trials": parameters.whole(1),
     "seed": parameters.whole(0),
 }
-_SIZES_KIB = (64, 256, 1024, 4096, 16384, 65536, 262144, 524288)
+_SIZES_KIB = (64, 256, 1024, 4096, 16384, 131072, 524288)
 _DOUBLE: dict[str, Step] = {"gonogo": partial(scale, factor=2), "cupy": lambda x: x * 2, "torch": lambda x: x * 2}
 
 
@@ -39,11 +41,18 @@ def jobs(
                 yield _block_case(mib, method, operation, items, trials, seed)
 
 
+def _doubled(x: np.ndarray) -> np.ndarray:
+    y = np.empty_like(x)
+    threads.in_parts(lambda part: np.multiply(x[part], 2, y[part]), len(x))
+    return y
+
+
 def _scale_cases(kib: int, seed: int) -> Iterator[Case]:
     count = kib * 256
 
     def trials() -> list[Trial]:
-        return [Trial((x,), mismatches(2 * x), 0) for x in (uniform((count,), "float32", seed, k) for k in (0, 1))]
+        inputs = [uniform((count,), "float32", seed, variant) for variant in (0, 1)]
+        return [Trial((x,), mismatches(_doubled(x)), 0) for x in inputs]
 
     work = Workload("scale", "float32", {"kib": kib}, trials, flops=count, bytes=8 * count)
     for placement in (HOST, RESIDENT):
@@ -55,7 +64,8 @@ def _scale_cases(kib: int, seed: int) -> Iterator[Case]:
 
 @lru_cache(maxsize=2)
 def _words(mib: int, seed: int, variant: int) -> np.ndarray:
-    return block_reference.words(mib * 2**18, seed, variant)
+    """Pinned, since every case uploads them."""
+    return threads.copy(block_reference.words(mib * 2**18, seed, variant), empty_pinned(mib * 2**18, np.uint32))
 
 
 @lru_cache(maxsize=2)
@@ -87,7 +97,7 @@ def _memcpy_case(mib: int, batches: int | None, seed: int) -> Case:
         return lambda source: target.data.copy_from_device_async(source.data, source.nbytes) or target
 
     def error(variant: int, target: Array) -> int:
-        return int(np.count_nonzero(target.get() != _words(mib, seed, variant)))
+        return int(cp.count_nonzero(target != _expected(mib, seed, variant, "no_operation", 1, False)))
 
     return _on_words("memcpy", {"mib": mib}, error, 2 * mib * 2**20, batches, seed).case("vendor", RESIDENT, set_up)
 

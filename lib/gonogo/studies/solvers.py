@@ -74,8 +74,8 @@ def _factor_cases(system: System) -> Iterator[Case]:
 
 def _solve_cases(system: System, nrhs: int) -> Iterator[Case]:
     def trials() -> list[Trial]:
-        lapack = system.lapack()(a := system.matrix())
-        return [_trial(b, a, b, lapack) for b in (system.rhs(nrhs, 0), system.rhs(nrhs, 1))]
+        a = system.matrix()
+        return [_trial(b, a, b, systems.factored(system)) for b in (system.rhs(nrhs, 0), system.rhs(nrhs, 1))]
 
     name, params = f"{system.kind}_solve", system.params(nrhs=nrhs)
     work = Workload(

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 
 from gonogo.dense.files import read_matrix
+from gonogo.harness import threads
 from gonogo.harness.case import Case, Skip, Workload
 from gonogo.harness.placement import Placement, Step
 from gonogo.studies import parameters
@@ -22,17 +23,22 @@ PARAMETERS = {
     "seed": parameters.whole(0),
     "matrix": parameters.file,
 }
+_PIECE = 2**20  # numbers from one generator, so that threads can share the work and not change the result
 
 
 def uniform(shape: tuple[int, ...], dtype: str, *seed: int) -> np.ndarray:
     """Uniform on [−1, 1], in both parts of a complex number."""
-    real = np.finfo(dtype).dtype
-    values = np.random.default_rng(seed).random(
-        (*shape[:-1], shape[-1] * np.dtype(dtype).itemsize // real.itemsize), real
-    )
-    values *= 2
-    values -= 1
-    return values.view(dtype)
+    values = np.empty(shape, dtype)
+    flat = values.reshape(-1).view(np.finfo(dtype).dtype)
+
+    def fill(start: int) -> None:
+        piece = flat[start : start + _PIECE]
+        np.random.default_rng((*seed, start)).random(dtype=flat.dtype, out=piece)
+        piece *= 2
+        piece -= 1
+
+    list(threads.pool().map(fill, range(0, len(flat), _PIECE)))
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +83,14 @@ class System:
         # A random b makes x so large on an ill-conditioned matrix that any x of that size has a small backward error.
         return get_blas_funcs("gemm", (b,))(1, self.matrix(), b)
 
-    def lapack(self, by_trsv: bool = False) -> dense.Factor:
-        return dense.lapack(self.kind, self.n, self.dtype, by_trsv)
+    def lapack(self) -> Callable[[np.ndarray], dense.Lapack]:
+        return partial(dense.Lapack, self.kind, storage=np.empty((self.n, self.n), self.dtype, "F"))
+
+
+@lru_cache(maxsize=1)
+def factored(system: System) -> dense.Lapack:
+    """LAPACK's factor, which the CPU cases and the checks of one system share."""
+    return system.lapack()(system.matrix())
 
 
 @lru_cache(maxsize=1)
@@ -121,22 +133,25 @@ def from_file(path: Path, sizes: Sequence[int] | None, dtype: str | None, seed: 
 
 def _factors(system: System) -> bool:
     try:
-        system.lapack()(system.matrix())
+        factored(system)
     except np.linalg.LinAlgError:
         return False
     return True
 
 
 def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[Placement]) -> Iterator[Case]:
-    """Every implementation of `work.steps` solves in a row. The factorization is their set-up."""
+    """Every implementation of `work.steps` solves in a row, with the matrix factored beforehand."""
 
-    def chain(factor: Callable[[], dense.Factor], move: Step = lambda a: a) -> list[Step]:
-        return [factor()(move(system.matrix()))] * work.steps
+    def chain(solve: dense.Solve) -> list[Step]:
+        return [solve] * work.steps
+
+    def on_gpu(impl: str) -> tuple[dense.Solve]:
+        return (dense.ON_GPU[impl](system.kind, True)(LIBRARIES[impl].upload(system.matrix())),)
 
     for placement in placements:
         for impl, library in LIBRARIES.items():
-            factor = partial(dense.ON_GPU[impl], system.kind, overwrite=True)
-            yield work.case(impl, placement, partial(chain, factor, library.upload), library)
-    yield from work.on_cpu("scipy", partial(chain, system.lapack))
+            yield work.case(impl, placement, chain, library, partial(on_gpu, impl))
+    rivals = [*work.on_cpu("scipy", chain, lambda: (factored(system),))]
     if nrhs == 1:
-        yield from work.on_cpu("blas", partial(chain, partial(system.lapack, by_trsv=True)))
+        rivals += work.on_cpu("blas", chain, lambda: (factored(system).by_trsv(),))
+    yield from sorted(rivals, key=lambda case: case.threaded)  # so that the pool's threads settle only once

@@ -1,4 +1,4 @@
-"""Dense factorizations. Each function here returns `factor`, and `factor(a)` returns `solve`.
+"""Dense factorizations. `ON_GPU[impl](kind, overwrite)` returns `factor`, and `factor(a)` returns `solve`.
 
 Matrices and right-hand sides are in Fortran order, which is what LAPACK and cuSOLVER work in. Every
 factorization reads its success flag, and none scans its input for NaN.
@@ -14,10 +14,12 @@ from scipy.linalg.lapack import get_lapack_funcs
 from gonogo.dense import cusolver
 from gonogo.dense.solvers import LU, Cholesky
 from gonogo.gpu.device import Array, cp
+from gonogo.harness import threads
 from gonogo.studies.peers.libraries import TORCH
 
 Solve = Callable[[Array], Array]
 Factor = Callable[[Array], Solve]
+_THREADED_COPY = 2**21
 
 
 def _succeeded(info: int) -> None:
@@ -25,35 +27,42 @@ def _succeeded(info: int) -> None:
         raise np.linalg.LinAlgError(f"the factorization failed at pivot {info}")
 
 
-def lapack(kind: str, n: int, dtype: str, by_trsv: bool = False) -> Factor:
-    """LAPACK, in storage that is reused as the GPU's pool reuses its own, so that no page faults are timed.
+class Lapack:
+    """LAPACK's factorization, which solves when called.
 
-    `by_trsv` solves one column with two BLAS calls, which can be several times faster than potrs or getrs.
+    It works in `storage`, which is reused as the GPU's pool reuses its own, so that no page faults are timed.
     """
-    storage = np.empty((n, n), dtype, "F")
-    potrf, potrs, getrf, getrs = get_lapack_funcs(("potrf", "potrs", "getrf", "getrs"), (storage,))
-    trsv = get_blas_funcs("trsv", (storage,))
 
-    def cholesky(a: np.ndarray) -> Solve:
-        np.copyto(storage, a)
-        lower, info = potrf(storage, lower=True, clean=False, overwrite_a=True)
+    def __init__(self, kind: str, a: np.ndarray, storage: np.ndarray) -> None:
+        self._cholesky = kind == "cholesky"
+        names = ("potrf", "potrs") if self._cholesky else ("getrf", "getrs")
+        factor, self._solve = get_lapack_funcs(names, dtype=a.dtype)
+        if a.size > _THREADED_COPY and threads.allowed() > 1:
+            threads.copy(a, storage)
+        else:
+            np.copyto(storage, a)
+        if self._cholesky:
+            self._factor, info = factor(storage, lower=True, clean=False, overwrite_a=True)
+        else:
+            self._factor, self._swaps, info = factor(storage, overwrite_a=True)
         _succeeded(info)
-        if by_trsv:
-            return lambda b: trsv(lower, trsv(lower, b, lower=True), lower=True, trans=2, overwrite_x=True)
-        return lambda b: potrs(lower, b, lower=True)[0]
 
-    def lu(a: np.ndarray) -> Solve:
-        np.copyto(storage, a)
-        both, swaps, info = getrf(storage, overwrite_a=True)
-        _succeeded(info)
-        if not by_trsv:
-            return lambda b: getrs(both, swaps, b)[0]
-        rows = get_lapack_funcs("laswp")(np.arange(n, dtype=float)[:, None], swaps).ravel().astype(np.intp)
-        return lambda b: trsv(
-            both, trsv(both, b.take(rows, 0), lower=True, diag=True, overwrite_x=True), overwrite_x=True
-        )
+    def __call__(self, b: np.ndarray) -> np.ndarray:
+        return (self._solve(self._factor, b, True) if self._cholesky else self._solve(self._factor, self._swaps, b))[0]
 
-    return cholesky if kind == "cholesky" else lu
+    def by_trsv(self) -> Solve:
+        """For one column, two BLAS calls can be several times faster than potrs or getrs."""
+        a, trsv = self._factor, get_blas_funcs("trsv", (self._factor,))
+        if self._cholesky:
+            return lambda b: trsv(a, trsv(a, b, lower=True), lower=True, trans=2, overwrite_x=True)
+        rows = get_lapack_funcs("laswp")(np.arange(len(a), dtype=float)[:, None], self._swaps).ravel().astype(np.intp)
+        return lambda b: trsv(a, trsv(a, b.take(rows, 0), lower=True, diag=True, overwrite_x=True), overwrite_x=True)
+
+    def condition(self, a: np.ndarray) -> float:
+        """LAPACK's estimate, in the 1-norm."""
+        lange, pocon, gecon = get_lapack_funcs(("lange", "pocon", "gecon"), (a,))
+        estimate = partial(pocon, uplo="L") if self._cholesky else gecon
+        return 1 / max(estimate(self._factor, lange("1", a))[0], 1e-300)
 
 
 def _gonogo(kind: str, overwrite: bool) -> Factor:

@@ -28,6 +28,14 @@ def _replanned(step: Step, forget: Callable[[], None], cold: bool) -> Step:
     return planned_anew if cold else step
 
 
+def _forget_cupy_plans() -> None:
+    """The cache's own `clear` runs Python's garbage collector, which takes a thousand times as long as a plan."""
+    cache = cp.fft.config.get_plan_cache()
+    size = cache.get_size()
+    cache.set_size(0)
+    cache.set_size(size)
+
+
 def _vendor(name: str, n: int, cold: bool) -> Step:
     lengths = (n, n) if name.endswith("2") else (n,)
     shape = (n // 2 + 1,) if name == "rfft" else lengths
@@ -54,7 +62,7 @@ def _vendor(name: str, n: int, cold: bool) -> Step:
 IMPLEMENTATIONS: dict[str, Callable[[str, int, bool], Step]] = {
     "scipy": lambda name, n, cold: _from(scipy.fft, name, n),  # its plans cannot be dropped
     "gonogo": lambda name, n, cold: _replanned(_from(transforms, name, n), plans.clear_plans, cold),
-    "cupy": lambda name, n, cold: _replanned(_from(cp.fft, name, n), cp.fft.config.get_plan_cache().clear, cold),
+    "cupy": lambda name, n, cold: _replanned(_from(cp.fft, name, n), _forget_cupy_plans, cold),
     "vendor": _vendor,
     "torch": lambda name, n, cold: _replanned(
         _from(TORCH.torch.fft, name, n), TORCH.torch.backends.cuda.cufft_plan_cache[0].clear, cold

@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 
+from gonogo.harness import threads
 from gonogo.harness.placement import Step
 
 
@@ -23,5 +24,5 @@ def _threaded(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def doubling(count: int) -> Step:
     """It writes to one buffer. A new one would cost more in page faults than the pass, and flatter the GPU."""
     y = np.empty(count, np.float32)
-    loop = _threaded if numba.get_num_threads() > 1 else _serial
+    loop = _threaded if threads.allowed() > 1 else _serial
     return lambda x: loop(x, y)
