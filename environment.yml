@@ -17,6 +17,8 @@ dependencies:
   - nvtx>=0.2.10
   - pandas>=2.2
   - papermill>=2.6
+  - pillow>=10.1
+  - pyamg>=5.2
   - scipy>=1.14
   - threadpoolctl>=3.5
   - tqdm>=4.66

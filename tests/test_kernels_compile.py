@@ -23,7 +23,7 @@ def compile_for(kernels, architecture):
     cccl = Path(find_spec("cupy").origin).parent / "_core/include/cupy/_cccl"
     folders = [cccl / "cub", cccl / "thrust", cccl / "libcudacxx", find_nvidia_header_directory("cudart")]
     options = [*OPTIONS, f"--gpu-architecture={architecture}", *(f"-I{folder}" for folder in folders)]
-    _, program = nvrtc.nvrtcCreateProgram(kernels.path.read_bytes(), kernels.path.name.encode(), 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(kernels.source.encode(), kernels.path.name.encode(), 0, [], [])
     for name in kernels.names:
         nvrtc.nvrtcAddNameExpression(program, name.encode())
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])

@@ -109,7 +109,7 @@ def test_every_way_to_share_the_cpu_work(threads, split, batch):
     rng = np.random.default_rng(threads)
     problems, b = [random_problem(rng, 91, 203) for _ in range(batch)], rng.normal(size=(batch, 91, 203)).astype("f")
     z = np.full_like(b, np.nan)
-    CpuCycle(problems, threads, split)(b.reshape(batch, -1), z.reshape(batch, -1))
+    CpuCycle(problems, threads, split)(b, z)
     assert error(z, np.stack(list(map(reference.vcycle, problems, b)))) < 1e-5
 
 
@@ -154,7 +154,7 @@ def test_stepwise(shape):
     rng = np.random.default_rng(2)
     problem, b = random_problem(rng, *shape), rng.normal(size=(3, *shape)).astype(np.float32)
     expected = np.stack([reference.vcycle(problem, own) for own in b])
-    assert error(Stepwise(problem, 3)(cp.asarray(b)).get(), expected) < 1e-5
+    assert error(Stepwise([problem] * 3)(cp.asarray(b)).get(), expected) < 1e-5
 
 
 ZERO, ONE = np.zeros((2, 2)), np.ones((2, 2))

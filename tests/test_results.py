@@ -56,6 +56,15 @@ def test_a_noisy_rival_that_may_be_fastest_takes_the_go_away(tmp_path):
     assert gonogo.load(tmp_path).verdicts.verdict.tolist() == ["UNCLEAR"]
 
 
+def test_a_recurring_set_up_is_charged_to_both_sides(tmp_path):
+    path = stored(tmp_path, {("cpu", "cpu"): [100] * 6, ("gonogo", "host"): [10] * 6})
+    for entry, set_up in zip(record.read(path).cases.values(), (200, 900), strict=True):
+        record.append(path, entry | {"rebuild_every": 10, "setup_samples_us": [set_up] * 6})
+    run = gonogo.load(tmp_path)
+    assert run.verdicts[["verdict", "speedup"]].to_numpy().tolist() == [["NO-GO", 1.2]]
+    assert run.timings.median_us.tolist() == [100, 10]
+
+
 def test_a_verdict_never_crosses_files(tmp_path):
     stored(tmp_path, {("scipy", "cpu"): [100] * 6}, "one")
     stored(tmp_path, {("gonogo", "host"): [1] * 6}, "two")

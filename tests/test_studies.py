@@ -7,6 +7,7 @@ import scipy.io
 from gonogo import studies
 from gonogo.harness.case import Case, Skip
 from gonogo.harness.measure import measure
+from gonogo.multigrid import Poisson
 
 SIDES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
 
@@ -53,7 +54,7 @@ def test_the_default_cases():
         *(("solvers", {"sizes": 33, "dtype": dtype}) for dtype in ("float32", "complex64", "complex128")),
         *(("chaining", {"sizes": 33, "lengths": 3, "dtype": dtype}) for dtype in ("float32", "complex128")),
         *(("fft", {"sizes": 15, "sides": 6, "dtype": dtype}) for dtype in ("complex64", "float64")),
-        ("vcycle", {"sizes": 99, "batches": 3}),
+        ("vcycle", {"sizes": 99, "batch": 3}),
     ],
     ids=str,
 )
@@ -112,3 +113,55 @@ def test_a_chain_that_cannot_be_checked_is_skipped(matrix_file):
 def test_an_unusable_matrix_is_named(matrix_file, a, parameters, message):
     with pytest.raises(ValueError, match=message):
         studies.plan("solvers", matrix=matrix_file(a), **parameters)
+
+
+@pytest.fixture
+def problem_file(tmp_path):
+    """A closed box with a first guess; `changes` replace arrays, or with None drop them."""
+
+    def write(**changes):
+        box = Poisson.from_mask(np.ones((21, 30)), outlets=())
+        b = np.cos(np.linspace(0, np.pi, 30)) * np.ones((21, 1))
+        arrays = {"east": box.east, "north": box.north, "extra": box.extra, "b": b, "x0": 80 * b} | changes
+        np.savez(tmp_path / "box.npz", **{name: array for name, array in arrays.items() if array is not None})
+        return tmp_path / "box.npz"
+
+    return write
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_a_users_pressure_problem(problem_file, tmp_path, side):
+    mask = np.ones((25, 33))
+    mask[5:12, 5:12], mask[6:11, 6:11] = 0, 1
+    np.savetxt(tmp_path / "ring.csv", mask, "%d", ",")
+    chosen = cases("vcycle", problem=problem_file(), batch="1,2", rtol="1e-10")
+    chosen += cases("vcycle", mask=tmp_path / "ring.csv", dx="2", outlets="west,north")
+    results = outcomes(chosen, side)
+    assert set(results.values()) == {"ok"}, results
+    impl, placement = ("pyamg", "cpu") if side == "cpu" else ("stepwise", "host")
+    assert f"poisson_solve/{impl}/{placement}/float64/nx=30/ny=21/batch=2/rtol=1e-10/domain=box" in results
+
+
+@pytest.mark.parametrize(
+    ("changes", "parameters", "message"),
+    [
+        ({"b": np.ones((21, 30))}, {}, "b sums to 630 .*remove_mean"),
+        ({"b": np.ones((21, 30))}, {"remove_mean": "true"}, "nothing to solve"),
+        ({"x0": np.full((21, 30), np.nan)}, {}, "x0 in box.npz holds NaN"),
+        ({"b": np.ones((30, 21))}, {}, r"b has shape \(30, 21\)"),
+        ({"b": None, "rhs": np.ones((21, 30))}, {}, "it holds .*rhs"),
+        ({"b": None}, {}, "x0 but no b"),
+        ({}, {"dx": 2}, "only be set with a mask"),
+        ({}, {"sizes": 60}, "only one of"),
+    ],
+)
+def test_an_unusable_pressure_problem_is_named(problem_file, changes, parameters, message):
+    with pytest.raises(ValueError, match=message):
+        studies.plan("vcycle", problem=problem_file(**changes), **parameters)
+
+
+def test_rebuilding_samples_the_set_up():
+    case = next(case for case in cases("vcycle", sizes=60, batch=1, rebuild_every=5) if case.impl == "numba_serial")
+    result = measure(case, case.workload.trials())
+    assert (result["rebuild_every"], len(result["setup_samples_us"])) == (5, 6)
+    assert case.name.endswith("/rebuild_every=5")

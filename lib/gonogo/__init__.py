@@ -14,10 +14,11 @@ _HOMES = {
     "download": "gpu.transfer",
     "empty_pinned": "gpu.pinned",
     "load": "results.run",
-    "read_matrix": "dense.files",
+    "read_mask": "files.grids",
+    "read_matrix": "files.matrix",
 }
 _PACKAGES = ("fft", "multigrid")
-__all__ = ["LU", "Cholesky", "download", "empty_pinned", "fft", "load", "multigrid", "read_matrix"]
+__all__ = ["LU", "Cholesky", "download", "empty_pinned", "fft", "load", "multigrid", "read_mask", "read_matrix"]
 
 
 def __getattr__(name: str) -> Any:

@@ -18,9 +18,14 @@ class Kernels:
         self.names = tuple(names)
         self._loaded: dict[str, Any] = {}
 
+    @property
+    def source(self) -> str:
+        prelude = Path(__file__).with_name("launch.cuh").read_text(encoding="utf-8")
+        return f'{prelude}#line 1 "{self.path.name}"\n{self.path.read_text(encoding="utf-8")}'
+
     @cached_property
     def _module(self) -> Any:
-        return cp.RawModule(code=self.path.read_text(encoding="utf-8"), options=OPTIONS, name_expressions=self.names)
+        return cp.RawModule(code=self.source, options=OPTIONS, name_expressions=self.names)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._loaded:

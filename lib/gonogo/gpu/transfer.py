@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.phases import phase
-from gonogo.gpu.pinned import borrow
+from gonogo.gpu.pinned import borrow, is_pinned
 
 
 def order_of(array: Array) -> str:
@@ -74,13 +74,44 @@ def check_out(out: Array, source: Array, shape: tuple[int, ...], dtype: DTypeLik
         raise ValueError("out is read-only")
 
 
+@phase("upload")
+def readable(array: Array, dtype: DTypeLike) -> Array:
+    """`array` with this type in C order where a kernel can read it: on the GPU, or pinned if it is on the host."""
+    fits = array.dtype == dtype and array.flags.c_contiguous
+    if on_gpu(array):
+        return array if fits else array.astype(dtype, order="C")
+    if fits and array.flags.aligned and is_pinned(array):
+        return array
+    if (staged := borrow(array.shape, dtype)) is None:
+        return upload(np.array(array, dtype, order="C"), dtype)
+    staged[...] = array
+    return staged
+
+
+def writable(shape: tuple[int, ...], dtype: DTypeLike, source: Array, out: Array | None) -> Array:
+    """Where a kernel can write a result in C order so that `deliver` has least left to do."""
+    if out is not None and out.flags.c_contiguous and (on_gpu(out) or (out.flags.aligned and is_pinned(out))):
+        return out
+    pinned = None if on_gpu(source) else borrow(shape, dtype)
+    return cp.empty(shape, dtype) if pinned is None else pinned
+
+
 def deliver(result: Array, source: Array, out: Array | None) -> Array:
-    """Hands over a result that is on the GPU: in `out` if given, and on the side where `source` is."""
+    """Hands over what the GPU is writing: in `out` if given, and on the side where `source` is."""
     if not on_gpu(source):
-        return to_host(result, out)
+        return to_host(result, out) if on_gpu(result) else _collect(result, out)
     if out is None or out is result:
         return result
     cp.copyto(out, result)
+    return out
+
+
+@phase("download")
+def _collect(pinned: np.ndarray, out: np.ndarray | None) -> np.ndarray:
+    cp.cuda.get_current_stream().synchronize()
+    if out is None or out is pinned:
+        return pinned
+    out[...] = pinned
     return out
 
 

@@ -113,8 +113,11 @@ def _compose(steps: Sequence[Step]) -> Step:
     if len(steps) == 1:
         return steps[0]
 
-    def call(x: Array) -> Array:
-        for step in steps:
+    first, *others = steps
+
+    def call(*inputs: Array) -> Array:
+        x = first(*inputs)
+        for step in others:
             x = step(x)
         return x
 
@@ -122,8 +125,8 @@ def _compose(steps: Sequence[Step]) -> Step:
 
 
 def _round_trip(step: Step, placement: Placement, library: Library) -> Step:
-    def through_gpu(x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        return library.download(step(library.upload(x)), out)
+    def through_gpu(*inputs: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        return library.download(step(*map(library.upload, inputs)), out)
 
     trip = step if library.takes_host_arrays else through_gpu
     if placement.target == "host":

@@ -17,7 +17,7 @@ def source_hash(*modules: str) -> str:
             continue
         files.add(path)
         text = path.read_text(encoding="utf-8")
-        files.update(cu for cu in path.parent.glob("*.cu") if cu.stem == path.stem or cu.name in text)
+        files.update(cu for cu in path.parent.glob("*.cu*") if cu.stem == path.stem or cu.name in text)
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("gonogo"):
                 pending += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]

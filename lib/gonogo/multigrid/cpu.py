@@ -17,14 +17,15 @@ _SMALLEST_TILE = 320  # quads; less does not repay the halo and the threads' mee
 
 
 class CpuCycle:
-    """Maps b to x, both contiguous float32 arrays of shape (batch, ny · nx).
+    """Maps b to x, both contiguous float32 arrays of shape (batch, ny, nx).
 
     With `split` the threads share the tiles of every grid. Otherwise each takes whole members.
     """
 
     def __init__(self, problems: Sequence[Poisson], threads: int, split: bool) -> None:
         hierarchy = Hierarchy(problems, _FOLD_CELLS)
-        batch = len(problems)
+        self.threads, self.split = threads, split
+        self._batch = batch = len(problems)
         shapes = [members[0].shape for members in hierarchy.levels]
         # The caller holds level 0, so the flat arrays of b and x start at level 1.
         offsets = np.cumsum([0, 0, *(ny * nx for ny, nx in shapes[1:])])
@@ -57,6 +58,7 @@ class CpuCycle:
         self._parallel = min(workers, batch) > 1
 
     def __call__(self, b: np.ndarray, x: np.ndarray) -> None:
+        b, x = b.reshape(self._batch, -1), x.reshape(self._batch, -1)
         for level in self._shared:
             tiles.level_in_parallel(True, level, b, x, *self._level_arguments)
         if self._parallel:

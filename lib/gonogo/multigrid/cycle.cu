@@ -50,9 +50,11 @@ struct Strip {
       east[r] = inside(r) ? __ldg(level.east + quad(r)) : zero;
       north[r] = inside(r) ? __ldg(level.north + quad(r)) : zero;
       inverse[r] = inside(r) ? __ldg(level.inverse + quad(r)) : zero;
-      b[r] = inside(r) ? load_cells(rhs, r) : zero;
     }
     south = inside(-1) ? __ldg(reinterpret_cast<const float2*>(level.north + quad(-1)) + 1) : float2{};
+    await_earlier_kernels();
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) b[r] = inside(r) ? load_cells(rhs, r) : zero;
   }
 
   static __device__ int tiles_across(const Level& level) {
@@ -219,16 +221,35 @@ constexpr int FOLD_CELLS = 416;
 extern "C" __global__ void apply_fold(const float* __restrict__ matrices, const int* __restrict__ cells,
                                       long long size, const float* b, float* x) {
   const int row = blockIdx.x * blockDim.y + threadIdx.y;
-  if (row >= size) return;
   cells += blockIdx.y * size;
-  const float* weights = matrices + (blockIdx.y * size + row) * size;
-  const int target = cells[row];
+  const int target = row < size ? cells[row] : -1;
+  float weights[FOLD_CELLS / WARP];
+  int sources[FOLD_CELLS / WARP];
+#pragma unroll
+  for (int n = 0; n < FOLD_CELLS / WARP; ++n) {
+    const int k = n * WARP + threadIdx.x;
+    const bool used = row < size && k < size;
+    weights[n] = used ? matrices[(blockIdx.y * size + row) * size + k] : 0;
+    sources[n] = used ? cells[k] : -1;
+  }
+  await_earlier_kernels();
   float sum = 0;
 #pragma unroll
-  for (int first = 0; first < FOLD_CELLS; first += WARP) {
-    const int k = first + threadIdx.x, source = k < size ? cells[k] : -1;
-    sum += (k < size ? weights[k] : 0) * (source >= 0 ? b[source] : 0);
-  }
+  for (int n = 0; n < FOLD_CELLS / WARP; ++n) sum += weights[n] * (sources[n] >= 0 ? b[sources[n]] : 0);
   for (int step = WARP / 2; step; step /= 2) sum += __shfl_down_sync(ALL_LANES, sum, step);
   if (threadIdx.x == 0 && target >= 0) x[target] = sum;
+}
+
+// Between pinned memory and the GPU, four floats a thread. Unlike the copy engine, a kernel can overlap its
+// launch with the cycle's.
+extern "C" __global__ void copy(long long count, const float* source, float* target) {
+  await_earlier_kernels();
+  const long long first = (blockIdx.x * static_cast<long long>(blockDim.x) + threadIdx.x) * 4;
+  const bool aligned =
+      (reinterpret_cast<size_t>(source) | reinterpret_cast<size_t>(target)) % sizeof(float4) == 0;
+  if (aligned && first + 4 <= count) {
+    *reinterpret_cast<float4*>(target + first) = *reinterpret_cast<const float4*>(source + first);
+  } else {
+    for (long long i = first; i < min(first + 4, count); ++i) target[i] = source[i];
+  }
 }

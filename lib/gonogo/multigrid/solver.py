@@ -1,12 +1,18 @@
-"""The multigrid cycle as a user calls it."""
+"""The multigrid cycle and solver as a user calls them."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
-from gonogo.gpu.device import Array, cp, on_gpu
-from gonogo.gpu.transfer import as_array, check_out, deliver, to_gpu
+from gonogo.gpu.device import Array, on_gpu
+from gonogo.gpu.transfer import as_array, check_out, deliver, readable, writable
+from gonogo.multigrid import cg
+from gonogo.multigrid.cg_cpu import CpuPasses
+from gonogo.multigrid.cg_gpu import GpuPasses
 from gonogo.multigrid.cpu import CpuCycle
 from gonogo.multigrid.gpu import GpuCycle
 from gonogo.multigrid.poisson import Poisson
@@ -14,56 +20,106 @@ from gonogo.multigrid.poisson import Poisson
 _SAFE = 1e-25, 1e25  # diagonals whose inverses and coarse sums stay well inside single precision
 
 
-class Multigrid:
-    """A single-precision V-cycle for one `Poisson` problem, or for a sequence of them with one shape.
+class Solution(NamedTuple):
+    """`residual` is ‖b − Ax‖₂ / ‖b‖₂, computed from x. For a batch it and `iterations` are NumPy arrays."""
 
-    `device` is "gpu" or "cpu". The CPU cycle runs on as many threads as `numba.get_num_threads()` gives
-    when it is built. An object has one set of work arrays, so it serves one thread or stream at a time.
+    x: Array
+    iterations: Any
+    residual: Any
+
+
+class Multigrid:
+    """A solver for one `Poisson` problem, or for a sequence of them with one shape.
+
+    `device` is "gpu" or "cpu". The CPU runs on as many threads as `numba.get_num_threads()` gives when it
+    is built. An object has one set of work arrays, so it serves one thread or stream at a time.
     """
 
     def __init__(self, problem: Poisson | Sequence[Poisson], device: str = "gpu") -> None:
-        members = list(problem) if isinstance(problem, Sequence) else [problem]
+        self._members = members = list(problem) if isinstance(problem, Sequence) else [problem]
         _check(members)
         self._shape = (len(members), *members[0].shape) if isinstance(problem, Sequence) else members[0].shape
-        self._batch = len(members)
-        self._on_gpu = device == "gpu"
-        self._cycle: Callable[[Array, Array], None]
+        self._cycle: GpuCycle | CpuCycle
         if device == "gpu":
             self._cycle = GpuCycle(members)
         elif device == "cpu":
             threads = numba.get_num_threads()
-            self._cycle = CpuCycle(members, threads, split=len(members) < threads)
+            self._cycle = CpuCycle(members, threads, self._splits(threads))
         else:
             raise ValueError(f'device must be "gpu" or "cpu", not {device!r}')
 
+    def _splits(self, threads: int) -> bool:
+        """Whether the threads share each grid, or take whole members."""
+        return len(self._members) < threads
+
+    @cached_property
+    def _passes(self) -> cg.Passes:
+        if isinstance(self._cycle, GpuCycle):
+            return GpuPasses(self._members, self._cycle)
+        return CpuPasses(self._members, self._cycle)
+
     def vcycle(self, b: Array, *, out: Array | None = None) -> Array:
-        """One cycle from x = 0, as float32. b has shape (ny, nx), or (batch, ny, nx) for a sequence.
+        """One single-precision cycle from x = 0. b has shape (ny, nx), or (batch, ny, nx) for a sequence.
 
         NumPy in gives NumPy out. CuPy in gives CuPy out, and does not wait for the GPU.
         """
         b = as_array(b, "b")
-        if b.shape != self._shape or b.dtype.kind == "c":
-            raise ValueError(f"b must be real with shape {self._shape}, not {b.dtype} {b.shape}")
-        if out is not None:
-            check_out(out, b, self._shape, np.float32)
-        return self._gpu_vcycle(b, out) if self._on_gpu else self._cpu_vcycle(b, out)
-
-    def _gpu_vcycle(self, b: Array, out: Array | None) -> Array:
-        source = to_gpu(b, np.float32)
-        if not source.flags.c_contiguous:
-            source = source.copy()
-        x = cp.empty(self._shape, np.float32)
+        source, x = self._input(b, "b", np.float32), self._output(b, out, np.float32)
         self._cycle(source, x)
-        return deliver(x, b, out)
+        return self._deliver(x, b, out)
 
-    def _cpu_vcycle(self, b: Array, out: np.ndarray | None) -> np.ndarray:
-        if on_gpu(b):
-            raise ValueError('This cycle runs on the CPU: pass a NumPy array, or build it with device="gpu"')
-        source = np.require(b, np.float32, ("C", "A", "W"))
-        direct = out is not None and out.flags.c_contiguous and not np.may_share_memory(out, source)
-        x = out if out is not None and direct else np.empty(self._shape, np.float32)
-        self._cycle(source.reshape(self._batch, -1), x.reshape(self._batch, -1))
-        if out is None or direct:
+    def solve(
+        self,
+        b: Array,
+        x0: Array | None = None,
+        *,
+        rtol: float = 1e-8,
+        max_iterations: int | None = None,
+        remove_mean: bool = False,
+        out: Array | None = None,
+    ) -> Solution:
+        """Solves A x = b in double precision, to ‖b − Ax‖₂ ≤ rtol · ‖b‖₂, from the first guess `x0` or from 0.
+
+        On a region with no outlet, b must sum to zero unless `remove_mean` subtracts its mean there, and x
+        has zero mean. If a member does not converge this raises `LinAlgError`, and `out` is left as it was.
+        The first call also sets up the work arrays.
+        """
+        if not 0 < rtol < 1:
+            raise ValueError(f"rtol must be between 0 and 1, not {rtol}")
+        limit = 5000 + 10 * sum(self._shape[-2:]) if max_iterations is None else operator.index(max_iterations)
+        if limit < 0:
+            raise ValueError(f"max_iterations must not be negative, not {limit}")
+        b = as_array(b, "b")
+        source, x = self._input(b, "b", np.float64), self._output(b, out, np.float64)
+        guess = None if x0 is None else self._input(as_array(x0, "x0"), "x0", np.float64)
+        iterations, residual = cg.solve(self._passes, source, guess, rtol, limit, bool(remove_mean))
+        self._passes.run("store", x)
+        x = self._deliver(x, b, out)
+        if len(self._shape) == 2:
+            return Solution(x, int(iterations[0]), float(residual[0]))
+        return Solution(x, iterations, residual)
+
+    def _input(self, array: Array, name: str, dtype: type) -> Array:
+        if array.shape != self._shape or array.dtype.kind == "c":
+            raise ValueError(f"{name} must be real with shape {self._shape}, not {array.dtype} {array.shape}")
+        if isinstance(self._cycle, GpuCycle):
+            return readable(array, dtype)
+        if on_gpu(array):
+            raise ValueError('This solver runs on the CPU: pass NumPy arrays, or build it with device="gpu"')
+        return array if array.dtype == dtype and array.flags.carray else np.array(array, dtype, order="C")
+
+    def _output(self, b: Array, out: Array | None, dtype: type) -> Array:
+        if out is not None:
+            check_out(out, b, self._shape, dtype)
+        if isinstance(self._cycle, GpuCycle):
+            return writable(self._shape, dtype, b, out)
+        direct = out is not None and out.flags.carray and not np.may_share_memory(out, b)
+        return out if direct else np.empty(self._shape, dtype)
+
+    def _deliver(self, x: Array, b: Array, out: Array | None) -> Array:
+        if isinstance(self._cycle, GpuCycle):
+            return deliver(x, b, out)
+        if out is None or out is x:
             return x
         out[...] = x
         return out
@@ -76,9 +132,13 @@ def _check(members: Sequence[object]) -> None:
     if len(shapes := {problem.shape for problem in problems}) > 1:
         raise ValueError(f"The members of a batch must have one shape, not {sorted(shapes)}")
     for problem in problems:
-        low, high = problem.diagonal.min(where=problem.active, initial=np.inf), problem.diagonal.max()
-        if low < _SAFE[0] or high > _SAFE[1]:
-            raise ValueError(
-                f"The diagonal runs from {low:.1e} to {high:.1e}, and the single-precision cycle needs "
-                f"{_SAFE[0]:.0e} to {_SAFE[1]:.0e}: scale the operator"
-            )
+        check_range(problem)
+
+
+def check_range(problem: Poisson) -> None:
+    low, high = problem.diagonal.min(where=problem.active, initial=np.inf), problem.diagonal.max()
+    if low < _SAFE[0] or high > _SAFE[1]:
+        raise ValueError(
+            f"The diagonal runs from {low:.1e} to {high:.1e}, and the single-precision cycle needs "
+            f"{_SAFE[0]:.0e} to {_SAFE[1]:.0e}: scale the operator"
+        )

@@ -7,7 +7,7 @@ from gonogo.report.figure import Plot, impl_style, log_axis, panels, placement_s
 from gonogo.report.tables import Html, absent
 from gonogo.results.run import Run
 
-_HEADLINES = ("lu_factor", "cholesky_solve", "pipeline", "fft", "scale", "vcycle")
+_HEADLINES = ("lu_factor", "cholesky_solve", "pipeline", "fft", "scale", "poisson_solve")
 
 
 def _correct(timings: pd.DataFrame) -> pd.DataFrame:

@@ -43,6 +43,8 @@ def _provenance(record: Record) -> Html:
 def _key(verdicts: pd.DataFrame) -> Html:
     threshold = words.digits(verdicts.threshold.iloc[0])
     meanings = "; ".join(f"<b>{name}</b>: {words.PLACEMENTS[name]}" for name in words.in_order(verdicts.placement))
+    if verdicts.params.str.contains("rebuild_every=").any():
+        meanings += ". With <b>rebuild_every</b>, each side is also charged one set-up for that many calls"
     return Html(
         f"<p><small>A speed-up is the fastest correct CPU time over the fastest correct GPU time. GO means that "
         f"its whole 95% interval is above {threshold}, NO-GO that it is below, and UNCLEAR neither. “Plain” is "

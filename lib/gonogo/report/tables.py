@@ -72,11 +72,12 @@ def table(frame: pd.DataFrame) -> Html:
 def _verdict_cell(row: Any) -> str:
     if row is None:
         return "<td></td>"
+    plain = f"plain {words.digits(row.plain_speedup)}×" if row.plain_speedup > 0 else "no plain port"
     detail = f"95% interval {words.digits(row.low)} to {words.digits(row.high)}: {row.gpu_impl} against {row.cpu_impl}"
     return (
         f'<td style="background:{_FILLS[row.verdict]};color:#111;text-align:center;white-space:nowrap" '
         f'title="{escape(detail)}"><b>{row.verdict}</b> {words.digits(row.speedup)}×'
-        f"<br><small>plain {words.digits(row.plain_speedup)}×</small></td>"
+        f"<br><small>{plain}</small></td>"
     )
 
 

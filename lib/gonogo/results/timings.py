@@ -10,13 +10,14 @@ from gonogo.results.statistics import median_interval
 
 NAMES = ["case", "study", "workload", "impl", "placement", "dtype", "params", "upstream"]
 FIGURES = ["median_us", "low_us", "high_us", "gpu_us", "setup_us", "samples", "error", "tolerance", "flops", "bytes"]
-COLUMNS = [*NAMES, "status", "reason", *FIGURES, "ceiling_share", "notes"]
+CHARGES = ["rebuild_us", "rebuild_low_us", "rebuild_high_us"]  # a call's share of a set-up that recurs
+COLUMNS = [*NAMES, "status", "reason", *FIGURES, "ceiling_share", "notes", *CHARGES]
 
 
 def timings(records: Iterable[Record]) -> pd.DataFrame:
     rows = [_row(entry, record) for record in records for entry in record.cases.values()]
     frame = pd.DataFrame(rows, columns=COLUMNS)
-    return frame.astype(dict.fromkeys([*FIGURES, "ceiling_share"], float))
+    return frame.astype(dict.fromkeys([*FIGURES, "ceiling_share", *CHARGES], float))
 
 
 def _row(entry: Entry, record: Record) -> Entry:
@@ -26,6 +27,10 @@ def _row(entry: Entry, record: Record) -> Entry:
     if entry["status"] == "ok":
         row["median_us"], row["low_us"], row["high_us"] = median_interval(samples)
         row["ceiling_share"] = floor_us(entry, record.header["ceilings"]) / row["median_us"]
+        if every := entry.get("rebuild_every"):
+            row |= {
+                name: us / every for name, us in zip(CHARGES, median_interval(entry["setup_samples_us"]), strict=True)
+            }
     return row
 
 

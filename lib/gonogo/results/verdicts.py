@@ -25,6 +25,11 @@ def verdict(low: float, high: float, threshold: float) -> str:
 
 def verdict_rows(timings: pd.DataFrame, cores: int, threshold: float) -> list[dict[str, object]]:
     """A row for each workload and placement that has a correct case on both sides."""
+    timings = timings.assign(
+        median_us=timings.median_us + timings.rebuild_us.fillna(0),
+        low_us=timings.low_us + timings.rebuild_low_us.fillna(0),
+        high_us=timings.high_us + timings.rebuild_high_us.fillna(0),
+    )
     groups: dict[tuple[str, ...], dict[str, list]] = {}
     for row in timings[timings.status == "ok"].itertuples():
         groups.setdefault((row.study, row.workload, row.dtype, row.params), {}).setdefault(row.placement, []).append(

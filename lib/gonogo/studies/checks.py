@@ -15,7 +15,7 @@ Error = Callable[[np.ndarray], float]
 _CHUNK = 2**15  # differences of this many stay in the cache
 
 
-def _shaped(shape: tuple[int, ...], error: Error) -> Error:
+def shaped(shape: tuple[int, ...], error: Error) -> Error:
     """Broadcasting must not rescue a result of the wrong shape."""
     return lambda result: error(result) if result.shape == shape else math.inf
 
@@ -34,7 +34,7 @@ def backward_error(a: np.ndarray, b: np.ndarray) -> Error:
         residual = gemm(-1, a, widen(x), 1, b)
         return np.max(abs(residual).max(axis=0) / (norm * abs(widen(x)).max(axis=0) + abs(b).max(axis=0)))
 
-    return _shaped(b.shape, error)
+    return shaped(b.shape, error)
 
 
 def relative_l2(reference: np.ndarray) -> Error:
@@ -53,13 +53,13 @@ def relative_l2(reference: np.ndarray) -> Error:
         difference, size = np.sum(in_parts(partial(squares, result.ravel()), flat.size), axis=0)
         return np.sqrt(difference / size)
 
-    return _shaped(reference.shape, error)
+    return shaped(reference.shape, error)
 
 
 def relative_max(reference: np.ndarray, axis: tuple[int, ...] | None = None) -> Error:
     """max|result − reference| / max|reference| over `axis`, at its worst."""
     scale = abs(reference).max(axis=axis)
-    return _shaped(reference.shape, lambda result: np.max(abs(result - reference).max(axis=axis) / scale))
+    return shaped(reference.shape, lambda result: np.max(abs(result - reference).max(axis=axis) / scale))
 
 
 def mismatches(reference: np.ndarray) -> Error:
@@ -68,7 +68,7 @@ def mismatches(reference: np.ndarray) -> Error:
     def error(result: np.ndarray) -> float:
         return sum(in_parts(lambda part: int(np.count_nonzero(result[part] != reference[part])), len(reference)))
 
-    return _shaped(reference.shape, error)
+    return shaped(reference.shape, error)
 
 
 def insist(trial: Trial, result: np.ndarray) -> None:

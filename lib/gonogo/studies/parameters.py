@@ -1,7 +1,9 @@
 """Reads a parameter, whether it comes as text from the command line or as a value from a notebook."""
 
 import difflib
+import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +45,33 @@ def one_of(*choices: str) -> Callable[[str, Any], str]:
         return text
 
     return read
+
+
+def some_of(*choices: str) -> Callable[[str, Any], list[str]]:
+    def read(name: str, value: Any) -> list[str]:
+        items = [item.strip() for item in value.split(",")] if isinstance(value, str) else list(value)
+        return [one_of(*choices, "none")(name, item) for item in items if item != "none"]
+
+    return read
+
+
+def between(low: float, high: float) -> Callable[[str, Any], float]:
+    def read(name: str, value: Any) -> float:
+        with suppress(TypeError, ValueError):
+            if low < float(value) < high:
+                return float(value)
+        raise ValueError(f"{name} takes a number above {low:g} and below {high:g}, not {value!r}")
+
+    return read
+
+
+def flag(name: str, value: Any) -> bool:
+    return one_of("true", "false")(name, str(value).lower()) == "true"
+
+
+def label(path: Path) -> str:
+    """A file's name as part of a case's."""
+    return re.sub(r"[^\w.-]", "_", Path(path.name.removesuffix(".gz")).stem)
 
 
 def file(name: str, value: Any) -> Path:

@@ -1,6 +1,5 @@
 """The linear systems of the solvers and chaining studies: random ones, or a user's."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 
-from gonogo.dense.files import read_matrix
+from gonogo.files.matrix import read_matrix
 from gonogo.harness import threads
 from gonogo.harness.case import Case, Skip, Workload
 from gonogo.harness.placement import Placement, Step
@@ -119,8 +118,7 @@ def from_file(path: Path, sizes: Sequence[int] | None, dtype: str | None, seed: 
     if not np.isfinite(a).all():
         raise ValueError(f"{path.name} has entries that are not finite in {dtype}")
 
-    label = re.sub(r"[^\w.-]", "_", path.name.removesuffix(".gz").removesuffix(".mtx"))
-    lu = System("lu", len(a), dtype, seed, a, label)
+    lu = System("lu", len(a), dtype, seed, a, parameters.label(path))
     cholesky = replace(lu, kind="cholesky")
     if not np.array_equal(a, a.conj().T):
         cholesky = replace(cholesky, unsuitable="the matrix is not symmetric or Hermitian")

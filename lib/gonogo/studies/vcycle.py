@@ -1,80 +1,170 @@
 """Should a flow solver's pressure step move to the GPU?"""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numba
 import numpy as np
 
 from gonogo.harness import threads
-from gonogo.harness.case import Case, Trial, Workload
+from gonogo.harness.case import Case, Exhibit, Trial, Workload
 from gonogo.harness.placement import CPU, GONOGO, HOST, PINNED, RESIDENT, Step
-from gonogo.multigrid import gallery, reference
-from gonogo.multigrid.cpu import CpuCycle
+from gonogo.multigrid import reference
 from gonogo.multigrid.poisson import Poisson
 from gonogo.multigrid.solver import Multigrid
-from gonogo.studies import parameters
+from gonogo.studies import domains, parameters, vcycle_exhibits
 from gonogo.studies.checks import relative_max
-from gonogo.studies.peers.stepwise import Stepwise
+from gonogo.studies.domains import Domain
+from gonogo.studies.peers import sparse
+from gonogo.studies.peers.stepwise import Stepwise, plain_cg
 
-PARAMETERS = {"sizes": parameters.wholes(6), "batches": parameters.wholes(1), "seed": parameters.whole(0)}
+PARAMETERS = {
+    "sizes": parameters.wholes(6),
+    "batch": parameters.wholes(1),
+    "rtol": parameters.between(0, 1),
+    "rebuild_every": parameters.whole(1),
+    "mask": parameters.file,
+    "dx": parameters.between(0, np.inf),
+    "dy": parameters.between(0, np.inf),
+    "outlets": parameters.some_of("east", "west", "north", "south"),
+    "problem": parameters.file,
+    "remove_mean": parameters.flag,
+    "seed": parameters.whole(0),
+}
 GATE = 1e-4
+_RTOL = 1e-8
 _MOST_CELLS = 5952 * 992  # in a batch that the user did not ask for
+_SOLVED = {(372, 1), (372, 8), (372, 16), (1488, 1)}  # the widths and batches of poisson_solve, unless set
 
-# On each level: eleven steps of 9 flops on half the cells; b and three coefficients read going down and
-# again going up, and x written once. All the levels together have 4/3 of the finest's cells.
-_FLOPS, _BYTES, _FOOTPRINT = 66, 48, 30
+# A cell's flops and bytes in a cycle. On each level: eleven steps of 9 flops on half the cells; b and three
+# coefficients read going down and again going up, and x written once. The levels have 4/3 of the finest's cells.
+_CYCLE_FLOPS, _CYCLE_BYTES = 66, 48
+_CYCLE_FOOTPRINT, _SOLVE_FOOTPRINT = 30, 120  # bytes a cell
 
 
 def jobs(
-    quick: bool, sizes: Sequence[int] | None = None, batches: Sequence[int] | None = None, seed: int = 3
-) -> Iterator[Case]:
-    for nx in sizes or ((372, 744) if quick else (372, 744, 1488, 5952)):
-        ny = round(nx / 6)
-        for batch in batches or ((1, 8) if quick else (1, 8, 16)):
-            if batches or batch == 1 or batch * nx * ny <= _MOST_CELLS:
-                yield from _cases(nx, ny, batch, seed)
+    quick: bool,
+    sizes: Sequence[int] | None = None,
+    batch: Sequence[int] | None = None,
+    rtol: float = _RTOL,
+    rebuild_every: int | None = None,
+    mask: Path | None = None,
+    problem: Path | None = None,
+    remove_mean: bool = False,
+    seed: int = 3,
+    **geometry: Any,
+) -> Iterator[Case | Exhibit]:
+    if sum(map(bool, (sizes, mask, problem))) > 1:
+        raise ValueError("Set only one of sizes, mask and problem")
+    if geometry and not mask:
+        raise ValueError(f"{' and '.join(geometry)} can only be set with a mask")
+    if mask:
+        chosen = [domains.from_mask(mask, seed, **geometry)]
+    elif problem:
+        chosen = [domains.from_problem(problem, rtol, remove_mean, seed)]
+    else:
+        chosen = [domains.channel(nx, seed) for nx in sizes or ((372, 744) if quick else (372, 744, 1488, 5952))]
+
+    for domain in chosen:
+        for count in batch or ((1,) if domain.name else (1, 8) if quick else (1, 8, 16)):
+            if batch or count == 1 or count * domain.nx * domain.ny <= _MOST_CELLS:
+                if domain.name or sizes or (domain.nx, count) in _SOLVED or (batch and (domain.nx, 1) in _SOLVED):
+                    yield from _solve_cases(domain, count, rtol, rebuild_every)
+                yield from _cycle_cases(domain, count, rebuild_every)
+        if domain is chosen[0]:
+            yield Exhibit("solution", partial(vcycle_exhibits.solution, domain, rtol), "poisson_solve", needs_gpu=False)
+        if domain is chosen[0] or domain.nx == 1488:
+            yield Exhibit(f"parts {domain.nx}", partial(vcycle_exhibits.parts, domain, GATE), "vcycle")
 
 
-@lru_cache(maxsize=1)
-def _channel(nx: int, ny: int) -> Poisson:
-    return gallery.channel(nx, ny)[0]
+class _ByMember(Multigrid):
+    def _splits(self, threads: int) -> bool:
+        return False
 
 
-def _trials(problem: Poisson, batch: int, seed: int) -> list[Trial]:
-    """Member k has seed + 2k. The second trial moves every member on to the next seed."""
-    b = np.stack([gallery.right_hand_side(problem, seed + 2 * k).astype(np.float32) for k in range(batch + 1)])
-    with ThreadPoolExecutor(threads.cores()) as pool:
-        z = np.stack(list(pool.map(partial(reference.vcycle, problem), b)))
-    return [Trial((b[k : k + batch],), relative_max(z[k : k + batch], axis=(1, 2)), GATE) for k in (0, 1)]
+class _WithinGrids(Multigrid):
+    def _splits(self, threads: int) -> bool:
+        return True
 
 
-def _cases(nx: int, ny: int, batch: int, seed: int) -> Iterator[Case]:
-    def on_cpu(split: bool) -> Step:
-        cycle = CpuCycle([_channel(nx, ny)] * batch, numba.get_num_threads(), split)
-        x = np.empty((batch, ny, nx), np.float32)  # held, as a solver would hold it
-        flat = x.reshape(batch, -1)
+def _members(domain: Domain, batch: int) -> list[Poisson]:
+    """Set-up starts from a solver's coefficient arrays, and each member has its own."""
+    problem = domain.problem
+    return [Poisson(problem.east, problem.north, problem.extra) for _ in range(batch)]
 
-        def step(b: np.ndarray) -> np.ndarray:
-            cycle(b.reshape(batch, -1), flat)
-            return x
 
-        return step
+def _on_cpu(work: Workload, batch: int, set_up: Callable[[type[Multigrid]], Step]) -> Iterator[Case]:
+    """A batch runs a member to a core, and also with the threads sharing each grid, as one member must."""
+    yield from work.on_cpu("numba", partial(set_up, _ByMember if batch > 1 else _WithinGrids))
+    if batch > 1:
+        yield work.case("numba_split", CPU, partial(set_up, _WithinGrids))
 
-    cells = batch * nx * ny
+
+def _cycle_cases(domain: Domain, batch: int, rebuild_every: int | None) -> Iterator[Case]:
+    def trials() -> list[Trial]:
+        """The second moves every member on to the next one's input."""
+        b = np.stack([domain.member(k)[0] for k in range(batch + 1)])
+        b = (b if domain.b is None else b / abs(b).max()).astype(np.float32)  # a user's may not fit otherwise
+        z = np.stack(list(threads.pool().map(partial(reference.vcycle, domain.problem), b)))
+        return [Trial((b[k : k + batch],), relative_max(z[k : k + batch], axis=(1, 2)), GATE) for k in (0, 1)]
+
+    def on_cpu(kind: type[Multigrid]) -> Step:
+        x = np.empty((batch, domain.ny, domain.nx), np.float32)  # held, as a solver would hold it
+        return partial(kind(_members(domain, batch), "cpu").vcycle, out=x)
+
+    cells = batch * domain.nx * domain.ny
     work = Workload(
         "vcycle",
         "float32",
-        {"nx": nx, "ny": ny, "batch": batch},
-        lambda: _trials(_channel(nx, ny), batch, seed),
-        flops=_FLOPS * cells,
-        bytes=_BYTES * cells,
-        footprint=_FOOTPRINT * cells,
+        domain.params(batch, rebuild_every=rebuild_every),
+        trials,
+        flops=_CYCLE_FLOPS * cells,
+        bytes=_CYCLE_BYTES * cells,
+        footprint=_CYCLE_FOOTPRINT * cells,
+        rebuild_every=rebuild_every,
     )
     for placement in (HOST, PINNED, RESIDENT):
-        yield work.case("gonogo", placement, lambda: Multigrid([_channel(nx, ny)] * batch).vcycle, GONOGO)
-        yield work.case("stepwise", placement, lambda: Stepwise(_channel(nx, ny), batch))
-    yield from work.on_cpu("numba", partial(on_cpu, split=batch == 1))  # a batch runs a member to a core
-    if batch > 1:
-        yield work.case("numba_split", CPU, partial(on_cpu, split=True))
+        yield work.case("gonogo", placement, lambda: Multigrid(_members(domain, batch)).vcycle, GONOGO)
+        yield work.case("stepwise", placement, lambda: Stepwise(_members(domain, batch)))
+    yield from _on_cpu(work, batch, on_cpu)
+
+
+def _solve_cases(domain: Domain, batch: int, rtol: float, rebuild_every: int | None) -> Iterator[Case]:
+    def trials() -> list[Trial]:
+        b, *x0 = map(np.stack, zip(*map(domain.member, range(batch + 1)), strict=True))
+        members = [[array[k : k + batch] for array in (b, *x0)] for k in (0, 1)]
+        return [Trial(tuple(own), domain.residual(own[0]), rtol) for own in members]
+
+    def ours(device: str, kind: type[Multigrid] = Multigrid) -> Step:
+        solver = kind(_members(domain, batch), device)
+        out = np.empty((batch, domain.ny, domain.nx)) if device == "cpu" else None
+        return lambda *inputs: solver.solve(*inputs, rtol=rtol, out=out).x
+
+    def peer(spread: Callable[..., Step], name: str) -> Step:
+        return spread(name, _members(domain, batch), rtol)
+
+    # The iterations depend on the method, so the work counted is what any solver must do: read the three
+    # coefficients and b, and write x.
+    cells = batch * domain.nx * domain.ny
+    work = Workload(
+        "poisson_solve",
+        "float64",
+        domain.params(batch, rtol=None if rtol == _RTOL else f"{rtol:g}", rebuild_every=rebuild_every),
+        trials,
+        flops=0,
+        bytes=40 * cells,
+        footprint=_SOLVE_FOOTPRINT * cells,
+        rebuild_every=rebuild_every,
+    )
+    for placement in (HOST, RESIDENT):
+        yield work.case("gonogo", placement, partial(ours, "gpu"), GONOGO)
+        yield work.case("stepwise", placement, lambda: plain_cg(_members(domain, batch), rtol))
+    yield from _on_cpu(work, batch, partial(ours, "cpu"))
+    if batch == 1:  # neither has threads of its own
+        for name in ("superlu", "pyamg"):
+            yield work.case(f"{name}_serial", CPU, partial(peer, sparse.on_threads, name))
+    else:
+        yield work.case("superlu", CPU, partial(peer, sparse.on_threads, "superlu"))
+        started = partial(sparse.start_processes, batch)
+        yield work.case("pyamg", CPU, partial(peer, sparse.on_processes, "pyamg"), given=started)

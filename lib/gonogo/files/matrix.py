@@ -1,10 +1,7 @@
 """Reads a user's matrix."""
 
-import codecs
-import gzip
 import io
 import re
-import zlib
 from os import PathLike
 from pathlib import Path
 
@@ -13,6 +10,7 @@ import scipy.io
 import scipy.sparse
 
 from gonogo.dense.cusolver import LARGEST
+from gonogo.files.reading import reading, text_lines
 
 _NUMBER = rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _VALUES = {"real": [_NUMBER], "double": [_NUMBER], "complex": [_NUMBER] * 2, "pattern": []}
@@ -20,22 +18,8 @@ _VALUES = {"real": [_NUMBER], "double": [_NUMBER], "complex": [_NUMBER] * 2, "pa
 
 def read_matrix(path: str | PathLike[str]) -> np.ndarray:
     """A Matrix Market file, plain or gzipped, as a dense float64 or complex128 array."""
-    try:
-        return _parse(_text(Path(path).read_bytes()))
-    except OSError as error:
-        raise ValueError(f"Cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, OverflowError, EOFError, zlib.error) as error:
-        raise ValueError(f"Cannot read {path} as a Matrix Market file: {error}") from None
-
-
-def _text(content: bytes) -> bytes:
-    """The file with its compression, byte-order mark, line ends and padding undone."""
-    if content.startswith(b"\x1f\x8b"):
-        content = gzip.decompress(content)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16").encode()
-    lines = content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a").splitlines()
-    return b"".join(line.strip() + b"\n" for line in lines)
+    with reading(path, "a Matrix Market file"):
+        return _parse(b"".join(line.strip() + b"\n" for line in text_lines(Path(path).read_bytes())))
 
 
 def _parse(text: bytes) -> np.ndarray:

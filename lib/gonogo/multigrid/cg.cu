@@ -1,0 +1,263 @@
+// The passes of conjugate gradients, as cg.py lists them.
+//
+// blockIdx.y is the member, and its blocks stride over its cells, a thread to a cell. A pass that ends in
+// sums leaves one set a block, and the last block to finish adds those up in a fixed order and works out the
+// next scalars, so an iteration needs nothing from the host. Shared memory is 32 bytes a warp. Memory
+// bandwidth bounds large grids (140 bytes a cell an iteration), and launch latency small ones.
+
+constexpr int THREADS = 256;
+constexpr int WARP = 32;
+constexpr int MOST_SUMS = 4;
+constexpr unsigned ALL_LANES = 0xffffffff;
+constexpr double NOTHING = 1e-40;
+constexpr int LARGEST_EXPONENT = 1000;
+
+enum Vector { EAST, NORTH, EXTRA, RHS, X, R, P, Q, W };
+
+struct Report {
+  double largest, scale, size, imbalance, residual, solution;
+};
+
+// The host sets the first two; the device counts `budget` down, and clears `running`.
+struct Control {
+  double target, budget, running;
+};
+
+struct State {
+  double scale, size, shrink, pq, alpha, beta, target, budget, running;
+  unsigned long long ticket;
+};
+
+struct Solve {
+  double* vectors;
+  float *shrunk, *z;   // the cycle's input and output
+  const int* regions;  // -1 inactive, 0 open, or a sealed region's number
+  const double* weights;
+  double* tallies;  // by region: of RHS, then of X
+  double* partial_sums;
+  State* states;
+  Report* reports;    // in host memory
+  Control* controls;  // likewise
+  long long stride, cells, nx, region_count;
+
+  __device__ double* operator[](long long vector) const { return vectors + vector * stride; }
+  __device__ State& state() const { return states[blockIdx.y]; }
+  __device__ double* tally(long long vector) const { return tallies + (vector == X) * region_count; }
+
+  __device__ double mean(long long vector, long long k) const {
+    const int region = region_count > 1 ? regions[k] : 0;
+    return region > 0 ? tally(vector)[region] * weights[region] : 0;
+  }
+
+  // Differences first, so that a constant gives exactly zero.
+  template <typename Real>
+  __device__ double apply(const Real* v, long long k) const {
+    const double *east = (*this)[EAST], *north = (*this)[NORTH], centre = v[k];
+    return (*this)[EXTRA][k] * centre + east[k] * (centre - v[k + 1]) + east[k - 1] * (centre - v[k - 1]) +
+           north[k] * (centre - v[k + nx]) + north[k - nx] * (centre - v[k - nx]);
+  }
+
+  template <typename Work>
+  __device__ void each_cell(Work work) const {
+    for (long long i = blockIdx.x * THREADS + threadIdx.x; i < cells; i += gridDim.x * THREADS) {
+      work(blockIdx.y * cells + i);
+    }
+  }
+};
+
+template <bool LARGEST>
+__device__ double combine(double a, double b) {
+  return LARGEST ? fmax(a, b) : a + b;
+}
+
+template <bool LARGEST = false>
+__device__ double over_warp(double value) {
+  for (int step = WARP / 2; step; step /= 2) {
+    value = combine<LARGEST>(value, __shfl_xor_sync(ALL_LANES, value, step));
+  }
+  return value;
+}
+
+// Thread 0 gets the block's totals.
+template <bool LARGEST, int N>
+__device__ void over_block(double (&values)[N]) {
+  __shared__ double by_warp[THREADS / WARP][N];
+  for (int n = 0; n < N; ++n) {
+    values[n] = over_warp<LARGEST>(values[n]);
+    if (threadIdx.x % WARP == 0) by_warp[threadIdx.x / WARP][n] = values[n];
+  }
+  __syncthreads();
+  if (threadIdx.x) return;
+  for (int warp = 1; warp < THREADS / WARP; ++warp) {
+    for (int n = 0; n < N; ++n) values[n] = combine<LARGEST>(values[n], by_warp[warp][n]);
+  }
+}
+
+// True in one thread of the member, which then holds its totals. Every block has by then read the state.
+template <bool LARGEST = false, int N>
+__device__ bool over_member(const Solve& s, double (&values)[N]) {
+  __shared__ bool last;
+  double* partial = s.partial_sums + blockIdx.y * gridDim.x * MOST_SUMS;
+  over_block<LARGEST>(values);
+  if (threadIdx.x == 0) {
+    for (int n = 0; n < N; ++n) partial[n * gridDim.x + blockIdx.x] = values[n];
+    __threadfence();
+    last = atomicAdd(&s.state().ticket, 1ull) == gridDim.x - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  if (!last) return false;
+  for (int n = 0; n < N; ++n) values[n] = 0;
+  for (int block = threadIdx.x; block < gridDim.x; block += THREADS) {
+    for (int n = 0; n < N; ++n)
+      values[n] = combine<LARGEST>(values[n], __ldcg(partial + n * gridDim.x + block));
+  }
+  over_block<LARGEST>(values);
+  if (threadIdx.x == 0) s.state().ticket = 0;
+  return threadIdx.x == 0;
+}
+
+extern "C" __global__ void survey(const Solve s, const double* b) {
+  await_earlier_kernels();
+  double largest[1] = {};
+  s.each_cell([&](long long k) {
+    const double given = b[k], value = s[RHS][k] = s.regions[k] < 0 ? 0 : given;
+    largest[0] = fmax(largest[0], isnan(value) ? exp2(1e4) : fabs(value));
+  });
+  if (!over_member<true>(s, largest)) return;
+  int exponent = 0;
+  if (isfinite(largest[0])) frexp(largest[0], &exponent);
+  s.reports[blockIdx.y].largest = largest[0];
+  s.reports[blockIdx.y].scale = s.state().scale = ldexp(1.0, min(-exponent, LARGEST_EXPONENT));
+}
+
+extern "C" __global__ void rescale(const Solve s) {
+  await_earlier_kernels();
+  const double scale = s.state().scale;
+  double size[1] = {};
+  s.each_cell([&](long long k) {
+    const double value = s[RHS][k] *= scale;
+    size[0] += value * value;
+  });
+  if (over_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
+}
+
+// The tallies start at zero. A thread adds to them only when it crosses into another region, and a warp
+// that ends in one region does so once.
+extern "C" __global__ void tally(const Solve s, long long vector) {
+  await_earlier_kernels();
+  int region = 0;
+  double sum = 0;
+  s.each_cell([&](long long k) {
+    if (s.regions[k] <= 0) return;
+    if (s.regions[k] != region) {
+      if (region) atomicAdd(s.tally(vector) + region, sum);
+      region = s.regions[k];
+      sum = 0;
+    }
+    sum += s[vector][k];
+  });
+  const int shared_region = over_warp<true>(region);
+  const double shared_sum = over_warp(region == shared_region ? sum : 0);
+  if (region && region != shared_region) atomicAdd(s.tally(vector) + region, sum);
+  if (shared_region && threadIdx.x % WARP == 0) atomicAdd(s.tally(vector) + shared_region, shared_sum);
+}
+
+extern "C" __global__ void centre(const Solve s, long long vector) {
+  await_earlier_kernels();
+  double size[1] = {};
+  s.each_cell([&](long long k) {
+    const double value = s[vector][k] -= s.mean(vector, k);
+    size[0] += value * value;
+  });
+  if (vector == RHS && over_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
+}
+
+extern "C" __global__ void guess(const Solve s, const double* x0) {
+  await_earlier_kernels();
+  const bool used = x0 && s.state().size >= NOTHING;
+  const double scale = s.state().scale;
+  s.each_cell([&](long long k) { s[X][k] = used && s.regions[k] >= 0 ? scale * x0[k] : 0; });
+}
+
+extern "C" __global__ void residual(const Solve s) {
+  await_earlier_kernels();
+  double sums[3] = {};
+  s.each_cell([&](long long k) {
+    const double whole = s[RHS][k] - s.apply(s[X], k), mean = s.mean(RHS, k), x = s[X][k];
+    s[R][k] = whole - mean;
+    sums[0] += mean * mean;
+    sums[1] += whole * whole;
+    sums[2] += x * x;
+  });
+  if (!over_member(s, sums)) return;
+  Report& report = s.reports[blockIdx.y];
+  report.imbalance = sums[0];
+  report.residual = sums[1];
+  report.solution = sums[2];
+  s.state().shrink = sums[1] > 0 ? 1 / sqrt(sums[1]) : 0;
+}
+
+extern "C" __global__ void store(const Solve s, double* x) {
+  await_earlier_kernels();
+  const double scale = s.state().scale;
+  s.each_cell([&](long long k) { x[k] = s[X][k] / scale; });
+}
+
+extern "C" __global__ void begin(const Solve s) {
+  await_earlier_kernels();
+  State& state = s.state();
+  const double shrink = state.shrink;
+  s.each_cell([&](long long k) {
+    s.shrunk[k] = shrink * s[R][k];
+    s[P][k] = s[Q][k] = 0;
+  });
+  if (blockIdx.x || threadIdx.x) return;
+  const Control control = s.controls[blockIdx.y];
+  state.target = control.target;
+  state.budget = control.budget;
+  state.running = control.running;
+  state.pq = 1;
+}
+
+extern "C" __global__ void direction(const Solve s) {
+  await_earlier_kernels();
+  State& state = s.state();
+  if (!state.running) return;
+  double sums[3] = {};
+  s.each_cell([&](long long k) {
+    const double w = s.apply(s.z, k), z = s.z[k];
+    sums[0] += z * w;
+    sums[1] += z * s[Q][k];
+    sums[2] += z * s[R][k];
+    s[W][k] = w;
+  });
+  if (!over_member(s, sums)) return;
+  state.beta = -sums[1] / state.pq;
+  state.pq = sums[0] + state.beta * sums[1];
+  state.alpha = state.pq > 0 ? sums[2] / state.pq : 0;
+}
+
+extern "C" __global__ void advance(const Solve s) {
+  await_earlier_kernels();
+  State& state = s.state();
+  if (!state.running) return;
+  const double alpha = state.alpha, beta = state.beta, shrink = state.shrink;
+  double size[1] = {};
+  s.each_cell([&](long long k) {
+    const double p = s.z[k] + beta * s[P][k], q = s[W][k] + beta * s[Q][k];
+    const double x = s[X][k] + alpha * p, r = s[R][k] - alpha * q;
+    s[P][k] = p;
+    s[Q][k] = q;
+    s[X][k] = x;
+    s[R][k] = r;
+    s.shrunk[k] = shrink * r;
+    size[0] += r * r;
+  });
+  if (!over_member(s, size)) return;
+  state.shrink = 1 / sqrt(size[0]);
+  state.running = --state.budget > 0 && size[0] > state.target && state.pq > 0;  // NaN stops it too
+  if (state.running) return;
+  s.controls[blockIdx.y].budget = state.budget;
+  s.controls[blockIdx.y].running = 0;
+}

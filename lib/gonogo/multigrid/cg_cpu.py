@@ -1,0 +1,245 @@
+"""The passes of conjugate gradients on the CPU."""
+
+import math
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+
+from gonogo.gpu.device import Array
+from gonogo.gpu.kernels import blocks
+from gonogo.multigrid import cg
+from gonogo.multigrid.cg import EAST, EXTRA, NORTH, RHS, P, Q, R, W, X
+from gonogo.multigrid.cpu import CpuCycle
+from gonogo.multigrid.poisson import Poisson
+
+_NAMES = ("survey", "rescale", "tally", "centre", "guess", "residual", "store", "begin", "direction", "advance")
+_SURVEY, _RESCALE, _TALLY, _CENTRE, _GUESS, _RESIDUAL, _STORE, _BEGIN, _DIRECTION, _ADVANCE = range(len(_NAMES))
+_SMALLEST_PART = 2048  # cells
+_NO_ARRAY = np.empty(0)
+
+
+class CpuPasses(cg.Passes):
+    """Arrays that are passed in are contiguous float64. The work is shared out as the cycle's is."""
+
+    def __init__(self, problems: Sequence[Poisson], vcycle: CpuCycle) -> None:
+        super().__init__(problems)
+        batch, cells, nx = len(problems), problems[0].east.size, problems[0].shape[1]
+        self._vcycle = vcycle
+        coefficients = cg.padded_coefficients(problems)
+        vectors = np.zeros((cg.VECTORS, coefficients.shape[1]))
+        vectors[:3] = coefficients
+        singles = np.zeros((2, coefficients.shape[1]), np.float32)
+        self._shrunk, self._z = (row[nx:-nx].reshape(batch, cells) for row in singles)
+        self._parts = min(blocks(vcycle.threads, batch), blocks(cells, _SMALLEST_PART)) if vcycle.split else 1
+        self._means = np.zeros((2, len(self.regions.weights)))
+        self._report = np.zeros((batch, cg.FIGURES))
+        self._scalars = np.zeros((batch, 3))
+        self._arguments = vectors, singles, self.regions.labels.ravel(), self._scalars, cells, nx
+
+    def _pass(self, kind: int, *scalars: Array, outside: np.ndarray = _NO_ARRAY, vector: int = RHS) -> np.ndarray:
+        """Runs with these scalars for each member, and returns the pass's three sums for each."""
+        for k, values in enumerate(scalars):
+            self._scalars[:, k] = values
+        parts = 1 if kind == _TALLY else self._parts  # two threads must not add to one region
+        sums = np.empty((len(self._scalars), parts, 3))
+        arguments = kind, vector, outside.ravel(), self._means[int(vector == X)], sums, *self._arguments
+        if self._vcycle.threads > 1 and sums.size > 3:
+            _in_parallel(*arguments)
+        else:
+            _tasks(0, len(sums) * parts, *arguments)
+        return (sums.max(axis=1) if kind == _SURVEY else sums.sum(axis=1)).T
+
+    def run(self, name: str, argument: Array = None) -> None:
+        kind, report = _NAMES.index(name), self._report.T
+        if kind == _SURVEY:
+            report[cg.LARGEST] = self._pass(kind, outside=argument)[0]
+            report[cg.SCALE] = np.ldexp(1.0, np.minimum(-np.frexp(report[cg.LARGEST])[1], 1000))
+        elif kind == _RESCALE:
+            report[cg.SIZE] = self._pass(kind, report[cg.SCALE])[0]
+        elif kind == _TALLY:
+            means = self._means[int(argument == X)]
+            means[:] = 0
+            self._pass(kind, vector=argument)
+            means *= self.regions.weights
+        elif kind == _CENTRE:
+            size = self._pass(kind, vector=argument)[0]
+            report[cg.SIZE] = size if argument == RHS else report[cg.SIZE]
+        elif kind == _GUESS and argument is None:
+            self._pass(kind, 0)
+        elif kind == _GUESS:
+            self._pass(kind, report[cg.SCALE] * (report[cg.SIZE] >= cg.NOTHING), outside=argument)
+        elif kind == _RESIDUAL:
+            report[cg.IMBALANCE :] = self._pass(kind)
+        else:
+            self._pass(kind, report[cg.SCALE], outside=argument)
+
+    def report(self) -> np.ndarray:
+        return self._report
+
+    def iterate(self, targets: np.ndarray, budgets: np.ndarray) -> np.ndarray:
+        size, pq, running = self._report[:, cg.RESIDUAL], np.ones(len(budgets)), budgets > 0
+        with np.errstate(all="ignore"):  # the figures of a member that has stopped are not used
+            self._pass(_BEGIN, np.where(running, size**-0.5, 0))
+            while running.any():
+                self._vcycle(self._shrunk, self._z)
+                zw, zq, zr = self._pass(_DIRECTION, running)
+                beta = -zq / pq
+                pq = zw + beta * zq
+                size = self._pass(_ADVANCE, np.where(running, size**-0.5, 0), np.where(pq > 0, zr / pq, 0), beta)[0]
+                budgets = budgets - running
+                running &= (budgets > 0) & (size > targets) & (pq > 0)
+        return budgets
+
+
+@numba.njit(inline="always")
+def _around(v: np.ndarray, start: int, stop: int, nx: int) -> tuple:
+    return v[start:stop], v[start + 1 :], v[start - 1 :], v[start + nx :], v[start - nx :]
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, _nrt=False, error_model="numpy")
+def _tasks(
+    first: int,
+    last: int,
+    kind: int,
+    vector: int,
+    outside: np.ndarray,
+    means: np.ndarray,
+    sums: np.ndarray,
+    vectors: np.ndarray,
+    singles: np.ndarray,
+    all_regions: np.ndarray,
+    scalars: np.ndarray,
+    cells: int,
+    nx: int,
+) -> None:
+    """One pass over some of the members' parts. A first scalar of 0 marks a member to leave out."""
+    parts = sums.shape[1]
+    for task in range(first, last):
+        m, part = divmod(task, parts)
+        offset, count = m * cells + part * cells // parts, (part + 1) * cells // parts - part * cells // parts
+        start, stop = nx + offset, nx + offset + count
+        rhs, x, r, own = vectors[RHS, start:], vectors[X, start:], vectors[R, start:], vectors[vector, start:]
+        p, q, w, shrunk = vectors[P, start:], vectors[Q, start:], vectors[W, start:], singles[0, start:]
+        east, west, extra = vectors[EAST, start:], vectors[EAST, start - 1 :], vectors[EXTRA, start:]
+        north, south = vectors[NORTH, start:], vectors[NORTH, start - nx :]
+        regions, theirs = all_regions[offset:], outside[offset:]
+        scale, alpha, beta = scalars[m, 0], scalars[m, 1], scalars[m, 2]
+        a = b = c = 0.0
+        if kind == _DIRECTION and scale:
+            z, z_east, z_west, z_north, z_south = _around(singles[1], start, stop, nx)
+            _apply(w, z, z_east, z_west, z_north, z_south, extra, east, west, north, south)
+            for k in range(count):
+                a += z[k] * w[k]
+                b += z[k] * q[k]
+                c += z[k] * r[k]
+        elif kind == _ADVANCE and scale:
+            z = singles[1, start:]
+            for k in range(count):
+                p[k] = z[k] + beta * p[k]
+                x[k] += alpha * p[k]
+            for k in range(count):
+                q[k] = w[k] + beta * q[k]
+                r[k] -= alpha * q[k]
+                shrunk[k] = scale * r[k]
+                a += r[k] * r[k]
+        elif kind == _BEGIN:
+            for k in range(count):
+                shrunk[k], p[k], q[k] = scale * r[k], 0, 0
+        elif kind == _RESIDUAL:
+            centre, x_east, x_west, x_north, x_south = _around(vectors[X], start, stop, nx)
+            _apply(r, centre, x_east, x_west, x_north, x_south, extra, east, west, north, south)
+            for k in range(count):
+                r[k] = rhs[k] - r[k]
+                b += r[k] * r[k]
+                c += x[k] * x[k]
+            for k in range(count if len(means) > 1 else 0):
+                mean = means[max(regions[k], 0)]
+                r[k] -= mean
+                a += mean * mean
+        elif kind == _SURVEY:
+            a = _survey(theirs[:count], regions, rhs)
+        elif kind == _RESCALE:
+            for k in range(count):
+                rhs[k] *= scale
+                a += rhs[k] * rhs[k]
+        elif kind == _TALLY:
+            _tally(own[:count], regions, means)
+        elif kind == _CENTRE:
+            for k in range(count):
+                own[k] -= means[max(regions[k], 0)]
+                a += own[k] * own[k]
+        elif kind == _GUESS:
+            for k in range(count):
+                x[k] = scale * theirs[k] if scale and regions[k] >= 0 else 0
+        elif kind == _STORE:
+            for k in range(count):
+                theirs[k] = x[k] / scale
+        sums[m, part, 0], sums[m, part, 1], sums[m, part, 2] = a, b, c
+
+
+_exact = numba.njit(cache=True, nogil=True, fastmath={"contract"}, _nrt=False)
+
+
+@_exact
+def _apply(
+    product: np.ndarray,
+    v: np.ndarray,
+    v_east: np.ndarray,
+    v_west: np.ndarray,
+    v_north: np.ndarray,
+    v_south: np.ndarray,
+    extra: np.ndarray,
+    east: np.ndarray,
+    west: np.ndarray,
+    north: np.ndarray,
+    south: np.ndarray,
+) -> None:
+    """Differences first, so that a constant gives exactly zero."""
+    for k in range(len(v)):
+        centre = np.float64(v[k])
+        sideways = east[k] * (centre - v_east[k]) + west[k] * (centre - v_west[k])
+        product[k] = extra[k] * centre + sideways + north[k] * (centre - v_north[k]) + south[k] * (centre - v_south[k])
+
+
+@_exact
+def _survey(b: np.ndarray, regions: np.ndarray, rhs: np.ndarray) -> float:
+    largest, broken = 0.0, False
+    for k in range(len(b)):
+        rhs[k] = value = b[k] if regions[k] >= 0 else 0.0
+        broken |= value != value
+        largest = abs(value) if abs(value) > largest else largest
+    return math.inf if broken else largest
+
+
+@_exact
+def _tally(values: np.ndarray, regions: np.ndarray, sums: np.ndarray) -> None:
+    region, total = 0, 0.0
+    for k in range(len(values)):
+        if regions[k] > 0:
+            if regions[k] != region:
+                if region:
+                    sums[region] += total
+                region, total = regions[k], 0.0
+            total += values[k]
+    if region:
+        sums[region] += total
+
+
+@numba.njit(cache=True, parallel=True)
+def _in_parallel(
+    kind: int,
+    vector: int,
+    outside: np.ndarray,
+    means: np.ndarray,
+    sums: np.ndarray,
+    vectors: np.ndarray,
+    singles: np.ndarray,
+    regions: np.ndarray,
+    scalars: np.ndarray,
+    cells: int,
+    nx: int,
+) -> None:
+    for task in numba.prange(sums.shape[0] * sums.shape[1]):
+        first = np.int64(task)
+        _tasks(first, first + 1, kind, vector, outside, means, sums, vectors, singles, regions, scalars, cells, nx)

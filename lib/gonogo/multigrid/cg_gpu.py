@@ -1,0 +1,91 @@
+"""The passes of conjugate gradients on the GPU."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+
+from gonogo.gpu.device import Array, cp
+from gonogo.gpu.graph import capture
+from gonogo.gpu.kernels import Kernels, blocks
+from gonogo.gpu.launch import Launch, address
+from gonogo.gpu.pinned import empty_pinned
+from gonogo.multigrid import cg
+from gonogo.multigrid.gpu import GpuCycle
+from gonogo.multigrid.poisson import Poisson
+
+_THREADS, _MOST_SUMS, _STATE_WORDS = 256, 4, 10
+_BLOCKS_A_MULTIPROCESSOR = 4
+_TARGET, _BUDGET, _RUNNING = range(3)
+_SOLVE = np.dtype([("arrays", np.uint64, 10), ("sizes", np.int64, 4)])
+KERNELS = Kernels(
+    Path(__file__).with_name("cg.cu"),
+    ["survey", "rescale", "tally", "centre", "guess", "residual", "store", "begin", "direction", "advance"],
+)
+
+
+class GpuPasses(cg.Passes):
+    """Arrays that are passed in are contiguous float64, on the GPU or pinned."""
+
+    def __init__(self, problems: Sequence[Poisson], vcycle: GpuCycle) -> None:
+        super().__init__(problems)
+        batch, cells, nx = len(problems), problems[0].east.size, problems[0].shape[1]
+        room = _BLOCKS_A_MULTIPROCESSOR * cp.cuda.Device().attributes["MultiProcessorCount"]
+        grid = min(blocks(cells, _THREADS), max(room // batch, 1)), batch
+
+        coefficients = cg.padded_coefficients(problems)
+        stride, region_count = coefficients.shape[1], len(self.regions.weights)
+        vectors = cp.zeros((cg.VECTORS, stride))
+        vectors[:3].set(coefficients)
+        shrunk, z = (cp.zeros(stride + 1, np.float32)[nx + nx % 2 :] for _ in range(2))  # even, for loads in pairs
+        self._tallies = cp.zeros((2, region_count))
+        self._reports, self._controls = empty_pinned((batch, cg.FIGURES)), empty_pinned((batch, 3))
+        self._arrays = (
+            vectors.ravel()[nx:],
+            shrunk,
+            z,
+            cp.asarray(self.regions.labels),
+            cp.asarray(self.regions.weights),
+            self._tallies,
+            cp.zeros((batch, _MOST_SUMS, grid[0])),
+            cp.zeros((batch, _STATE_WORDS)),
+            self._reports,
+            self._controls,
+        )
+        solve = np.array((list(map(address, self._arrays)), (stride, cells, nx, region_count)), _SOLVE)
+        self._launches = {name: Launch(KERNELS[name], grid, (_THREADS,), solve) for name in KERNELS.names}
+
+        def iteration() -> None:
+            vcycle.enqueue(address(shrunk), address(z))
+            self._launches["direction"]()
+            self._launches["advance"]()
+
+        self._iteration = capture(iteration)
+        self._marks = [cp.cuda.Event(disable_timing=True) for _ in range(2)]
+
+    def run(self, name: str, argument: Array | int | None = None) -> None:
+        if name == "tally":
+            self._tallies[int(argument == cg.X)].fill(0)
+        word = 0 if argument is None else argument if isinstance(argument, int) else address(argument)
+        self._launches[name](word)
+
+    def report(self) -> np.ndarray:
+        cp.cuda.get_current_stream().synchronize()
+        return self._reports
+
+    def iterate(self, targets: np.ndarray, budgets: np.ndarray) -> np.ndarray:
+        """The GPU decides when a member stops. The host only keeps it supplied, one iteration ahead."""
+        controls, stream = self._controls, cp.cuda.get_current_stream()
+        controls[:, _TARGET], controls[:, _BUDGET], controls[:, _RUNNING] = targets, budgets, budgets > 0
+        running = controls[:, _RUNNING]
+        self._launches["begin"]()
+        self._iteration.launch(stream)
+        self._marks[0].record(stream)
+        for earlier, latest in cycle((self._marks, self._marks[::-1])):
+            self._iteration.launch(stream)
+            latest.record(stream)
+            earlier.synchronize()
+            if not running.any():
+                break
+        return controls[:, _BUDGET]
