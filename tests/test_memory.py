@@ -3,6 +3,7 @@ from itertools import accumulate
 import numpy as np
 import pytest
 
+from gonogo import studies
 from gonogo.gpu.device import cp
 from gonogo.memory.block import ITEMS, METHODS, OPERATIONS, THREADS, BlockKernel
 from gonogo.memory.scale import scale
@@ -55,6 +56,18 @@ def test_block_kernels(operation, items):
         output, counters = cp.zeros(len(words), np.uint32), cp.zeros(len(words), np.uint32)
         BlockKernel(method, operation, items)(cp.asarray(words), output, counters)
         assert (output.get().tolist(), counters.get().tolist()) == expected[method == "striped"], method
+
+
+@pytest.mark.gpu
+def test_the_studys_check_sees_one_wrong_word_or_counter():
+    case = studies.plan("memory", mib=1).jobs[-1]
+    first, second = case.workload.trials()
+    target, counters, launches = result = case.build()(cp.asarray(first.inputs[0]))
+    assert first.error(result) == 0 < second.error(result)
+    assert first.error((target, counters, launches + 1)) > 0
+    for wrong, (array, place) in enumerate(((target, -1), (counters, 0), (counters, -1)), start=1):
+        array[place] += 1
+        assert first.error(result) == wrong
 
 
 @pytest.mark.gpu

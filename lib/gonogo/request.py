@@ -38,10 +38,7 @@ class Request:
     def carry_out(self, folder: Path, fresh: bool) -> Run:
         """Runs each notebook into `folder`, writes its page, and returns the studies that were asked for."""
         plans = [studies.plan("machine", self._shared["quick"]), *self.plans]
-        with (
-            folders.exclusive(folder),
-            _environment({sweep.ATTEMPT: uuid.uuid4().hex[:8], progress.TERMINAL: _terminal()}),
-        ):
+        with folders.exclusive(folder), _environment():
             for plan in reversed(plans):
                 resume.destination(folder, resume.header(plan), fresh)
             linked = {plan.study for plan in plans} | {path.stem for path in folder.glob("*.jsonl")}
@@ -96,16 +93,16 @@ def _studies(names: Sequence[str], given: Mapping[str, str]) -> list[str]:
     return chosen
 
 
-def _terminal() -> str:
-    return os.ttyname(sys.stderr.fileno()) if sys.stderr.isatty() else ""
-
-
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """For the notebooks' processes to inherit."""
-    os.environ.update(variables)
+def _environment() -> Iterator[None]:
+    """What the notebooks' process inherits."""
+    before = dict(os.environ)
+    os.environ[sweep.ATTEMPT] = uuid.uuid4().hex[:8]
+    os.environ[progress.TERMINAL] = os.ttyname(sys.stderr.fileno()) if sys.stderr.isatty() else ""
+    # Idle BLAS threads then spin for 2²⁴ cycles, not 2²⁸: enough to span two samples, and less to wait out.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "24")
     try:
         yield
     finally:
-        for name in variables:
-            del os.environ[name]
+        os.environ.clear()
+        os.environ.update(before)

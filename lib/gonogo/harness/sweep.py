@@ -121,7 +121,7 @@ class _Bench:
     def __init__(self) -> None:
         self._workload: Workload | None = None
         self._trials: Sequence[Trial] | Exception = ()
-        self._rehearsed: set[tuple[str, str]] = set()
+        self._rehearsed: set[tuple] = set()
 
     def run(self, job: Case | Exhibit) -> Entry:
         try:
@@ -145,8 +145,10 @@ class _Bench:
                 self._trials = error
         if isinstance(self._trials, Exception):
             raise self._trials
-        outcome = measure(case, self._trials, rehearse=(work.name, case.impl) not in self._rehearsed)
-        self._rehearsed.add((work.name, case.impl))
+        # A batch of one, say, runs other code than a larger one, so each has its first use.
+        code = work.name, case.impl, *(value == 1 for value in work.params.values())
+        outcome = measure(case, self._trials, rehearse=code not in self._rehearsed)
+        self._rehearsed.add(code)
         if case.needs_gpu and outcome["status"] == "ok":
             cached = (work.footprint or work.bytes) <= machine.describe()["l2_bytes"]
             outcome["notes"] = ["fits in L2"] * cached + machine.disturbances()

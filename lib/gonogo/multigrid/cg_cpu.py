@@ -15,6 +15,7 @@ from gonogo.multigrid.poisson import Poisson
 
 _NAMES = ("survey", "rescale", "tally", "centre", "guess", "residual", "store", "begin", "direction", "advance")
 _SURVEY, _RESCALE, _TALLY, _CENTRE, _GUESS, _RESIDUAL, _STORE, _BEGIN, _DIRECTION, _ADVANCE = range(len(_NAMES))
+_SCALE, _ALPHA, _BETA, _PQ, _TARGET, _BUDGET = range(6)  # a member's scalars
 _SMALLEST_PART = 2048  # cells
 _NO_ARRAY = np.empty(0)
 
@@ -31,23 +32,26 @@ class CpuPasses(cg.Passes):
         vectors[:3] = coefficients
         singles = np.zeros((2, coefficients.shape[1]), np.float32)
         self._shrunk, self._z = (row[nx:-nx].reshape(batch, cells) for row in singles)
-        self._parts = min(blocks(vcycle.threads, batch), blocks(cells, _SMALLEST_PART)) if vcycle.split else 1
+        parts = min(blocks(vcycle.threads, batch), blocks(cells, _SMALLEST_PART)) if vcycle.split else 1
         self._means = np.zeros((2, len(self.regions.weights)))
         self._report = np.zeros((batch, cg.FIGURES))
-        self._scalars = np.zeros((batch, 3))
+        self._scalars, self._sums = np.zeros((batch, 6)), np.zeros((batch, parts, 3))
         self._arguments = vectors, singles, self.regions.labels.ravel(), self._scalars, cells, nx
 
-    def _pass(self, kind: int, *scalars: Array, outside: np.ndarray = _NO_ARRAY, vector: int = RHS) -> np.ndarray:
-        """Runs with these scalars for each member, and returns the pass's three sums for each."""
-        for k, values in enumerate(scalars):
-            self._scalars[:, k] = values
-        parts = 1 if kind == _TALLY else self._parts  # two threads must not add to one region
-        sums = np.empty((len(self._scalars), parts, 3))
-        arguments = kind, vector, outside.ravel(), self._means[int(vector == X)], sums, *self._arguments
+    def _launch(self, kind: int, vector: int = RHS, outside: np.ndarray = _NO_ARRAY) -> np.ndarray:
+        """Returns three sums for each part of each member."""
+        sums = self._sums[:, :1].copy() if kind == _TALLY else self._sums  # two threads must not add to one region
+        arguments = kind, vector, outside, self._means[int(vector == X)], sums, *self._arguments
         if self._vcycle.threads > 1 and sums.size > 3:
             _in_parallel(*arguments)
         else:
-            _tasks(0, len(sums) * parts, *arguments)
+            _tasks(0, sums.size // 3, *arguments)
+        return sums
+
+    def _pass(self, kind: int, scale: Array = 0, outside: np.ndarray = _NO_ARRAY, vector: int = RHS) -> np.ndarray:
+        """Returns each of the three sums, by member."""
+        self._scalars[:, _SCALE] = scale
+        sums = self._launch(kind, vector, outside.ravel())
         return (sums.max(axis=1) if kind == _SURVEY else sums.sum(axis=1)).T
 
     def run(self, name: str, argument: Array = None) -> None:
@@ -78,18 +82,39 @@ class CpuPasses(cg.Passes):
         return self._report
 
     def iterate(self, targets: np.ndarray, budgets: np.ndarray) -> np.ndarray:
-        size, pq, running = self._report[:, cg.RESIDUAL], np.ones(len(budgets)), budgets > 0
-        with np.errstate(all="ignore"):  # the figures of a member that has stopped are not used
-            self._pass(_BEGIN, np.where(running, size**-0.5, 0))
-            while running.any():
-                self._vcycle(self._shrunk, self._z)
-                zw, zq, zr = self._pass(_DIRECTION, running)
-                beta = -zq / pq
-                pq = zw + beta * zq
-                size = self._pass(_ADVANCE, np.where(running, size**-0.5, 0), np.where(pq > 0, zr / pq, 0), beta)[0]
-                budgets = budgets - running
-                running &= (budgets > 0) & (size > targets) & (pq > 0)
-        return budgets
+        scalars = self._scalars
+        scalars[:, _PQ], scalars[:, _TARGET], scalars[:, _BUDGET] = 1, targets, budgets
+        self._pass(_BEGIN, np.where(budgets > 0, self._report[:, cg.RESIDUAL], np.inf) ** -0.5)
+        running = True
+        while running:
+            self._vcycle(self._shrunk, self._z)
+            _choose_steps(self._launch(_DIRECTION), scalars)
+            running = _keep_running(self._launch(_ADVANCE), scalars)
+        return scalars[:, _BUDGET]
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _choose_steps(sums: np.ndarray, scalars: np.ndarray) -> None:
+    for m, own in enumerate(scalars):
+        if own[_SCALE]:
+            zw, zq, zr = sums[m, :, 0].sum(), sums[m, :, 1].sum(), sums[m, :, 2].sum()
+            own[_BETA] = -zq / own[_PQ]
+            own[_PQ] = zw + own[_BETA] * zq
+            own[_ALPHA] = zr / own[_PQ] if own[_PQ] > 0 else 0
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _keep_running(sums: np.ndarray, scalars: np.ndarray) -> bool:
+    """Sets the scale of each member that stops to 0, and says whether any goes on."""
+    running = False
+    for m, own in enumerate(scalars):
+        if own[_SCALE]:
+            size = sums[m, :, 0].sum()
+            own[_BUDGET] -= 1
+            goes_on = own[_BUDGET] > 0 and size > own[_TARGET] and own[_PQ] > 0  # NaN stops it too
+            own[_SCALE] = 1 / math.sqrt(size) if goes_on else 0
+            running |= goes_on
+    return running
 
 
 @numba.njit(inline="always")
@@ -113,7 +138,7 @@ def _tasks(
     cells: int,
     nx: int,
 ) -> None:
-    """One pass over some of the members' parts. A first scalar of 0 marks a member to leave out."""
+    """One pass over some of the members' parts. A scale of 0 marks a member to leave out."""
     parts = sums.shape[1]
     for task in range(first, last):
         m, part = divmod(task, parts)
@@ -124,7 +149,7 @@ def _tasks(
         east, west, extra = vectors[EAST, start:], vectors[EAST, start - 1 :], vectors[EXTRA, start:]
         north, south = vectors[NORTH, start:], vectors[NORTH, start - nx :]
         regions, theirs = all_regions[offset:], outside[offset:]
-        scale, alpha, beta = scalars[m, 0], scalars[m, 1], scalars[m, 2]
+        scale, alpha, beta = scalars[m, _SCALE], scalars[m, _ALPHA], scalars[m, _BETA]
         a = b = c = 0.0
         if kind == _DIRECTION and scale:
             z, z_east, z_west, z_north, z_south = _around(singles[1], start, stop, nx)

@@ -7,8 +7,8 @@ where the levels themselves are over a hundred steps that each wait for the last
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numba
 import numpy as np
-import scipy.sparse
 
 from gonogo.multigrid.poisson import Poisson, coarsen, couplings
 from gonogo.multigrid.reference import COARSEST_SWEEPS, SWEEPS, is_coarsest
@@ -41,29 +41,67 @@ class Hierarchy:
 def cycle_matrix(problem: Poisson) -> np.ndarray:
     """The cycle on the active cells of a small problem: its result for each column of the identity."""
     j, i = np.nonzero(problem.diagonal)
-    diagonal, neighbours = problem.diagonal[j, i], couplings(problem)
-    identity = np.eye(len(j))
-    red, black = np.flatnonzero((i + j) % 2 == 0), np.flatnonzero((i + j) % 2)
-    weights = neighbours.multiply(1 / diagonal[:, None]).tocsr()
-    colours = [(rows, weights[rows], identity[rows] / diagonal[rows, None]) for rows in (red, black)]
-    x = np.zeros_like(identity)
-
-    def smooth(sweeps: int) -> None:
-        for step in range(2 * sweeps + 1):  # a repeated colour changes nothing
-            rows, weight, b = colours[step % 2]
-            x[rows] = weight @ x + b
-
+    neighbours = couplings(problem)
+    operator = neighbours.indptr, neighbours.indices, neighbours.data, problem.diagonal[j, i]
+    colours, x = (i + j) % 2, np.zeros((len(j), len(j)))
     if is_coarsest(problem):
-        smooth(COARSEST_SWEEPS)
+        _smooth(x, COARSEST_SWEEPS, colours, *operator)
         return x
-    smooth(SWEEPS)
+    _smooth(x, SWEEPS, colours, *operator)
     coarse = coarsen(problem)
-    parent = coarse.shape[1] * (j // 2) + i // 2
-    children = np.flatnonzero(coarse.active.flat[parent])
-    parents = np.searchsorted(np.flatnonzero(coarse.diagonal), parent[children])
-    shape = np.count_nonzero(coarse.diagonal), len(j)
-    restrict = scipy.sparse.csr_array((np.ones(len(children)), (parents, children)), shape=shape)
-    residual = identity - diagonal[:, None] * x + neighbours @ x
-    x[children] += (2 * cycle_matrix(coarse) @ (restrict @ residual))[parents]
-    smooth(SWEEPS)
+    numbers = np.where(coarse.active, np.cumsum(coarse.active).reshape(coarse.shape) - 1, -1)
+    _correct(x, cycle_matrix(coarse), numbers[j // 2, i // 2], *operator)
+    _smooth(x, SWEEPS, colours, *operator)
     return x
+
+
+# Plain loops, where a matrix product would wake BLAS's threads and leave them spinning under the first cycles.
+@numba.njit(cache=True)
+def _add(target: np.ndarray, factor: float, source: np.ndarray) -> None:
+    for k in range(len(target)):
+        target[k] += factor * source[k]
+
+
+@numba.njit(cache=True)
+def _smooth(
+    x: np.ndarray,
+    sweeps: int,
+    colours: np.ndarray,
+    starts: np.ndarray,
+    others: np.ndarray,
+    weights: np.ndarray,
+    diagonal: np.ndarray,
+) -> None:
+    for step in range(2 * sweeps + 1):  # a repeated colour changes nothing
+        for cell in range(len(x)):
+            if colours[cell] == step % 2:
+                x[cell].fill(0)
+                x[cell, cell] = 1 / diagonal[cell]
+                for k in range(starts[cell], starts[cell + 1]):
+                    _add(x[cell], weights[k] / diagonal[cell], x[others[k]])
+
+
+@numba.njit(cache=True)
+def _correct(
+    x: np.ndarray,
+    coarse_cycle: np.ndarray,
+    parents: np.ndarray,
+    starts: np.ndarray,
+    others: np.ndarray,
+    weights: np.ndarray,
+    diagonal: np.ndarray,
+) -> None:
+    """Restricts the residual, cycles, and adds twice the result. A parent of -1 is inactive."""
+    coarse_b, coarse_x = np.zeros((len(coarse_cycle), len(x))), np.zeros((len(coarse_cycle), len(x)))
+    for cell, parent in enumerate(parents):
+        if parent >= 0:
+            coarse_b[parent, cell] += 1
+            _add(coarse_b[parent], -diagonal[cell], x[cell])
+            for k in range(starts[cell], starts[cell + 1]):
+                _add(coarse_b[parent], weights[k], x[others[k]])
+    for row in range(len(coarse_cycle)):
+        for column in range(len(coarse_cycle)):
+            _add(coarse_x[row], coarse_cycle[row, column], coarse_b[column])
+    for cell in range(len(x)):
+        if parents[cell] >= 0:
+            _add(x[cell], 2.0, coarse_x[parents[cell]])

@@ -8,7 +8,7 @@ from gonogo.memory.block import THREADS
 INCREMENT = 666
 _PRODUCTS = 30
 _WARP = 32
-_CHUNK = 2**18  # words: whole tiles, few enough to stay in the cache
+_CHUNK = 2**20  # words: whole tiles, and enough that threads do not queue for Python's lock
 
 
 def words(count: int, *seed: int) -> np.ndarray:

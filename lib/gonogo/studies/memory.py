@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
+from pathlib import Path
 
 import numpy as np
 
 from gonogo.gpu.device import Array, cp
+from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.gpu.pinned import empty_pinned
 from gonogo.harness import threads
 from gonogo.harness.case import Case, Trial, Workload
@@ -24,6 +26,7 @@ PARAMETERS = {
     "trials": parameters.whole(1),
     "seed": parameters.whole(0),
 }
+KERNELS = Kernels(Path(__file__).with_name("compare.cu"), ["count_differences"])
 _SIZES_KIB = (64, 256, 1024, 4096, 16384, 131072, 524288)
 _DOUBLE: dict[str, Step] = {"gonogo": partial(scale, factor=2), "cupy": lambda x: x * 2, "torch": lambda x: x * 2}
 
@@ -74,6 +77,15 @@ def _expected(mib: int, seed: int, variant: int, operation: str, items: int, str
     return cp.asarray(block_reference.stored(_words(mib, seed, variant), operation, items, striped))
 
 
+def _differences(words: Array, reference: Array) -> int:
+    """CuPy's own reductions would add twenty seconds of compiling to a first report."""
+    count = cp.zeros(1, np.uint64)
+    KERNELS["count_differences"](
+        (blocks(words.size, THREADS),), (THREADS,), (words, reference, words.size, reference.size, count)
+    )
+    return int(count.get()[0])
+
+
 def _on_words(
     name: str, params: dict, error: Callable[..., int], traffic: int, batches: int | None, seed: int
 ) -> Workload:
@@ -97,7 +109,7 @@ def _memcpy_case(mib: int, batches: int | None, seed: int) -> Case:
         return lambda source: target.data.copy_from_device_async(source.data, source.nbytes) or target
 
     def error(variant: int, target: Array) -> int:
-        return int(cp.count_nonzero(target != _expected(mib, seed, variant, "no_operation", 1, False)))
+        return _differences(target, _expected(mib, seed, variant, "no_operation", 1, False))
 
     return _on_words("memcpy", {"mib": mib}, error, 2 * mib * 2**20, batches, seed).case("vendor", RESIDENT, set_up)
 
@@ -126,9 +138,9 @@ def _block_case(mib: int, method: str, operation: str, items: int, batches: int 
         """The counters are never reset, so they vouch for every launch so far."""
         target, counters, launches = result
         totals = cp.asarray((np.stack([first, others]) * block_reference.INCREMENT * launches).astype(np.uint32))
-        by_tile = counters.reshape(tiles, -1)
-        wrong = target != _expected(mib, seed, variant, *reference), by_tile[0] != totals[0], by_tile[1:] != totals[1]
-        return sum(int(cp.count_nonzero(words)) for words in wrong)
+        tile = THREADS * items
+        wrong_counters = _differences(counters[:tile], totals[0]) + _differences(counters[tile:], totals[1])
+        return _differences(target, _expected(mib, seed, variant, *reference)) + wrong_counters
 
     touched = int(np.count_nonzero(first) + (tiles - 1) * np.count_nonzero(others))
     params = {"mib": mib, "block": THREADS, "method": method, "operation": operation, "items": items}

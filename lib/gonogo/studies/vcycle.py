@@ -109,9 +109,12 @@ def _cycle_cases(domain: Domain, batch: int, rebuild_every: int | None) -> Itera
         z = np.stack(list(threads.pool().map(partial(reference.vcycle, domain.problem), b)))
         return [Trial((b[k : k + batch],), relative_max(z[k : k + batch], axis=(1, 2)), GATE) for k in (0, 1)]
 
+    def members() -> list[Poisson]:
+        return _members(domain, batch) if rebuild_every else [domain.problem] * batch
+
     def on_cpu(kind: type[Multigrid]) -> Step:
         x = np.empty((batch, domain.ny, domain.nx), np.float32)  # held, as a solver would hold it
-        return partial(kind(_members(domain, batch), "cpu").vcycle, out=x)
+        return partial(kind(members(), "cpu").vcycle, out=x)
 
     cells = batch * domain.nx * domain.ny
     work = Workload(
@@ -125,8 +128,8 @@ def _cycle_cases(domain: Domain, batch: int, rebuild_every: int | None) -> Itera
         rebuild_every=rebuild_every,
     )
     for placement in (HOST, PINNED, RESIDENT):
-        yield work.case("gonogo", placement, lambda: Multigrid(_members(domain, batch)).vcycle, GONOGO)
-        yield work.case("stepwise", placement, lambda: Stepwise(_members(domain, batch)))
+        yield work.case("gonogo", placement, lambda: Multigrid(members()).vcycle, GONOGO)
+        yield work.case("stepwise", placement, lambda: Stepwise(members()))
     yield from _on_cpu(work, batch, on_cpu)
 
 
@@ -161,10 +164,9 @@ def _solve_cases(domain: Domain, batch: int, rtol: float, rebuild_every: int | N
         yield work.case("gonogo", placement, partial(ours, "gpu"), GONOGO)
         yield work.case("stepwise", placement, lambda: plain_cg(_members(domain, batch), rtol))
     yield from _on_cpu(work, batch, partial(ours, "cpu"))
-    if batch == 1:  # neither has threads of its own
-        for name in ("superlu", "pyamg"):
-            yield work.case(f"{name}_serial", CPU, partial(peer, sparse.on_threads, name))
-    else:
-        yield work.case("superlu", CPU, partial(peer, sparse.on_threads, "superlu"))
-        started = partial(sparse.start_processes, batch)
-        yield work.case("pyamg", CPU, partial(peer, sparse.on_processes, "pyamg"), given=started)
+    for name in ("superlu", "pyamg"):  # neither has threads of its own
+        if batch == 1:
+            yield work.case(f"{name}_serial", CPU, partial(peer, sparse.alone, name))
+        else:
+            started = partial(sparse.start_workers, batch)
+            yield work.case(name, CPU, partial(peer, sparse.in_workers, name), given=started)

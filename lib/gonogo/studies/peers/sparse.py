@@ -1,9 +1,7 @@
 """The pressure solve by general sparse solvers on the CPU: SuperLU, and PyAMG's Ruge-Stüben hierarchy with CG."""
 
-import multiprocessing
+import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache
 
 import numpy as np
 import pyamg
@@ -11,11 +9,11 @@ import scipy.sparse
 from scipy.sparse.linalg import splu
 from threadpoolctl import threadpool_limits
 
-from gonogo.harness import threads
 from gonogo.harness.case import Skip
 from gonogo.harness.placement import Step
 from gonogo.multigrid.poisson import Poisson, couplings
 from gonogo.multigrid.regions import Regions
+from gonogo.studies.peers.workers import call_each
 
 _MOST_ITERATIONS = 500
 Solve = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
@@ -49,53 +47,44 @@ def _solver(name: str, problem: Poisson, rtol: float) -> Solve:
     return solve
 
 
-def on_threads(name: str, problems: Sequence[Poisson], rtol: float) -> Step:
-    """A member to a thread, which suits SuperLU: it releases Python's lock."""
-    each = threads.pool().map if len(problems) > 1 else map
-    solvers = list(each(lambda problem: _solver(name, problem, rtol), problems))
-    return lambda b, x0=None: np.stack(list(each(lambda m: solvers[m](b[m], _own(x0, m)), range(len(b)))))
+def alone(name: str, problems: Sequence[Poisson], rtol: float) -> Step:
+    solve = _solver(name, problems[0], rtol)
+    return lambda b, x0=None: solve(b[0], None if x0 is None else x0[0])[None]
 
 
-def on_processes(name: str, problems: Sequence[Poisson], rtol: float) -> Step:
-    """A member to a process, which PyAMG needs: it holds Python's lock."""
-    homes = [_worker(m % threads.cores()) for m in range(len(problems))]
-    for job in [home.submit(_set_up, m, name, problems[m], rtol) for m, home in enumerate(homes)]:
-        job.result()
+def in_workers(name: str, problems: Sequence[Poisson], rtol: float) -> Step:
+    """A member to a process. b, x0 and x are in shared memory, so that a call sends only a word to each."""
+    shape = 3, len(problems), *problems[0].shape
+    with tempfile.NamedTemporaryFile() as file:
+        shared = np.asarray(np.memmap(file, float, "w+", shape=shape))
+        call_each(_set_up, [(m, name, problem, rtol, file.name, shape) for m, problem in enumerate(problems)])
 
-    def step(b: np.ndarray, x0: np.ndarray | None = None) -> np.ndarray:
-        return np.stack(
-            [job.result() for job in [home.submit(_solve, m, b[m], _own(x0, m)) for m, home in enumerate(homes)]]
-        )
+    def step(*inputs: np.ndarray) -> np.ndarray:
+        for k, array in enumerate(inputs):
+            shared[k] = array
+        call_each(_solve, [(m, len(inputs) > 1) for m in range(len(problems))])
+        return shared[2]
 
     return step
 
 
-def start_processes(batch: int) -> tuple:
+def start_workers(batch: int) -> tuple:
     """So that no set-up is charged for their imports."""
-    for job in [_worker(k).submit(_start) for k in range(min(batch, threads.cores()))]:
-        job.result()
+    call_each(_start, [()] * batch)
     return ()
 
 
-def _own(x0: np.ndarray | None, member: int) -> np.ndarray | None:
-    return None if x0 is None else x0[member]
-
-
-@cache
-def _worker(number: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-_held: dict[int, Solve] = {}  # in a worker, by member
+_held: dict[int, tuple[Solve, np.ndarray]] = {}  # in a worker, by member
 
 
 def _start() -> None:
     threadpool_limits(1)
 
 
-def _set_up(member: int, name: str, problem: Poisson, rtol: float) -> None:
-    _held[member] = _solver(name, problem, rtol)
+def _set_up(member: int, name: str, problem: Poisson, rtol: float, path: str, shape: tuple[int, ...]) -> None:
+    _held[member] = _solver(name, problem, rtol), np.asarray(np.memmap(path, float, "r+", shape=shape))[:, member]
 
 
-def _solve(member: int, b: np.ndarray, x0: np.ndarray | None) -> np.ndarray:
-    return _held[member](b, x0)
+def _solve(member: int, guessed: bool) -> None:
+    solve, (b, x0, x) = _held[member]
+    x[...] = solve(b, x0 if guessed else None)
