@@ -80,6 +80,7 @@ def test_npy(tmp_path):
         (CSV + "1,1\n", "line 4 has 2 numbers, but line 1 has 4"),
         (CSV.replace("0,1,1", "0,,1"), "line 2, column 2"),
         (CSV.replace("1,1,0", "1,l,0"), "line 1, column 2 is 'l'"),
+        ("#DIV/0!" + CSV[1:], "line 1, column 1 is '#DIV/0!'"),
         ("0,1,2,3\n" + CSV, "remove the numbering"),
         ("1101\n0111\n1000\n", "separat"),
         ("\0\1\2", "not an image"),

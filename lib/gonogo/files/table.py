@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 _WORDS = {"true": "1", "false": "0"}
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's error, such as #DIV/0!
 _SAMPLE = 50  # lines
 
 
 def parse_table(raw_lines: Sequence[bytes]) -> np.ndarray:
     """The rows in the file's order. Blank lines, # comments and lines of text above the numbers are passed over."""
     decoded = (raw.decode(errors="replace").replace("\xa0", " ").replace("−", "-") for raw in raw_lines)
-    lines = {n: line for n, line in enumerate(decoded, 1) if line.strip(' \t,;"') and not line.lstrip().startswith("#")}
+    lines = {n: line for n, line in enumerate(decoded, 1) if line.strip(' \t,;"') and not _COMMENT.match(line)}
     separator = _separator(list(lines.values())[-_SAMPLE:])
     rows: dict[int, np.ndarray] = {}
     for number, line in lines.items():
@@ -23,10 +24,10 @@ def parse_table(raw_lines: Sequence[bytes]) -> np.ndarray:
         except ValueError:
             # A title or a header is mostly text. A line that is mostly numbers is a row with a slip in it.
             unread = [k for k, cell in enumerate(cells) if not _is_number(cell)]
-            if rows or (2 * len(unread) <= len(cells) - (len(cells) == 1) and len(cells) == _width(lines, separator)):
-                raise ValueError(
-                    f"line {number}, column {unread[0] + 1} is {cells[unread[0]][:40]!r}, not a number"
-                ) from None
+            mostly_numbers = 2 * len(unread) <= len(cells) and len(cells) == _width(lines, separator)
+            if rows or mostly_numbers:
+                where = f"line {number}, column {unread[0] + 1}"
+                raise ValueError(f"{where} is {cells[unread[0]][:40]!r}, not a number") from None
     if not rows:
         raise ValueError("it has no row of numbers")
     if all(len(row) == 1 for row in rows.values()) and re.fullmatch(r"\s*[01]{2,}\s*", lines[min(rows)]):
