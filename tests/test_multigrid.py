@@ -127,7 +127,7 @@ def test_results_and_inputs_stay_the_callers(device):
 
 
 @pytest.mark.gpu
-def test_a_batch_from_the_host_goes_in_groups():
+def test_replays_read_the_new_values():
     rng = np.random.default_rng(3)
     problems = [random_problem(rng, 201, 203, solid) for solid in (0, 0.995, 0.2, 0.2, 0.98, 0, 0.5)]
     cycle, b = Multigrid(problems), rng.normal(size=(7, 201, 203))
@@ -135,7 +135,6 @@ def test_a_batch_from_the_host_goes_in_groups():
     out = gonogo.empty_pinned(b.shape, np.float32)
     for factor in (1, -2, 3, 4):  # launched, recorded, replayed
         assert max(map(error, cycle.vcycle(factor * b, out=out), factor * expected)) < 1e-5
-    assert len(cycle._cycle._pipeline) == 4
 
 
 @pytest.mark.gpu

@@ -54,6 +54,7 @@ def test_the_default_cases():
         *(("solvers", {"sizes": 33, "dtype": dtype}) for dtype in ("float32", "complex64", "complex128")),
         *(("chaining", {"sizes": 33, "lengths": 3, "dtype": dtype}) for dtype in ("float32", "complex128")),
         *(("fft", {"sizes": 15, "sides": 6, "dtype": dtype}) for dtype in ("complex64", "float64")),
+        ("fft", {"sides": 512}),
         ("vcycle", {"sizes": 99, "batch": 3}),
     ],
     ids=str,
@@ -140,6 +141,7 @@ def test_a_users_pressure_problem(problem_file, tmp_path, side):
     assert set(results.values()) == {"ok"}, results
     impl, placement = ("pyamg", "cpu") if side == "cpu" else ("stepwise", "host")
     assert f"poisson_solve/{impl}/{placement}/float64/nx=30/ny=21/batch=2/rtol=1e-10/domain=box" in results
+    assert any(name.endswith("/domain=ring/dx=2/dy=1/outlets=north+west") for name in results)
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,21 @@ from typing import Any
 import numpy as np
 
 from gonogo.gpu.device import Array, cp
+from gonogo.gpu.transfer import to_host, upload
 from gonogo.harness import clocks, threads
-from gonogo.harness.placement import CUPY, Placement, Step, connect
+from gonogo.harness.placement import Library, Placement, Step, connect
 
 _REPEATS = 31
+
+
+class _OwnCopies(Library):
+    """The copies that gonogo makes inside a call, made outside it so that events can come between."""
+
+    def upload(self, x: np.ndarray) -> Array:
+        return upload(x, x.dtype)
+
+    def download(self, y: Array, out: np.ndarray | None = None) -> np.ndarray:
+        return to_host(y, out)
 
 
 def timeline(steps: Sequence[Step], placement: Placement, x: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
@@ -29,7 +40,7 @@ def timeline(steps: Sequence[Step], placement: Placement, x: np.ndarray) -> tupl
     def since_start(event: Any) -> float:
         return round(1e3 * cp.cuda.get_elapsed_time(start, event), 1)
 
-    chain = connect([marked(step, *pair) for step, pair in zip(steps, marks, strict=True)], placement, CUPY)
+    chain = connect([marked(step, *pair) for step, pair in zip(steps, marks, strict=True)], placement, _OwnCopies())
     threads.settle()
     runs: list[dict[str, Any]] = []
     for _ in range(_REPEATS):

@@ -32,7 +32,8 @@ styled = mpl.rc_context(_STYLE)
 
 # Okabe and Ito's colours for implementations, and Paul Tol's for placements. CPU rivals are grey or black.
 _IMPLS = {"gonogo": "#0072B2", "cupy": "#E69F00", "vendor": "#009E73", "torch": "#CC79A7", "stepwise": "#D55E00"}
-_IMPL_MARKERS = dict(zip(_IMPLS, "os^vD", strict=True)) | {"blas": "x", "blas_serial": "x", "numba_split": "x"}
+_IMPL_MARKERS = dict(zip(_IMPLS, "os^vD", strict=True)) | {"blas": "x", "superlu": "1", "pyamg": "+"}
+_IMPL_MARKERS |= {"numba_split": "x", "scipy_inplace": "x"}
 _PLACEMENTS = {
     "host": ("#CC6677", "o"),
     "host_once": ("#AA4499", "s"),
@@ -52,8 +53,8 @@ def impl_style(impl: str) -> dict[str, Any]:
         "color": colour,
         "linestyle": "-" if impl in _IMPLS else "--",
         "linewidth": 2 if impl == "gonogo" else 1.1,
-        "marker": _IMPL_MARKERS.get(impl, "."),
-        "markersize": 3.5,
+        "marker": _IMPL_MARKERS.get(impl.removesuffix("_serial"), "."),
+        "markersize": 3.5 if impl in _IMPLS else 5.5,
         "zorder": 3 if impl == "gonogo" else 2,
     }
 
@@ -75,7 +76,7 @@ def panels(count: int, columns: int, height: float = 2.3, **shared: Any) -> tupl
 
 def size_axis(ax: Any, sizes: Any, axis: str) -> None:
     ticks = sorted({int(size) for size in sizes})
-    ticks = ticks[:: 2 if axis == "kib" and len(ticks) > 4 else -(-len(ticks) // 7)]
+    ticks = ticks[:: -(-len(ticks) // 4)]
     ax.set_xscale("log")
     ax.set_xticks(ticks, [words.size_name(size, axis) for size in ticks])
     ax.xaxis.set_minor_locator(NullLocator())

@@ -115,7 +115,7 @@ def checks(run: Run) -> Html:
         f"{len(ok)} of {len(timings)} cases gave the right result, both before timing and on a new input after."
     ]
     if (rounded := ok[ok.tolerance > 0]).size:
-        sentences.append(f"The largest error was {(rounded.error / rounded.tolerance).max():.0%} of its tolerance.")
+        sentences.append(f"The largest error was {(rounded.error / rounded.tolerance).max():.0%} of what is allowed.")
     if cached := ok.notes.str.contains("fits in L2").sum():
         sentences.append(
             f"In {cached} the data fits in the GPU’s L2 cache, so data that arrives cold would take longer."

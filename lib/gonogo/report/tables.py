@@ -72,11 +72,11 @@ def table(frame: pd.DataFrame) -> Html:
 def _verdict_cell(row: Any) -> str:
     if row is None:
         return "<td></td>"
-    plain = f"plain {words.digits(row.plain_speedup)}×" if row.plain_speedup > 0 else "no plain port"
+    plain = f"plain {words.ratio(row.plain_speedup)}" if row.plain_speedup > 0 else "no plain port"
     detail = f"95% interval {words.digits(row.low)} to {words.digits(row.high)}: {row.gpu_impl} against {row.cpu_impl}"
     return (
         f'<td style="background:{_FILLS[row.verdict]};color:#111;text-align:center;white-space:nowrap" '
-        f'title="{escape(detail)}"><b>{row.verdict}</b> {words.digits(row.speedup)}×'
+        f'title="{escape(detail)}"><b>{row.verdict}</b> {words.ratio(row.speedup)}'
         f"<br><small>{plain}</small></td>"
     )
 
@@ -114,8 +114,8 @@ def crossovers(verdicts: pd.DataFrame) -> Html:
             fill = _FILLS["GO" if top.verdict == "GO" else "NO-GO" if set(line.verdict) == {"NO-GO"} else "UNCLEAR"]
             cells.append(
                 f'<td class="text" style="background:{fill};color:#111"><b>{words.crossover(line)}</b><br><small>'
-                f"{placement}: {words.digits(top.speedup)}× at {words.size_phrase(int(top['size']), top.axis)}, "
-                f"plain port {words.digits(top.plain_speedup)}×</small></td>"
+                f"{placement}: {words.ratio(top.speedup)} at {words.size_phrase(int(top['size']), top.axis)}, "
+                f"plain port {words.ratio(top.plain_speedup)}</small></td>"
             )
         rows.append(cells)
     return _table(["workload", "most transfers", "fewest transfers"], rows)

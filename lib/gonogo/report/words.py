@@ -28,6 +28,11 @@ def digits(value: float) -> str:
     return f"{rounded:,.0f}" if 1000 <= abs(rounded) < 1e9 else f"{rounded:.3g}"
 
 
+def ratio(value: float) -> str:
+    """A speed-up, short enough for a table of many sizes."""
+    return f"{value:.2f}×" if 0.01 <= value < 1 else f"{digits(value)}×"
+
+
 def duration(us: float) -> str:
     unit, size = ("s", 1e6) if us >= 999_500 else ("ms", 1e3) if us >= 999.5 else ("µs", 1)
     return f"{digits(us / size)} {unit}"

@@ -1,9 +1,10 @@
 """The pressure problems of the vcycle study: the channel, or a user's."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dnrm2
@@ -28,6 +29,7 @@ class Domain:
     name: str = ""
     b: np.ndarray | None = None
     x0: np.ndarray | None = None
+    geometry: Mapping[str, str] = field(default_factory=dict)  # in a case's name, or a resumed run would mix them
 
     @property
     def problem(self) -> Poisson:
@@ -38,7 +40,7 @@ class Domain:
         return Regions([self.problem])
 
     def params(self, batch: int, **others: int | str | None) -> dict[str, int | str]:
-        given = {"nx": self.nx, "ny": self.ny, "batch": batch, **others, "domain": self.name}
+        given = {"nx": self.nx, "ny": self.ny, "batch": batch, **others, "domain": self.name, **self.geometry}
         return {name: value for name, value in given.items() if value}
 
     def member(self, k: int) -> tuple[np.ndarray, ...]:
@@ -75,7 +77,10 @@ def from_mask(path: Path, seed: int, dx: float = 1.0, dy: float = 1.0, outlets: 
     mask = read_mask(path)
     if not mask.any():
         raise ValueError(f"{path.name} has no fluid cell: fluid is light in an image, and nonzero in a table")
-    return _domain(path, Poisson.from_mask(mask, dx, dy, outlets), seed)
+    sides = "+".join(sorted(set(outlets))) or "none"
+    geometry = {"dx": f"{dx:g}", "dy": f"{dy:g}"} if dx != dy else {}
+    geometry |= {} if sides == "east" else {"outlets": sides}
+    return _domain(path, Poisson.from_mask(mask, dx, dy, outlets), seed, geometry=geometry)
 
 
 def from_problem(path: Path, rtol: float, remove_mean: bool, seed: int) -> Domain:
@@ -98,6 +103,6 @@ def from_problem(path: Path, rtol: float, remove_mean: bool, seed: int) -> Domai
     return _domain(path, problem, seed, **given)
 
 
-def _domain(path: Path, problem: Poisson, seed: int, **given: np.ndarray) -> Domain:
+def _domain(path: Path, problem: Poisson, seed: int, **given: Any) -> Domain:
     check_range(problem)
     return Domain(problem.shape[1], problem.shape[0], lambda: problem, seed, label(path), **given)

@@ -11,10 +11,10 @@ from gonogo.fft.transforms import fft
 from gonogo.gpu.transfer import to_host, upload
 from gonogo.harness.case import Case, Exhibit, Trial, Workload
 from gonogo.harness.clocks import typical_us, waited
-from gonogo.harness.placement import HOST, PINNED, RESIDENT, Step
+from gonogo.harness.placement import CPU, HOST, PINNED, RESIDENT, Step
 from gonogo.studies import parameters, upstream
 from gonogo.studies.checks import insist, relative_l2, widen
-from gonogo.studies.peers.fft import IMPLEMENTATIONS
+from gonogo.studies.peers.fft import IMPLEMENTATIONS, scipy_in_place
 from gonogo.studies.peers.libraries import LIBRARIES
 from gonogo.studies.systems import uniform
 
@@ -26,6 +26,7 @@ PARAMETERS = {
 }
 _CALLS = {"fft_cold": ("fft",), "fft2_roundtrip": ("fft2", "ifft2")}
 _LARGEST_COLD = 2**20
+_PAGE_FAULTS = 2**21  # bytes from which a new result array may cost the CPU rival much of its time
 
 
 def jobs(
@@ -50,8 +51,12 @@ def jobs(
         yield Exhibit("phases", lambda: [_phases(n, dtype, seed) for n in lengths], "fft")
 
 
+def _shape(name: str, n: int) -> tuple[int, ...]:
+    return (n, n) if name.startswith("fft2") else (n,)
+
+
 def _trial(name: str, n: int, dtype: str, seed: int, variant: int) -> Trial:
-    shape = (n, n) if name.startswith("fft2") else (n,)
+    shape = _shape(name, n)
     x = uniform(shape, np.finfo(dtype).dtype.name if "rfft" in name else dtype, seed, variant)
     if name == "irfft":
         x = scipy.fft.rfft(x)
@@ -63,7 +68,7 @@ def _trial(name: str, n: int, dtype: str, seed: int, variant: int) -> Trial:
 
 def _cases(name: str, n: int, dtype: str, seed: int) -> Iterator[Case]:
     calls = _CALLS.get(name, (name,))
-    points, item = n * n if name.startswith("fft2") else n, np.dtype(dtype).itemsize
+    points, item = math.prod(_shape(name, n)), np.dtype(dtype).itemsize
     one_call = n * item // 2 + (n // 2 + 1) * item if "rfft" in name else 2 * points * item
     work = Workload(
         name,
@@ -83,6 +88,8 @@ def _cases(name: str, n: int, dtype: str, seed: int) -> Iterator[Case]:
         for impl, library in LIBRARIES.items():
             yield work.case(impl, placement, partial(steps, impl), library)
     yield from work.on_cpu("scipy", partial(steps, "scipy"))
+    if "rfft" not in name and points * item >= _PAGE_FAULTS:
+        yield work.case("scipy_inplace", CPU, partial(scipy_in_place, calls, _shape(name, n), dtype))
 
 
 def _phases(n: int, dtype: str, seed: int) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Transforms. `IMPLEMENTATIONS[impl](name, n, cold)` returns a step that has no plan yet."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import scipy.fft
 
 from gonogo.fft import plans, transforms
 from gonogo.gpu.device import Array, cp
+from gonogo.harness import threads
 from gonogo.harness.placement import Step
 from gonogo.studies.peers.libraries import TORCH
 
@@ -57,6 +58,15 @@ def _vendor(name: str, n: int, cold: bool) -> Step:
         return y
 
     return step
+
+
+def scipy_in_place(calls: Sequence[str], shape: tuple[int, ...], dtype: str) -> list[Step]:
+    """Complex transforms in a buffer that is kept, as gonogo's pool keeps its own, so with no page faults."""
+    held = np.empty(shape, dtype)
+    return [
+        partial(threads.copy, target=held),
+        *(partial(getattr(scipy.fft, name), overwrite_x=True) for name in calls),
+    ]
 
 
 IMPLEMENTATIONS: dict[str, Callable[[str, int, bool], Step]] = {
