@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import gonogo
 from gonogo.gpu.device import cp
 from gonogo.multigrid import Multigrid, Poisson, channel, reference
+from gonogo.results.folders import PROJECT
 from test_multigrid import DEVICES, random_problem
 
 both = pytest.mark.parametrize("device", DEVICES)
@@ -238,3 +240,12 @@ def test_a_solve_holds_at_most_150_bytes_a_cell():
         result = solver.solve(cp.asarray(b))
     assert 80 < pool.total_bytes() / b.size <= 150
     assert residual(problem, result.x.get(), b) <= 1e-8
+
+
+def test_the_manuals_time_loop_keeps_the_flow_free_of_divergence():
+    example = re.search(r"```python\n(.*?)```", (PROJECT / "docs/multigrid.md").read_text(), re.DOTALL)[1]
+    names = {}
+    exec(example.replace('device="gpu"', 'device="cpu"'), names)
+    u, v = names["u"], names["v"]
+    assert abs(np.diff(u, axis=1) + np.diff(v, axis=0)).max() < 1e-8
+    assert u[:, -1].sum() == pytest.approx(62 * np.sin(1))

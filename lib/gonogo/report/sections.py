@@ -47,7 +47,8 @@ def _key(verdicts: pd.DataFrame) -> Html:
         meanings += ". With <b>rebuild_every</b>, each side is also charged one set-up for that many calls"
     return Html(
         f"<p><small>A speed-up is the fastest correct CPU time over the fastest correct GPU time. GO means that "
-        f"its whole 95% interval is above {threshold}, NO-GO that it is below, and UNCLEAR neither. “Plain” is "
+        f"its whole 95% interval is above {threshold}, NO-GO that it is below, and UNCLEAR neither. The interval "
+        f"covers noise within this run only, so repeat a close call. “Plain” is "
         f"what a plain port gets, without gonogo’s kernels. {meanings}.</small></p>"
     )
 
