@@ -96,7 +96,8 @@ def summary(run: Run) -> Html:
     records = [run.records[study] for study in NOTEBOOKS if study in run.records and study != "machine"]
     without_gpu = [record for record in records if not record.header["machine"]["gpu"]]
     parts: list[str] = [_no_verdict(record) for record in without_gpu[:1]]
-    parts += _recorded([record.study for record in without_gpu], tables.crossovers) if without_gpu else []
+    if without_gpu:
+        parts += [*_recorded([record.study for record in without_gpu], tables.crossovers), "<h2>This run</h2>"]
     for record in records:
         own = run.verdicts[run.verdicts.study == record.study]
         parts += [f'<h3><a href="{NOTEBOOKS[record.study]}.ipynb">{record.study}</a></h3>', _provenance(record)]
@@ -112,8 +113,9 @@ def checks(run: Run) -> Html:
     """How many cases passed their checks, and why the others have no time."""
     timings = run.timings
     ok, rest = timings[timings.status == "ok"], timings[timings.status != "ok"]
+    tried = (timings.status != "skipped").sum()
     sentences = [
-        f"{len(ok)} of {len(timings)} cases gave the right result, both before timing and on a new input after."
+        f"{len(ok)} of {tried} measured cases gave the right result, both before timing and on a new input after."
     ]
     if (rounded := ok[ok.tolerance > 0]).size:
         sentences.append(f"The largest error was {(rounded.error / rounded.tolerance).max():.0%} of what is allowed.")
