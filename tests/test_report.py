@@ -66,6 +66,14 @@ def test_a_resumed_run_measures_nothing_again(command, quick_run, tmp_path):
     assert (folder / "timings.csv").read_text() == (quick_run / "timings.csv").read_text()
 
 
+def test_a_users_mask_gets_a_page_with_its_picture(command, tmp_path):
+    (tmp_path / "duct.csv").write_text("1,1,1,1,1,1\n1,0,0,1,1,1\n1,1,1,1,1,1\n")
+    result = command("report", "--set", "mask=duct.csv", "--filter", "poisson_solve", "--out", "run", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert set(gonogo.load(tmp_path / "run").timings.params) == {"nx=6 ny=3 batch=1 domain=duct"}
+    assert 'alt="16 of 6 × 3 cells are active"' in (tmp_path / "run/05_vcycle.html").read_text()
+
+
 def test_the_recorded_run_renders_to_its_own_tables(command, tmp_path):
     before = {path: path.read_bytes() for path in RECORDED.iterdir()}
     result = command("render", RECORDED, "--out", tmp_path)
