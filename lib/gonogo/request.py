@@ -14,7 +14,7 @@ from gonogo import studies
 from gonogo.harness import progress, resume, sweep
 from gonogo.harness.case import Plan
 from gonogo.report import notebooks, pages, render
-from gonogo.results import folders, record
+from gonogo.results import folders
 from gonogo.results.run import Run, load, save_tables
 from gonogo.results.verdicts import check_threshold
 from gonogo.studies.parameters import unknown
@@ -56,8 +56,8 @@ class Request:
         parameters = own | {"run": str(folder.absolute()), "fresh": fresh}
         notebook = kernel.execute_to_the_end(notebooks.FOLDER / f"{stem}.ipynb", parameters, files)
         pages.write(notebook, folder / f"{stem}.html", linked)
-        save_tables(load(folder), folder)
-        counts = Counter(entry["status"] for entry in record.read(files[0]).cases.values())
+        save_tables(run := load(folder), folder)
+        counts = Counter(entry["status"] for entry in run.records[plan.study].cases.values())
         outcome = ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) or "described"
         print(f"{plan.study:9} {outcome} ({time.perf_counter() - start:.0f} s)", file=sys.stderr)
 

@@ -92,6 +92,14 @@ def log_axis(ax: Any, unit: str = "") -> None:
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: words.digits(value) + unit))
 
 
+def log_axes(axes: list[Any], label: str, unit: str = "") -> None:
+    """`log_axis` for a grid of panels, with the label at the start of each row."""
+    for ax in axes:
+        log_axis(ax, unit)
+        if ax.get_subplotspec().is_first_col():
+            ax.set_ylabel(label)
+
+
 class Plot:
     """A finished figure. Its title states its point, and is also its alt text."""
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gonogo.report import words
-from gonogo.report.figure import Plot, impl_style, log_axis, panels, size_axis, styled
+from gonogo.report.figure import Plot, impl_style, log_axes, log_axis, panels, size_axis, styled
 from gonogo.report.tables import Html, absent
 from gonogo.results.run import Run
 
@@ -72,9 +72,7 @@ def members(run: Run, times: pd.DataFrame) -> Plot | Html:
             ax.plot(line.index, line, **looks[name] | {"label": "fastest CPU" if name == "CPU" else f"gonogo, {name}"})
         size_axis(ax, times.index.unique("batch"), "batch")
         ax.set(title=f"nx = {nx:.0f}", xlabel="batch")
-    for ax in axes:
-        log_axis(ax)
-    axes[0].set_ylabel("time a member (µs)")
+    log_axes(axes, "time a member (µs)")
     line = times.loc[grids[0]].iloc[:, -1].dropna()
     said = [f"{words.duration(line[batch])} at batch {batch:.0f}" for batch in line.index[[0, -1]].unique()]
     return Plot(figure, f"At nx = {grids[0]:.0f} a member’s cycle ({line.name}) takes {' and '.join(said)}", run)

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from gonogo.report import words
-from gonogo.report.figure import Plot, impl_style, log_axis, panels, placement_style, size_axis, styled
+from gonogo.report.figure import Plot, impl_style, log_axes, panels, placement_style, size_axis, styled
 from gonogo.report.tables import Html, absent
 from gonogo.results.run import Run
 
@@ -11,7 +11,7 @@ _HEADLINES = ("lu_factor", "cholesky_solve", "pipeline", "fft", "scale", "poisso
 
 
 def _correct(timings: pd.DataFrame) -> pd.DataFrame:
-    return words.by_size(timings[timings.status == "ok"]).sort_values("size", kind="stable")
+    return words.by_size(timings[timings.status == "ok"])
 
 
 def headlines(table: pd.DataFrame) -> pd.DataFrame:
@@ -28,21 +28,18 @@ def times(run: Run, timings: pd.DataFrame, placements: list[str] | None = None) 
     rows = _correct(timings)
     if rows.empty:
         return absent()
-    order = words.by_size(timings.loc[timings.index.isin(rows.index)]).series.unique()
+    order = rows.series.unique()
     wanted = [name for name in words.in_order(rows.placement) if not placements or name in placements] or ["cpu"]
     figure, axes = panels(
         len(order) * len(wanted), len(wanted) if len(wanted) > 1 else 3, sharey=len(wanted) > 1 and "row"
     )
     for ax, (series, placement) in zip(axes, [(s, p) for s in order for p in wanted], strict=True):
-        own = rows[(rows.series == series) & rows.placement.isin([placement, "cpu"])]
+        own = rows[(rows.series == series) & rows.placement.isin([placement, "cpu"])].sort_values("size", kind="stable")
         for impl, line in own.groupby("impl", sort=False):
             ax.plot(line["size"], line.median_us, **impl_style(impl))
         ax.set_title(f"{series}, {placement}" if len(wanted) < 4 else f"{series}\n{placement}")
         size_axis(ax, own["size"], rows[rows.series == series].axis.iloc[0])
-    for ax in axes:
-        log_axis(ax)
-        if ax.get_subplotspec().is_first_col():
-            ax.set_ylabel("time (µs)")
+    log_axes(axes, "time (µs)")
 
     first = rows[rows.series == order[0]]
     largest = first[first["size"] == first["size"].max()]
@@ -72,10 +69,7 @@ def speedups(run: Run, verdicts: pd.DataFrame) -> Plot | Html:
             ax.fill_between(line["size"], line.low, line.high, color=style["color"], alpha=0.2, linewidth=0)
         ax.set_title(series)
         size_axis(ax, own["size"], own.axis.iloc[0])
-    for ax in axes:
-        log_axis(ax, "×")
-        if ax.get_subplotspec().is_first_col():
-            ax.set_ylabel("speed-up over the CPU")
+    log_axes(axes, "speed-up over the CPU", "×")
 
     first = rows[rows.series == rows.series.iloc[0]]
     ends = dict.fromkeys(words.in_order(first.placement)[i] for i in (0, -1))
@@ -91,19 +85,16 @@ def shares(run: Run, timings: pd.DataFrame, placement: str = "resident") -> Plot
     rows = rows[rows.placement == placement]
     if rows.empty:
         return absent()
-    order = words.by_size(timings.loc[timings.index.isin(rows.index)]).series.unique()
+    order = rows.series.unique()
     figure, axes = panels(len(order), 2 if len(order) == 4 else 3, sharey=True)
     for ax, series in zip(axes, order, strict=True):
-        own = rows[rows.series == series]
+        own = rows[rows.series == series].sort_values("size", kind="stable")
         ax.axhline(100, color="black", linestyle=":", linewidth=1, label="ceiling")
         for impl, line in own.groupby("impl", sort=False):
             ax.plot(line["size"], 100 * line.ceiling_share, **impl_style(impl))
         ax.set_title(f"{series}, {placement}")
         size_axis(ax, own["size"], own.axis.iloc[0])
-    for ax in axes:
-        log_axis(ax, "%")
-        if ax.get_subplotspec().is_first_col():
-            ax.set_ylabel("share of the ceiling")
+    log_axes(axes, "share of the ceiling", "%")
 
     top = rows.loc[rows.ceiling_share.idxmax()]
     title = f"The highest share is {top.ceiling_share:.0%}: {top.impl}’s {top.series} at "

@@ -65,7 +65,7 @@ def _recorded(studies: list[str], show: Callable[[pd.DataFrame], Html]) -> Itera
         return
     run = load(RECORDED)
     for study in studies:
-        if study in run.records and not (verdicts := run.study(study).verdicts).empty:
+        if not (verdicts := run.verdicts[run.verdicts.study == study]).empty:
             link = f'<a href="{RECORDED_LINK}{NOTEBOOKS[study]}.html">The recorded {study} page</a>'
             yield f"<h3>Recorded on another machine: {study}</h3>"
             yield f"<p>{escape(words.label(run.records[study].header))}. {link} has the plots.</p>"
