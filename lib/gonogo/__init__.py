@@ -16,9 +16,11 @@ _HOMES = {
     "load": "results.run",
     "read_mask": "files.grids",
     "read_matrix": "files.matrix",
+    "set_pinned_limit": "gpu.pinned",
+    "upload": "gpu.transfer",
 }
 _PACKAGES = ("fft", "multigrid")
-__all__ = ["LU", "Cholesky", "download", "empty_pinned", "fft", "load", "multigrid", "read_mask", "read_matrix"]
+__all__ = [*_HOMES, *_PACKAGES]
 
 
 def __getattr__(name: str) -> Any:

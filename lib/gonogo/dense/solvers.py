@@ -1,25 +1,30 @@
 """Factor a dense matrix once on the GPU, then solve with it."""
 
-from abc import ABC, abstractmethod
-from typing import ClassVar
+from functools import partial
+from typing import ClassVar, Self
 
 import numpy as np
 
-from gonogo.dense import cusolver
-from gonogo.dense.columns import to_columns
-from gonogo.gpu.device import Array, cp
-from gonogo.gpu.transfer import as_array, check_out, deliver, to_gpu
+from gonogo.dense import cusolver, paths
+from gonogo.dense.factor import factorize
+from gonogo.dense.products import Products
+from gonogo.gpu.device import Array, cp, on_gpu
+from gonogo.gpu.transfer import as_array, check_out, deliver, duplicate, to_gpu
+
+_TRANS = {"N": paths.PLAIN, "T": paths.TRANSPOSE, "H": paths.ADJOINT, "C": paths.ADJOINT, 0: 0, 1: 1, 2: 2}
+# Past these many columns substitution has enough work at each step to be the faster.
+_MOST_COLUMNS = {paths.INVERSE: 512, paths.REFINED: 256, paths.SUBSTITUTION: 0}
 
 
 def _working_type(dtype: np.dtype) -> np.dtype:
     working = np.dtype(np.float64) if dtype.kind in "biu" else np.promote_types(dtype, np.float32)
     if working not in cusolver.PREFIXES:
-        raise ValueError(f"The GPU has no {dtype}: convert the matrix to float64 or complex128")
+        raise ValueError(f"The GPU has no {dtype}: convert to float64 or complex128")
     return working
 
 
-class _Solver(ABC):
-    _lower_only: ClassVar[bool]
+class _Solver:
+    _lu: ClassVar[bool]
     _failure: ClassVar[str]
 
     def __init__(self, a: Array, *, overwrite: bool = False) -> None:
@@ -28,56 +33,115 @@ class _Solver(ABC):
             raise ValueError(f"The matrix must be square and not empty, but its shape is {a.shape}")
         if len(a) > cusolver.LARGEST:
             raise ValueError(f"The matrix has order {len(a)}, and the limit is {cusolver.LARGEST}")
-        dtype = _working_type(a.dtype)
-        self._routines = cusolver.routines(dtype)
-        on_device = to_gpu(a, dtype)
-        self._factor, not_finite = to_columns(on_device, overwrite or on_device is not a, self._lower_only)
-        pivot = self._decompose()
-        if not_finite[0]:
+        self._n, self._dtype = len(a), _working_type(a.dtype)
+        cusolver.routines(self._dtype).open()  # now, since the first solve may be inside a graph's capture
+        self._device = cp.cuda.runtime.getDevice()
+        self._check_device(a, "The matrix")
+        self._path, self._prepared = paths.SUBSTITUTION, False
+        self._products: Products | None = None
+        self._captured: list[object] = []
+        self._in_double: Self | None = None
+
+        source = to_gpu(a, self._dtype, lower_only=not self._lu)
+        self._matrix = None  # kept in single precision, since only the matrix itself can serve a b in double
+        if self._dtype.char in "fF" and not (overwrite and on_gpu(a)):
+            self._matrix = duplicate(a, "F" if a.flags.f_contiguous else "C") if source is a else source
+        spare = self._matrix is None and (overwrite or source is not a)
+        self._factor, self._swaps, pivot, finite = factorize(source, self._lu, spare, self._device)
+        if not finite:
             raise ValueError("The matrix holds NaN or infinity")
         if pivot:
             raise np.linalg.LinAlgError(self._failure.format(pivot=pivot, n=len(a)))
 
-    @abstractmethod
-    def _decompose(self) -> int:
-        """Factors in place and waits. Returns 0, or the pivot that failed, from 1."""
+    @property
+    def path(self) -> str:
+        """How `solve` works: "substitution", or once `prepare` allows it, "inverse" or "refined"."""
+        return self._path
 
-    @abstractmethod
-    def _substitute(self, x: Array) -> None:
-        """Turns right-hand sides in Fortran order into solutions."""
+    def prepare(self) -> Self:
+        """Pays once to make later solves fast, waits, and returns the solver.
 
-    def solve(self, b: Array, *, out: Array | None = None) -> Array:
-        """The x with a @ x = b, for b of shape (n,) or (n, columns).
-
-        NumPy in gives NumPy out. CuPy in gives CuPy out, and does not wait for the GPU.
+        It inverts the triangles and probes their accuracy. `path` then says whether a solve is two products
+        with them, those with a step of refinement each, or still substitution.
         """
-        b = as_array(b, "b")
-        n, own = len(self._factor), self._factor.dtype
+        if not self._prepared:
+            self._check_device(self._factor, "The solver")
+            products = self._invert()
+            path = paths.choose(partial(self._apply, products), self._n, self._dtype, self._lu)
+            self._products = None if path == paths.SUBSTITUTION else products
+            self._path, self._prepared = path, True
+        return self
+
+    def _invert(self) -> Products:
+        routines, inverse = cusolver.routines(self._dtype), duplicate(self._factor, "F")
+        routines.trtri(inverse, lower=True, unit=self._lu)
+        if self._swaps is None:
+            return Products(self._factor, inverse, None)
+        routines.trtri(inverse, lower=False, unit=False)
+        return Products(self._factor, inverse, to_gpu(paths.positions(self._swaps.get()[: self._n] - 1), np.int32))
+
+    def _check_device(self, array: Array, name: str) -> None:
+        current = cp.cuda.runtime.getDevice()
+        if current != self._device:
+            raise ValueError(f"The solver is on GPU {self._device}, but the current GPU is {current}")
+        if on_gpu(array) and array.data.device_id != current:
+            raise ValueError(f"{name} is on GPU {array.data.device_id}, but the current GPU is {current}")
+
+    def _solve(self, b: Array, trans: int, out: Array | None) -> Array:
+        b, n = as_array(b, "b"), self._n
         if b.ndim not in (1, 2) or len(b) != n:
             raise ValueError(f"b must have shape ({n},) or ({n}, columns), not {b.shape}")
-        dtype = own if b.dtype == own else self._result_type(b.dtype)
+        self._check_device(b, "b")
+        if b.dtype != self._dtype:
+            return self._solve_converted(b, trans, out)
         if out is not None:
-            check_out(out, b, b.shape, dtype)
+            check_out(out, b, b.shape, b.dtype)
+        path = self._path if 0 < b.size <= n * _MOST_COLUMNS[self._path] else paths.SUBSTITUTION
+        return self._apply(self._products, path, trans, b, out)
 
-        x = to_gpu(b, dtype)
-        if x is b or not x.flags.f_contiguous:
-            x = x.copy("F")
-        if x.size and dtype == own:
-            self._substitute(x)
-        elif x.size:  # a real matrix solves the real and imaginary parts as columns of their own
-            columns = x.reshape((n, -1), order="F")
-            parts = cp.asfortranarray(cp.hstack([columns.real, columns.imag]))
-            self._substitute(parts)
-            real, imaginary = cp.hsplit(parts, 2)
-            x = (real + 1j * imaginary).astype(dtype, copy=False).reshape(b.shape, order="F")
+    def _apply(self, products: Products | None, path: str, trans: int, b: Array, out: Array | None = None) -> Array:
+        # A user's graph keeps addresses, so what a captured solve uses must not go back to CuPy's pool.
+        stream = cp.cuda.get_current_stream()
+        held = self._captured if stream.ptr and stream.is_capturing() else None
+        if products is not None and path != paths.SUBSTITUTION:
+            return products.apply(path, trans, b, out, held)
+        x = duplicate(b, "F") if on_gpu(b) else to_gpu(b, self._dtype, "F")
+        if x.size and self._lu:
+            cusolver.routines(self._dtype).getrs(self._factor, self._swaps, x, trans)
+        elif x.size:
+            cusolver.routines(self._dtype).potrs(self._factor, x)
+        if held is not None:
+            held += b, x
         return deliver(x, b, out)
 
-    def _result_type(self, given: np.dtype) -> np.dtype:
-        own = self._factor.dtype
-        result = np.promote_types(own, given)
-        if np.finfo(result).eps < np.finfo(own).eps:
-            raise ValueError(f"A {own} factor would drop digits of a {given} b: convert b, or factor in {result}")
-        return result
+    def _solve_converted(self, b: Array, trans: int, out: Array | None) -> Array:
+        """For a b of another type than the matrix. The result has NumPy's type, and all its digits."""
+        dtype = _working_type(np.promote_types(self._dtype, b.dtype))
+        if np.finfo(dtype).eps < np.finfo(self._dtype).eps:
+            return self._double(b.dtype)._solve(b, trans, out)
+        if dtype == self._dtype:
+            return self._solve(b.astype(dtype), trans, out)
+        if out is not None:
+            check_out(out, b, b.shape, dtype)
+        # A real matrix solves the real and imaginary parts as columns of their own.
+        parts = b.astype(dtype, order="C").reshape(self._n, b.size // self._n).view(self._dtype)
+        x = self._solve(parts, trans, None).copy("C").view(dtype).reshape(b.shape)
+        if out is None:
+            return x
+        out[...] = x
+        return out
+
+    def _double(self, given: np.dtype) -> Self:
+        matrix = self._matrix
+        if self._in_double is None:
+            if matrix is None:
+                raise ValueError(
+                    f"A {self._dtype} factor would drop digits of a {given} b, and the matrix was overwritten: "
+                    "convert b, or factor without overwrite=True"
+                )
+            self._in_double = type(self)(matrix.astype(np.promote_types(self._dtype, np.float64)), overwrite=True)
+            self._matrix = None
+        return self._in_double
 
 
 class Cholesky(_Solver):
@@ -87,25 +151,27 @@ class Cholesky(_Solver):
     memory becomes the factor's, and must then be left alone.
     """
 
-    _lower_only = True
+    _lu = False
     _failure = "The matrix is not positive definite: pivot {pivot} of {n} is not positive"
 
-    def _decompose(self) -> int:
-        return self._routines.potrf(self._factor, self._routines.potrf_workspace(self._factor))
+    def solve(self, b: Array, *, out: Array | None = None) -> Array:
+        """The x with a @ x = b, for b of shape (n,) or (n, columns).
 
-    def _substitute(self, x: Array) -> None:
-        self._routines.potrs(self._factor, x)
+        NumPy in gives NumPy out. CuPy in gives CuPy out, and does not wait for the GPU.
+        """
+        return self._solve(b, paths.PLAIN, out)
 
 
 class LU(_Solver):
     """The LU factorization of a square matrix, with partial pivoting. It takes what `Cholesky` takes."""
 
-    _lower_only = False
+    _lu = True
     _failure = "The matrix is singular: pivot {pivot} of {n} is zero"
 
-    def _decompose(self) -> int:
-        self._pivots = cp.empty(len(self._factor), np.int32)
-        return self._routines.getrf(self._factor, self._pivots, self._routines.getrf_workspace(self._factor))
-
-    def _substitute(self, x: Array) -> None:
-        self._routines.getrs(self._factor, self._pivots, x)
+    def solve(self, b: Array, trans: str | int = "N", *, out: Array | None = None) -> Array:
+        """As `Cholesky.solve`. `trans` "T" or 1 solves with the transpose, and "H" or 2 with its conjugate."""
+        try:
+            how = _TRANS[trans]
+        except (KeyError, TypeError):
+            raise ValueError(f'trans must be "N", "T" or "H", not {trans!r}') from None
+        return self._solve(b, how, out)

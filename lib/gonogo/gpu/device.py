@@ -57,3 +57,8 @@ def on_gpu(array: object) -> bool:
     """Whether this is a CuPy array."""
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def generation() -> int:
+    """The current GPU's compute capability, as 90 for 9.0."""
+    return int(cp.cuda.Device().compute_capability)

@@ -1,7 +1,6 @@
 """Compiles the kernels of a .cu file through NVRTC, on first use."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +10,27 @@ OPTIONS = ("--std=c++17",)
 
 
 class Kernels:
-    """The named kernels of one source file, compiled together. CuPy keeps the machine code on disk."""
+    """The named kernels of one source file. CuPy keeps the machine code on disk.
 
-    def __init__(self, path: Path, names: Iterable[str]) -> None:
+    They are compiled together, or with `singly` each when it is first used. `headers` lie beside the file.
+    """
+
+    def __init__(self, path: Path, names: Iterable[str], *, headers: Iterable[str] = (), singly: bool = False) -> None:
         self.path = path
         self.names = tuple(names)
+        self._parts = [Path(__file__).with_name("launch.cuh"), *map(path.with_name, headers), path]
+        self._singly = singly
         self._loaded: dict[str, Any] = {}
 
     @property
     def source(self) -> str:
-        prelude = Path(__file__).with_name("launch.cuh").read_text(encoding="utf-8")
-        return f'{prelude}#line 1 "{self.path.name}"\n{self.path.read_text(encoding="utf-8")}'
-
-    @cached_property
-    def _module(self) -> Any:
-        return cp.RawModule(code=self.source, options=OPTIONS, name_expressions=self.names)
+        return "".join(f'#line 1 "{part.name}"\n{part.read_text(encoding="utf-8")}' for part in self._parts)
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._loaded:
-            self._loaded[name] = self._module.get_function(name)
+        if name not in self._loaded and name in self.names:
+            names = (name,) if self._singly else self.names
+            module = cp.RawModule(code=self.source, options=OPTIONS, name_expressions=names)
+            self._loaded |= {each: module.get_function(each) for each in names}
         return self._loaded[name]
 
 

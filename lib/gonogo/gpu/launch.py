@@ -1,10 +1,15 @@
 """A kernel launch that is prepared once, and that may start before the kernel ahead of it has ended."""
 
+import struct
+import threading
 from typing import Any
 
 import numpy as np
 
-from gonogo.gpu.device import Array, cp, on_gpu
+from gonogo.gpu.device import Array, cp, generation, on_gpu
+
+_MOST_WORDS = 10
+_PACK = [struct.Struct(f"{count}q").pack_into for count in range(_MOST_WORDS + 1)]
 
 
 def address(array: Array) -> int:
@@ -14,45 +19,92 @@ def address(array: Array) -> int:
 
 def overlaps() -> bool:
     """Whether this GPU has programmatic dependent launch. Without it kernels simply run in turn."""
-    return int(cp.cuda.Device().compute_capability) >= 90
+    return generation() >= 90
+
+
+def resident_blocks(kernel: Any, threads: int) -> int:
+    """How many blocks of this kernel the GPU runs at once."""
+    each = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(kernel.kernel.ptr, threads, 0)
+    return each * cp.cuda.Device().attributes["MultiProcessorCount"]
 
 
 class Launch:
     """A kernel, its grid and its first arguments. A call gives the rest, which are 64-bit words.
 
     The kernel must call `await_earlier_kernels` (launch.cuh) before it reads what they write, and before
-    it writes anything. A launch serves one thread at a time, and does not keep its arrays alive.
+    it writes anything. A `cooperative` launch instead starts in turn, with all its blocks at once, so that
+    they can wait for each other. `cluster` blocks form a cluster, and each gets `shared` bytes of dynamic shared
+    memory. A launch does not keep its arrays alive.
     """
 
-    _MOST_WORDS = 4
-
-    def __init__(self, kernel: Any, grid: tuple[int, ...], block: tuple[int, ...], *first: Any) -> None:
+    def __init__(
+        self,
+        kernel: Any,
+        grid: tuple[int, ...],
+        block: tuple[int, ...],
+        *first: Any,
+        cooperative: bool = False,
+        cluster: int = 1,
+        shared: int = 0,
+    ) -> None:
         from cuda.bindings import driver
 
         self._driver, self._kernel = driver, kernel
         self._function = driver.CUfunction(kernel.kernel.ptr)
         self._first = [np.array(value) for value in first]
-        self._words = np.zeros(self._MOST_WORDS, np.uint64)
+        self._words = np.zeros(_MOST_WORDS, np.int64)
         places = [value.ctypes.data for value in self._first]
-        self._places = np.array(places + [self._words.ctypes.data + 8 * k for k in range(self._MOST_WORDS)], np.uint64)
-        self._arguments = self._places.ctypes.data
+        self._places = np.array([*places, *(self._words.ctypes.data + 8 * np.arange(_MOST_WORDS))], np.int64)
+        self._arguments, self._buffer = self._places.ctypes.data, self._words.data
+        self._lock, self._refused = threading.Lock(), False
 
         self._config = config = driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = (*block, 1, 1)[:3]
-        if overlaps():
-            early = driver.CUlaunchAttribute()
-            early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            early.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [early], 1
+        config.hStream = self._stream = 0
+        if shared:
+            config.sharedMemBytes = shared
+            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", shared)
+        attributes = []
+
+        def attribute(name: str) -> Any:
+            attributes.append(driver.CUlaunchAttribute())
+            attributes[-1].id = getattr(driver.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+            return attributes[-1].value
+
+        if cooperative:
+            attribute("COOPERATIVE").cooperative = 1
+        elif overlaps():
+            attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
+        self._clustered = cluster > 1
+        if self._clustered:
+            size = attribute("CLUSTER_DIMENSION").clusterDim
+            size.x, size.y, size.z = cluster, 1, 1
+            self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        if attributes:
+            config.attrs, config.numAttrs = attributes, len(attributes)
+
+    def _allow(self, name: str, value: int) -> None:
+        attribute = getattr(self._driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        (status,) = self._driver.cuFuncSetAttribute(self._function, attribute, value)
+        self._refused |= bool(status)
+
+    def fits(self) -> bool:
+        """Whether this GPU, or this slice of one, has the shared memory and room for a cluster."""
+        if self._refused or not self._clustered:
+            return not self._refused
+        status, count = self._driver.cuOccupancyMaxActiveClusters(self._function, self._config)
+        return not status and count > 0
 
     def __call__(self, *words: int) -> None:
-        for k, word in enumerate(words):
-            self._words[k] = word
-        self._config.hStream = cp.cuda.get_current_stream().ptr
-        (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
-        if status == self._driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:  # a thread that has not used CUDA yet
-            cp.cuda.runtime.free(0)
+        stream = cp.cuda.get_current_stream().ptr
+        with self._lock:
+            _PACK[len(words)](self._buffer, 0, *words)
+            if stream != self._stream:
+                self._config.hStream = self._stream = stream
             (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
+            if status == self._driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:  # a thread that has not used CUDA yet
+                cp.cuda.runtime.free(0)
+                (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
         if status:
             raise RuntimeError(f"A kernel launch failed: {status!r}")

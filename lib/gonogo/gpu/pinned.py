@@ -3,8 +3,10 @@
 import ctypes
 import math
 import threading
-from collections import deque
+from collections import defaultdict, deque
+from functools import lru_cache
 from importlib import import_module
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,6 @@ from numpy.typing import DTypeLike
 
 from gonogo.gpu.device import cp
 
-LIMIT = 2**30
 _SMALLEST = 2**12
 _PORTABLE = _HOST_MEMORY = 1  # a flag of cudaHostAlloc, and a type of cudaPointerGetAttributes
 
@@ -28,23 +29,22 @@ def is_pinned(array: np.ndarray) -> bool:
 
 
 class _Pool:
-    """Blocks for staging and for results, LIMIT bytes at most, lent or free. Locking memory takes milliseconds."""
+    """Blocks for staging and for results, `limit` bytes at most, lent or free. Locking memory takes milliseconds."""
 
-    def __init__(self) -> None:
-        self.held = 0
-        self.free: dict[int, deque[Any]] = {}
+    def __init__(self, limit: int) -> None:
+        self.limit, self.held = limit, 0
+        self.free: defaultdict[int, deque[Any]] = defaultdict(deque)
         self._lock = threading.Lock()
 
     def take(self, size: int) -> Any:
         with self._lock:
-            if own := self.free.setdefault(size, deque()):
+            own = self.free[size]
+            if own and self.held <= self.limit:
                 return own.pop()
-            if self.held + size - sum(other * len(blocks) for other, blocks in self.free.items()) > LIMIT:
+            lent = self.held - sum(other * len(blocks) for other, blocks in self.free.items())
+            self._release(self.limit - size if lent + size <= self.limit else self.limit)
+            if self.held + size > self.limit:
                 return None
-            for other, blocks in self.free.items():
-                while blocks and self.held + size > LIMIT:
-                    blocks.pop()
-                    self.held -= other
             try:
                 block = cp.cuda.PinnedMemory(size, _PORTABLE)
             except cp.cuda.runtime.CUDARuntimeError:  # the system will lock no more
@@ -52,25 +52,58 @@ class _Pool:
             self.held += size
             return block
 
+    def resize(self, limit: int) -> None:
+        with self._lock:
+            self.limit = limit
+            self._release(limit)
 
-_pool = _Pool()
+    def _release(self, down_to: int) -> None:
+        for size, blocks in self.free.items():
+            while blocks and self.held > down_to:
+                blocks.pop()
+                self.held -= size
+
+
+_pool = _Pool(2**30)
+
+
+def set_pinned_limit(nbytes: int) -> int:
+    """Sets how much memory gonogo may page-lock for transfers and results, and returns the earlier limit."""
+    if not isinstance(nbytes, Integral) or nbytes < 0:
+        raise ValueError(f"The limit must be a whole number of bytes, not {nbytes!r}")
+    before = _pool.limit
+    _pool.resize(int(nbytes))
+    return before
 
 
 class _Loan:
-    """It hangs on a borrowed array's memory, and gives the block back when the last view of that is gone."""
+    """A borrowed array's memory, which gives the block back when the last view of it is gone."""
 
-    def __init__(self, block: Any, home: deque[Any]) -> None:
-        self._block, self._home = block, home
+    block: Any
+    home: deque[Any]
 
     def __del__(self) -> None:
-        self._home.append(self._block)
+        self.home.append(self.block)
+
+
+@lru_cache(maxsize=1024)
+def _size(shape: tuple[int, ...], dtype: DTypeLike) -> int:
+    """Rounded up by at most a quarter, so that blocks serve nearby sizes too."""
+    exact = max(math.prod(shape) * np.dtype(dtype).itemsize, _SMALLEST)
+    step = 1 << (exact.bit_length() - 3)
+    return -(-exact // step) * step
+
+
+@lru_cache(maxsize=256)
+def _loan_type(size: int) -> Any:
+    return type("Loan", (_Loan, ctypes.c_char * size), {"_type_": ctypes.c_char, "_length_": size})
 
 
 def borrow(shape: tuple[int, ...], dtype: DTypeLike, order: str = "C") -> np.ndarray | None:
     """A pinned array that is the caller's for as long as it is held, or None if the pool is all lent."""
-    size = max(1 << (math.prod(shape) * np.dtype(dtype).itemsize - 1).bit_length(), _SMALLEST)
+    size = _size(shape, dtype)  # type: ignore[arg-type]
     if (block := _pool.take(size)) is None:
         return None
-    memory = (ctypes.c_char * size).from_address(block.ptr)
-    memory.loan = _Loan(block, _pool.free[size])  # type: ignore[attr-defined]
-    return np.ndarray(shape, dtype, memory, order=order)  # type: ignore[arg-type]
+    memory = _loan_type(size).from_address(block.ptr)
+    memory.block, memory.home = block, _pool.free[size]
+    return np.ndarray(shape, dtype, memory, 0, None, order)  # type: ignore[arg-type]

@@ -6,13 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gonogo.gpu import staging
 from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.phases import phase
 from gonogo.gpu.pinned import borrow, is_pinned
 
+_BRIEF = 2**16  # bytes that cross the link in the time of a launch
+
 
 def order_of(array: Array) -> str:
     return "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+
+
+def _laid_out(array: Array, order: str) -> bool:
+    return array.flags.c_contiguous if order == "C" else array.flags.f_contiguous
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -21,45 +28,6 @@ def as_array(value: Any, name: str) -> Array:
     if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must be a dense array of numbers, not {type(value).__name__} of {array.dtype}")
     return array
-
-
-@phase("upload")
-def upload(array: np.ndarray, dtype: DTypeLike) -> Array:
-    """A copy on the GPU. The caller holds `array` and waits before it returns: a pinned one is read later."""
-    order = order_of(array)
-    host = np.asarray(array, dtype, order)  # type: ignore[call-overload]
-    copy = cp.empty(host.shape, dtype, order)
-    stream = cp.cuda.get_current_stream()
-    copy.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
-    if host is not array:
-        stream.synchronize()
-    return copy
-
-
-def to_gpu(array: Array, dtype: DTypeLike) -> Array:
-    """`array` on the GPU with this type; the array itself if it is that already."""
-    if not on_gpu(array):
-        return upload(array, dtype)
-    return array if array.dtype == dtype else array.astype(dtype)
-
-
-def _host_like(array: Array) -> np.ndarray:
-    """Pinned while the pool lasts: a new ordinary array costs more in page faults than the copy takes."""
-    layout = array.shape, array.dtype, order_of(array)
-    pinned = borrow(*layout)
-    return np.empty(*layout) if pinned is None else pinned  # type: ignore[call-overload]
-
-
-@phase("download")
-def to_host(array: Array, out: np.ndarray | None = None) -> np.ndarray:
-    """A copy on the host, complete when this returns."""
-    if out is None:
-        out = _host_like(array)
-    if out.flags.c_contiguous or out.flags.f_contiguous:
-        array.get(out=out)
-    else:
-        out[...] = array.get()
-    return out
 
 
 def check_out(out: Array, source: Array, shape: tuple[int, ...], dtype: DTypeLike) -> None:
@@ -75,25 +43,81 @@ def check_out(out: Array, source: Array, shape: tuple[int, ...], dtype: DTypeLik
 
 
 @phase("upload")
-def readable(array: Array, dtype: DTypeLike) -> Array:
-    """`array` with this type in C order where a kernel can read it: on the GPU, or pinned if it is on the host."""
-    fits = array.dtype == dtype and array.flags.c_contiguous
+def to_gpu(array: Array, dtype: DTypeLike, order: str = "", lower_only: bool = False) -> Array:
+    """`array` on the GPU with this type; the array itself if it is that already.
+
+    `order` and `lower_only` apply to an upload. A pinned array is read later, so the caller must hold it and wait.
+    """
     if on_gpu(array):
-        return array if fits else array.astype(dtype, order="C")
+        return array if array.dtype == dtype else array.astype(dtype)
+    order = order or order_of(array)
+    copy, stream = cp.ndarray(array.shape, dtype, order=order), cp.cuda.get_current_stream()
+    fits = array.dtype == dtype and _laid_out(array, order)
+    if copy.nbytes >= staging.SMALLEST and not (fits and is_pinned(array)):
+        staging.send(array, copy, lower_only)
+    elif copy.nbytes:
+        host = array if fits else np.array(array, dtype, order=order)  # type: ignore[call-overload]
+        copy.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
+        if not fits:
+            stream.synchronize()
+    return copy
+
+
+@phase("upload")
+def upload(array: np.ndarray) -> Array:
+    """A CuPy copy of a NumPy array. The array may be changed as soon as this returns."""
+    if on_gpu(array):
+        raise ValueError("upload takes a NumPy array, and this one is on the GPU already")
+    array = as_array(array, "The array")
+    copy = to_gpu(array, array.dtype.newbyteorder("="))
+    if is_pinned(array):
+        cp.cuda.get_current_stream().synchronize()
+    return copy
+
+
+@phase("download")
+def to_host(array: Array, out: np.ndarray | None = None) -> np.ndarray:
+    """A copy on the host, complete when this returns.
+
+    It is pinned while the pool lasts: a new ordinary array costs more in page faults than the copy takes.
+    """
+    order = order_of(array)
+    if not _laid_out(array, order):
+        array = array.copy(order)
+    if out is None and (out := borrow(array.shape, array.dtype, order)) is None:
+        out = np.empty(array.shape, array.dtype, order)  # type: ignore[call-overload]
+    fits = _laid_out(out, order)
+    if array.nbytes >= staging.SMALLEST and not (fits and is_pinned(out)):
+        staging.receive(array, out)
+    elif not fits:
+        out[...] = to_host(array)
+    elif array.nbytes:
+        stream = cp.cuda.get_current_stream()
+        array.data.copy_to_host_async(out.ctypes.data, array.nbytes, stream)
+        stream.synchronize()
+    return out
+
+
+@phase("upload")
+def readable(array: Array, dtype: DTypeLike, order: str = "C") -> Array:
+    """`array` with this type and order where a kernel can read it: on the GPU, or pinned if it is on the host."""
+    fits = array.dtype == dtype and _laid_out(array, order)
+    if on_gpu(array):
+        return array if fits else array.astype(dtype, order=order)
     if fits and array.flags.aligned and is_pinned(array):
         return array
-    if (staged := borrow(array.shape, dtype)) is None:
-        return upload(np.array(array, dtype, order="C"), dtype)
+    if array.nbytes >= staging.SMALLEST or (staged := borrow(array.shape, dtype, order)) is None:
+        return to_gpu(array, dtype, order)
     staged[...] = array
     return staged
 
 
-def writable(shape: tuple[int, ...], dtype: DTypeLike, source: Array, out: Array | None) -> Array:
-    """Where a kernel can write a result in C order so that `deliver` has least left to do."""
-    if out is not None and out.flags.c_contiguous and (on_gpu(out) or (out.flags.aligned and is_pinned(out))):
+def writable(shape: tuple[int, ...], dtype: DTypeLike, source: Array, out: Array | None, order: str = "C") -> Array:
+    """Where a kernel can write a result in this order so that `deliver` has least left to do."""
+    if out is not None and _laid_out(out, order) and (on_gpu(out) or (out.flags.aligned and is_pinned(out))):
         return out
-    pinned = None if on_gpu(source) else borrow(shape, dtype)
-    return cp.empty(shape, dtype) if pinned is None else pinned
+    pinned = None if on_gpu(source) else borrow(shape, dtype, order)
+    return cp.ndarray(shape, dtype, order=order) if pinned is None else pinned
 
 
 def deliver(result: Array, source: Array, out: Array | None) -> Array:
@@ -115,6 +139,15 @@ def _collect(pinned: np.ndarray, out: np.ndarray | None) -> np.ndarray:
     return out
 
 
+def duplicate(array: Array, order: str) -> Array:
+    """`array.copy(order)` on the GPU, in half of CuPy's time where the bytes keep their order."""
+    if not (_laid_out(array, order) and array.size):
+        return array.copy(order)
+    copy = cp.ndarray(array.shape, array.dtype, order=order)
+    copy.data.copy_from_device_async(array.data, array.nbytes)
+    return copy
+
+
 @cache
 def _copy_stream(device: int) -> Any:
     return cp.cuda.Stream(non_blocking=True)
@@ -126,14 +159,18 @@ class Download:
     _done: Any = None
 
     def __init__(self, array: Array) -> None:
-        # The copy runs beside later work, which may overwrite the array, so it reads a snapshot.
-        self._snapshot = array.copy(order_of(array))
-        self._host = _host_like(self._snapshot)
-        stream = _copy_stream(array.device.id)
+        order, stream = order_of(array), cp.cuda.get_current_stream()
         done = cp.cuda.Event(disable_timing=True)
-        done.record()
-        stream.wait_event(done)
-        self._snapshot.data.copy_to_host_async(self._host.ctypes.data, array.nbytes, stream)
+        self._host = borrow(array.shape, array.dtype, order)
+        # A long copy runs beside later work, which may overwrite the array, so it reads a snapshot.
+        beside = array.nbytes > _BRIEF or self._host is None
+        self._source = array if _laid_out(array, order) and not beside else duplicate(array, order)
+        if beside:
+            done.record(stream)
+            stream = _copy_stream(array.device.id)
+            stream.wait_event(done)
+        if self._host is not None and array.size:
+            self._source.data.copy_to_host_async(self._host.ctypes.data, array.nbytes, stream)
         done.record(stream)
         self._done = done
 
@@ -142,7 +179,10 @@ class Download:
         """Waits for the copy, and returns it."""
         if self._done is not None:
             self._done.synchronize()
-            self._done = self._snapshot = None
+        if self._host is None:  # the pool was all lent, and a copy to ordinary memory would have blocked
+            with self._source.device, _copy_stream(self._source.device.id):
+                self._host = to_host(self._source)
+        self._done = self._source = None
         return self._host
 
     def __del__(self) -> None:

@@ -60,8 +60,14 @@ class Library:
         return lambda: done.synchronize() or out
 
 
-class _Gonogo(Library):
+class Gonogo(Library):
     takes_host_arrays = True
+
+    def upload(self, x: np.ndarray) -> Array:
+        return transfer.upload(x)
+
+    def download(self, y: Array, out: np.ndarray | None = None) -> np.ndarray:
+        return transfer.download(y).result() if out is None else super().download(y, out)
 
     def start_download(self, y: Array) -> Callable[[], np.ndarray]:
         return transfer.download(y).result
@@ -72,7 +78,7 @@ class _NumPy(Library):
         return x
 
 
-CUPY, GONOGO, NUMPY = Library(), _Gonogo(), _NumPy()
+CUPY, GONOGO, NUMPY = Library(), Gonogo(), _NumPy()
 
 
 def stage(x: np.ndarray, placement: Placement, library: Library) -> Array:

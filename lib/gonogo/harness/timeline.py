@@ -6,21 +6,16 @@ from typing import Any
 import numpy as np
 
 from gonogo.gpu.device import Array, cp
-from gonogo.gpu.transfer import to_host, upload
 from gonogo.harness import clocks, threads
-from gonogo.harness.placement import Library, Placement, Step, connect
+from gonogo.harness.placement import Gonogo, Placement, Step, connect
 
 _REPEATS = 31
 
 
-class _OwnCopies(Library):
-    """The copies that gonogo makes inside a call, made outside it so that events can come between."""
+class _OwnCopies(Gonogo):
+    """The copies are made outside gonogo's call, so that events can come between."""
 
-    def upload(self, x: np.ndarray) -> Array:
-        return upload(x, x.dtype)
-
-    def download(self, y: Array, out: np.ndarray | None = None) -> np.ndarray:
-        return to_host(y, out)
+    takes_host_arrays = False
 
 
 def timeline(steps: Sequence[Step], placement: Placement, x: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:

@@ -98,7 +98,8 @@ def _trials(system: System, length: int, with_matrix: bool) -> list[Trial]:
 def _reference(system: System, variant: int) -> tuple[np.ndarray, dense.Solve, float]:
     """The matrix, LAPACK's solver for it in double precision, and its condition number."""
     wide = widen(a := system.matrix(variant))
-    solve = dense.Lapack(system.kind, wide, np.empty_like(wide))
+    shared = wide is a and not variant
+    solve = systems.factored(system) if shared else dense.Lapack(system.kind, wide, np.empty_like(wide))
     return a, solve, solve.condition(wide)
 
 
@@ -125,7 +126,7 @@ def _pipeline_cases(system: System, length: int) -> Iterator[Case]:
 def _timeline(system: System, length: int) -> dict[str, Any]:
     """When the GPU is in a solve, with a round trip after each and with one at the end."""
     trial = _trials(system, length, with_matrix=False)[0]
-    solve = dense.ON_GPU["gonogo"](system.kind, False)(system.matrix())
+    solve = dense.SOLVERS[system.kind](system.matrix()).prepare().solve
     spans = {}
     for placement in (HOST, HOST_ONCE):
         result, spans[placement.name] = timeline([solve] * length, placement, trial.inputs[0])

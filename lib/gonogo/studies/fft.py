@@ -95,7 +95,7 @@ def _cases(name: str, n: int, dtype: str, seed: int) -> Iterator[Case]:
 def _phases(n: int, dtype: str, seed: int) -> dict[str, float]:
     """The three parts of gonogo's `fft` from the host, each timed with its own wait."""
     trial = _trial("fft", n, dtype, seed, 0)
-    up = waited(partial(upload, trial.inputs[0], dtype))
+    up = waited(partial(upload, trial.inputs[0]))
     transform = waited(partial(fft, up()))
     down = partial(to_host, transform())
     insist(trial, down())

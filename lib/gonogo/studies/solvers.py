@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gonogo.harness.case import Case, Trial, Workload, as_numpy
+from gonogo.harness.case import Case, Exhibit, Trial, Workload, as_numpy
 from gonogo.harness.placement import DOWNLOAD, HOST, RESIDENT, UPLOAD, UPLOAD_INPLACE, Library
 from gonogo.studies import parameters, systems, upstream
 from gonogo.studies.checks import backward_error
 from gonogo.studies.peers import dense
 from gonogo.studies.peers.libraries import LIBRARIES
+from gonogo.studies.solve_exhibits import accuracy, anatomy
 from gonogo.studies.systems import System
 
 PARAMETERS = systems.PARAMETERS | {"nrhs": parameters.wholes(1)}
@@ -27,7 +28,7 @@ def jobs(
     dtype: str | None = None,
     seed: int = 0,
     matrix: Path | None = None,
-) -> Iterator[Case]:
+) -> Iterator[Case | Exhibit]:
     if matrix:
         chosen: Sequence[System] = systems.from_file(matrix, sizes, dtype, seed)
     else:
@@ -38,6 +39,8 @@ def jobs(
         if matrix or sizes or system.n in _SOLVE_SIZES:
             for columns in nrhs:
                 yield from _solve_cases(system, columns)
+    kinds = [system.kind for system in chosen if not system.unsuitable]
+    yield Exhibit("accuracy", partial(accuracy, chosen[0].dtype, seed), f"{kinds[0]}_solve", needs_gpu=False)
 
 
 def _trial(timed_input: np.ndarray, a: np.ndarray, b: np.ndarray, lapack: dense.Solve) -> Trial:
@@ -72,7 +75,7 @@ def _factor_cases(system: System) -> Iterator[Case]:
     yield from work.on_cpu("scipy", system.lapack)
 
 
-def _solve_cases(system: System, nrhs: int) -> Iterator[Case]:
+def _solve_cases(system: System, nrhs: int) -> Iterator[Case | Exhibit]:
     def trials() -> list[Trial]:
         a = system.matrix()
         return [_trial(b, a, b, systems.factored(system)) for b in (system.rhs(nrhs, 0), system.rhs(nrhs, 1))]
@@ -87,4 +90,5 @@ def _solve_cases(system: System, nrhs: int) -> Iterator[Case]:
         bytes=system.nbytes + 2 * nrhs * system.nbytes // system.n,
         upstream=upstream.eigen(name, params),
     )
-    return systems.solve_cases(work, system, nrhs, (HOST, DOWNLOAD, RESIDENT))
+    yield from systems.solve_cases(work, system, nrhs, (HOST, DOWNLOAD, RESIDENT))
+    yield Exhibit(f"anatomy/{name}/n={system.n}/nrhs={nrhs}", lambda: anatomy(system, trials()[0]), name)

@@ -1,5 +1,6 @@
 """The linear systems of the solvers and chaining studies: random ones, or a user's."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -8,12 +9,14 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 
+from gonogo.dense.solvers import LU, Cholesky
 from gonogo.files.matrix import read_matrix
 from gonogo.harness import threads
 from gonogo.harness.case import Case, Skip, Workload
-from gonogo.harness.placement import Placement, Step
+from gonogo.harness.placement import GONOGO, Placement, Step
 from gonogo.studies import parameters
 from gonogo.studies.peers import dense
+from gonogo.studies.peers.inverse import Inverted
 from gonogo.studies.peers.libraries import LIBRARIES
 
 PARAMETERS = {
@@ -146,10 +149,18 @@ def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[
     def on_gpu(impl: str) -> tuple[dense.Solve]:
         return (dense.ON_GPU[impl](system.kind, True)(LIBRARIES[impl].upload(system.matrix())),)
 
+    def prepared(solver: Cholesky | LU) -> list[Step]:
+        return chain(copy.copy(solver).prepare().solve)  # a copy, since a set-up may be run twice
+
     for placement in placements:
+        yield work.case("gonogo", placement, prepared, GONOGO, lambda: (dense.SOLVERS[system.kind](system.matrix()),))
         for impl, library in LIBRARIES.items():
-            yield work.case(impl, placement, chain, library, partial(on_gpu, impl))
-    rivals = [*work.on_cpu("scipy", chain, lambda: (factored(system),))]
+            if library is not GONOGO:
+                yield work.case(impl, placement, chain, library, partial(on_gpu, impl))
+    rivals = [
+        *work.on_cpu("scipy", chain, lambda: (factored(system),)),
+        *work.on_cpu("inverse", lambda lapack: chain(Inverted(lapack)), lambda: (factored(system),)),
+    ]
     if nrhs == 1:
         rivals += work.on_cpu("blas", chain, lambda: (factored(system).by_trsv(),))
     yield from sorted(rivals, key=lambda case: case.threaded)  # so that the pool's threads settle only once

@@ -11,14 +11,16 @@ import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 from scipy.linalg.lapack import get_lapack_funcs
 
-from gonogo.dense import cusolver
+from gonogo.dense import cusolver, paths
 from gonogo.dense.solvers import LU, Cholesky
 from gonogo.gpu.device import Array, cp
+from gonogo.gpu.transfer import duplicate
 from gonogo.harness import threads
 from gonogo.studies.peers.libraries import TORCH
 
 Solve = Callable[[Array], Array]
 Factor = Callable[[Array], Solve]
+SOLVERS: dict[str, type[Cholesky | LU]] = {"cholesky": Cholesky, "lu": LU}
 _THREADED_COPY = 2**21
 
 
@@ -41,32 +43,36 @@ class Lapack:
             threads.copy(a, storage)
         else:
             np.copyto(storage, a)
+        self.swaps: np.ndarray | None = None
         if self._cholesky:
-            self._factor, info = factor(storage, lower=True, clean=False, overwrite_a=True)
+            self.factor, info = factor(storage, lower=True, clean=False, overwrite_a=True)
         else:
-            self._factor, self._swaps, info = factor(storage, overwrite_a=True)
+            self.factor, self.swaps, info = factor(storage, overwrite_a=True)
         _succeeded(info)
 
     def __call__(self, b: np.ndarray) -> np.ndarray:
-        return (self._solve(self._factor, b, True) if self._cholesky else self._solve(self._factor, self._swaps, b))[0]
+        return (self._solve(self.factor, b, True) if self._cholesky else self._solve(self.factor, self.swaps, b))[0]
+
+    def transposed(self, b: np.ndarray, trans: int) -> np.ndarray:
+        return self._solve(self.factor, self.swaps, b, trans)[0] if trans and not self._cholesky else self(b)
 
     def by_trsv(self) -> Solve:
         """For one column, two BLAS calls can be several times faster than potrs or getrs."""
-        a, trsv = self._factor, get_blas_funcs("trsv", (self._factor,))
-        if self._cholesky:
+        a, trsv = self.factor, get_blas_funcs("trsv", (self.factor,))
+        if self.swaps is None:
             return lambda b: trsv(a, trsv(a, b, lower=True), lower=True, trans=2, overwrite_x=True)
-        rows = get_lapack_funcs("laswp")(np.arange(len(a), dtype=float)[:, None], self._swaps).ravel().astype(np.intp)
+        rows = np.argsort(paths.positions(self.swaps))
         return lambda b: trsv(a, trsv(a, b.take(rows, 0), lower=True, diag=True, overwrite_x=True), overwrite_x=True)
 
     def condition(self, a: np.ndarray) -> float:
         """LAPACK's estimate, in the 1-norm."""
         lange, pocon, gecon = get_lapack_funcs(("lange", "pocon", "gecon"), (a,))
         estimate = partial(pocon, uplo="L") if self._cholesky else gecon
-        return 1 / max(estimate(self._factor, lange("1", a))[0], 1e-300)
+        return 1 / max(estimate(self.factor, lange("1", a))[0], 1e-300)
 
 
 def _gonogo(kind: str, overwrite: bool) -> Factor:
-    solver = Cholesky if kind == "cholesky" else LU
+    solver = SOLVERS[kind]
     return lambda a: solver(a, overwrite=overwrite).solve
 
 
@@ -85,19 +91,13 @@ def _cupy(kind: str, overwrite: bool) -> Factor:
     return cholesky if kind == "cholesky" else lu
 
 
-def _copy(a: Array) -> Array:
-    copy = cp.empty(a.shape, a.dtype, "F")
-    copy.data.copy_from_device_async(a.data, a.nbytes)
-    return copy
-
-
 def _vendor(kind: str, overwrite: bool) -> Factor:
     workspace = None
 
     def factor(a: Array) -> Solve:
         nonlocal workspace
         routines = cusolver.routines(a.dtype)
-        own = a if overwrite else _copy(a)
+        own = a if overwrite else duplicate(a, "F")
         if workspace is None:
             workspace = routines.potrf_workspace(own) if kind == "cholesky" else routines.getrf_workspace(own)
         if kind == "cholesky":
@@ -109,7 +109,7 @@ def _vendor(kind: str, overwrite: bool) -> Factor:
             substitute = partial(routines.getrs, own, pivots)
 
         def solve(b: Array) -> Array:
-            substitute(x := _copy(b))
+            substitute(x := duplicate(b, "F"))
             return x
 
         return solve

@@ -1,0 +1,196 @@
+// The Cholesky factorization in one launch, left-looking by tiles.
+//
+// A block of 256 threads keeps one 64 x 64 tile of the lower triangle in registers, 4 x 4 numbers a thread.
+// It subtracts the product of each pair of tiles to its left as soon as that is published, then factors the
+// tile or solves it against the diagonal one, four columns at a time. So later tiles are updated while
+// earlier ones are factored. Shared memory holds two tiles (73 KiB in double). The chain through the diagonal
+// tiles bounds small matrices, and the L2 cache's bandwidth large ones.
+
+constexpr int TILE = 64, THREADS = 256, OWN = 4;
+constexpr int STAGES = 4, CHUNK = TILE / STAGES;  // a product's tiles arrive in chunks of columns
+constexpr int PITCH = TILE + 4;  // spreads the four columns that a warp reads at once over the banks
+constexpr int LINES = THREADS / TILE;
+
+// A thread's numbers. Their places follow the tensor cores' layout.
+template <typename T>
+struct Patch {
+  T at[OWN][OWN];
+
+  __device__ static int group() { return threadIdx.x % WARP / 4; }
+  __device__ static int warp_column() { return threadIdx.x / (2 * WARP) * 16; }
+  __device__ static int row(int r) { return threadIdx.x / WARP % 2 * 32 + r / 2 * 16 + 2 * group() + r % 2; }
+  __device__ static int column(int c) { return warp_column() + threadIdx.x % 4 * OWN + c; }
+
+  // Adds the product of four columns of a with the transpose of four of b.
+  __device__ void add_product(const T (*a)[PITCH], const T (*b)[PITCH]) {
+#ifdef HAS_HOPPER_FEATURES
+    if constexpr (sizeof(T) == 8) return add_by_tensor_cores(a, b);
+#endif
+    add_by_threads(a, b);
+  }
+
+#ifdef HAS_HOPPER_FEATURES
+  __device__ void add_by_tensor_cores(const T (*a)[PITCH], const T (*b)[PITCH]) {
+    const int k = threadIdx.x % 4;
+    const double2 right = *reinterpret_cast<const double2*>(&b[k][warp_column() + 2 * group()]);
+#pragma unroll
+    for (int r = 0; r < OWN; r += 2) {
+      const double2 left = *reinterpret_cast<const double2*>(&a[k][row(r)]);
+      tensor_product(at[r][0], at[r][2], at[r + 1][0], at[r + 1][2], left.x, left.y, right.x);
+      tensor_product(at[r][1], at[r][3], at[r + 1][1], at[r + 1][3], left.x, left.y, right.y);
+    }
+  }
+#endif
+
+  __device__ void add_by_threads(const T (*a)[PITCH], const T (*b)[PITCH]) {
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+#pragma unroll
+      for (int r = 0; r < OWN; ++r) {
+#pragma unroll
+        for (int c = 0; c < OWN; ++c) at[r][c] = fused(a[k][row(r)], b[k][column(c)], at[r][c]);
+      }
+    }
+  }
+};
+
+// The patch holds the tile negated, so that products are added. `progress[i]` counts the finished tiles of
+// row i.
+template <typename T>
+__device__ inline void subtract_products(Patch<T>& patch, const T* factor, int n, int i, int j,
+                                         const int* progress, T (*shared)[PITCH]) {
+  const int line = threadIdx.x / TILE, lane = threadIdx.x % TILE;
+  const T* own = factor + line * n + min(i * TILE + lane, n - 1);
+  const T* other = factor + line * n + min(j * TILE + lane, n - 1);
+  const int offset = i == j ? 0 : CHUNK;
+  for (int done = 0; done < j;) {
+    const int ready = min(await_count(progress + i, done + 1, progress + j), j), end = ready * STAGES;
+    const auto fetch = [&](int chunk) {
+      T(*stage)[PITCH] = shared + chunk % STAGES * 2 * CHUNK + line;
+#pragma unroll
+      for (int k = 0; k < CHUNK; k += LINES) {
+        if (chunk < end) copy_async(&stage[k][lane], own + (chunk * CHUNK + k) * n);
+        if (chunk < end && i != j) copy_async(&stage[CHUNK + k][lane], other + (chunk * CHUNK + k) * n);
+      }
+      commit_copies();
+    };
+#pragma unroll 1
+    for (int chunk = 0; chunk < STAGES - 1; ++chunk) fetch(done * STAGES + chunk);
+#pragma unroll 1
+    for (int chunk = done * STAGES; chunk < end; ++chunk) {
+      await_copies<STAGES - 2>();
+      __syncthreads();
+      fetch(chunk + STAGES - 1);
+      const T(*stage)[PITCH] = shared + chunk % STAGES * 2 * CHUNK;
+#pragma unroll
+      for (int k = 0; k < CHUNK; k += 4) patch.add_product(stage + k, stage + offset + k);
+    }
+    done = ready;
+  }
+}
+
+// Factors a 4 x 4 block in place, and leaves the reciprocals on its diagonal. Returns the first column whose
+// pivot is not positive, or 4.
+template <typename T>
+__device__ inline int factor_corner(T (&corner)[4][4]) {
+  int failed = 4;
+#pragma unroll
+  for (int c = 0; c < 4; ++c) {
+    corner[c][c] = reciprocal_root(corner[c][c]);
+    if (!(corner[c][c] > 0 && isfinite(corner[c][c]))) failed = min(failed, c);
+#pragma unroll
+    for (int r = c + 1; r < 4; ++r) {
+      corner[r][c] = fused(corner[r][c], corner[c][c], T{});
+#pragma unroll
+      for (int k = c + 1; k <= r; ++k)
+        corner[r][k] = fused(negated(corner[r][c]), corner[k][c], corner[r][k]);
+    }
+  }
+  return failed;
+}
+
+// The source's steps are in elements, and only its lower triangle is read. The factor is in Fortran order,
+// and may be the source's memory in either order: a tile is then written where only its own block reads, or
+// none.
+template <typename T>
+__global__ void __launch_bounds__(THREADS, 2)
+    cholesky(int n, Schedule* schedule, Report* report, const T* source, long long row_step,
+             long long column_step, T* factor) {
+  T(*shared)[PITCH] = dynamic_shared<T[PITCH]>();
+  __shared__ alignas(16) T raw[4][PITCH], solved[4][PITCH];
+  __shared__ int ticket;
+  await_earlier_kernels();
+  if (threadIdx.x == 0) ticket = atomicAdd(&schedule->tickets, 1);
+  __syncthreads();
+  const int tiles = (n + TILE - 1) / TILE;
+  int i = ticket, j = 0;  // tickets go down the columns of tiles
+  while (i >= tiles) i -= tiles - ++j;
+  const int top = i * TILE, left = j * TILE;
+
+  Patch<T> patch;  // what lies past the matrix's end or above its diagonal is computed, but never used
+  bool finite = true;
+#pragma unroll
+  for (int r = 0; r < OWN; ++r) {
+#pragma unroll
+    for (int c = 0; c < OWN; ++c) {
+      const int row = top + patch.row(r), column = left + patch.column(c);
+      const T value = row < n && column <= row ? source[row * row_step + column * column_step] : 0;
+      finite &= isfinite(value);
+      patch.at[r][c] = negated(value);
+    }
+  }
+  if (!finite) report->not_finite = 1;
+  subtract_products(patch, factor, n, i, j, schedule->progress, shared);
+
+  if (i != j) {
+    await_count(schedule->progress + j, j + 1);
+    const int line = threadIdx.x / TILE, row = threadIdx.x % TILE;
+    T values[TILE / LINES];
+#pragma unroll
+    for (int k = 0; k < TILE / LINES; ++k) {
+      const int column = line + k * LINES;
+      values[k] = row >= column ? __ldcg(factor + ((left + column) * n + left + row)) : 0;
+    }
+#pragma unroll
+    for (int k = 0; k < TILE / LINES; ++k) shared[line + k * LINES][row] = values[k];
+    if (row % LINES == line) shared[row][row] = reciprocal(shared[row][row]);
+  }
+
+#pragma unroll 1
+  for (int first = 0; first < min(TILE, n - left); first += 4) {
+    if (patch.column(0) == first) {
+#pragma unroll
+      for (int r = 0; r < OWN; ++r) {
+#pragma unroll
+        for (int c = 0; c < OWN; ++c) raw[c][patch.row(r)] = negated(patch.at[r][c]);
+      }
+    }
+    __syncthreads();
+    // A thread solves a row. On the diagonal each factors the corner for itself, which saves a barrier.
+    if (const int row = threadIdx.x; row < TILE) {
+      T corner[4][4], x[4];
+      const T(*block)[PITCH] = i == j ? raw : shared + first;
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        x[c] = raw[c][row];
+#pragma unroll
+        for (int r = c; r < 4; ++r) corner[r][c] = block[c][first + r];
+      }
+      const int failed = i == j ? factor_corner(corner) : 4;
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+#pragma unroll
+        for (int k = 0; k < c; ++k) x[c] = fused(negated(x[k]), corner[c][k], x[c]);
+        solved[c][row] = x[c] = fused(x[c], corner[c][c], T{});
+        const int column = left + first + c;
+        if (top + row < n && top + row >= column) factor[column * n + top + row] = x[c];
+      }
+      if (failed < min(4, n - left - first) && row == 0)
+        report_pivot(schedule, report, left + first + failed);
+    }
+    __syncthreads();
+    if (patch.warp_column() + 16 > first + 4) patch.add_product(solved, i == j ? solved : shared + first);
+  }
+  publish(schedule->progress + i);
+  if (threadIdx.x == 0) finish(schedule, tiles);
+}

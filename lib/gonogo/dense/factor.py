@@ -1,0 +1,122 @@
+"""Factors a matrix on the GPU: by our kernels where they fit and are faster, and otherwise by cuSOLVER."""
+
+import threading
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gonogo.dense import cusolver
+from gonogo.dense.columns import to_columns
+from gonogo.gpu.device import Array, cp, generation
+from gonogo.gpu.kernels import Kernels, blocks
+from gonogo.gpu.launch import Launch
+from gonogo.gpu.pinned import empty_pinned
+
+_TYPES = {"f": "float", "d": "double"}
+_HEADERS = ["instructions.cuh", "schedule.cuh"]
+_WARP, _THREADS, _TILE, _PITCH, _WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 68, 32, 1028
+_LARGEST_CHOLESKY = 8192
+CHOLESKY = Kernels(
+    Path(__file__).with_name("cholesky.cu"), [f"cholesky<{t}>" for t in _TYPES.values()], headers=_HEADERS, singly=True
+)
+LU = Kernels(
+    Path(__file__).with_name("lu.cu"),
+    [f"lu<{t}, {rows}, {cluster}>" for t in _TYPES.values() for rows in (1, 2) for cluster in ("false", "true")],
+    headers=_HEADERS,
+    singly=True,
+)
+
+
+class Factored(NamedTuple):
+    """A factor in Fortran order, as LAPACK stores it."""
+
+    factor: Array
+    swaps: Array | None  # LU's row interchanges, from 1, in the first n places
+    pivot: int  # the first that failed, from 1, or 0
+    finite: bool  # whether all that was read of the matrix is
+
+
+def _lu_shape(n: int, char: str) -> tuple[int, int, int] | None:
+    """Rows a thread, threads a block and blocks a cluster, or None if the panel does not fit."""
+    if n > 8192:
+        return None
+    rows = 1 if n <= 128 else 2
+    ranks = blocks(n, rows * _THREADS)
+    return rows, _WARP * blocks(n, rows * ranks * _WARP), ranks
+
+
+def _lu_launch(n: int, char: str) -> Launch | None:
+    if (shape := _lu_shape(n, char)) is None or (shape[2] > 1 and generation() < 90):
+        return None
+    rows, threads, ranks = shape
+    kernel = LU[f"lu<{_TYPES[char]}, {rows}, {str(ranks > 1).lower()}>"]
+    return Launch(kernel, (2 * blocks(n, _WIDTH) * ranks,), (threads,), np.int32(n), np.int32(ranks), cluster=ranks)
+
+
+def _cholesky_launch(n: int, char: str) -> Launch | None:
+    if n > _LARGEST_CHOLESKY:
+        return None
+    tiles, shared = blocks(n, _TILE), 2 * _TILE * _PITCH * np.dtype(char).itemsize
+    kernel = CHOLESKY[f"cholesky<{_TYPES[char]}>"]
+    return Launch(kernel, (tiles * (tiles + 1) // 2,), (_THREADS,), np.int32(n), shared=shared)
+
+
+@lru_cache(maxsize=64)
+def _launch(lu: bool, n: int, char: str, device: int) -> Launch | None:
+    if char not in _TYPES or generation() < 80:
+        return None
+    launch = (_lu_launch if lu else _cholesky_launch)(n, char)
+    return launch if launch and launch.fits() else None
+
+
+class _Desk:
+    """What one thread's factorizations on one device share. Each waits for its end, so they come in turn."""
+
+    def __init__(self) -> None:
+        self.schedule = cp.zeros(_SCHEDULE_WORDS, np.int32)
+        self.report = empty_pinned(2, np.int32)
+        self.words = self.report.data
+        self.addresses = self.schedule.data.ptr, self.report.ctypes.data
+
+
+class _Desks(threading.local):
+    def __init__(self) -> None:
+        self.by_device: dict[int, _Desk] = {}
+
+
+_desks = _Desks()
+
+
+def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
+    """Factors a square CuPy array, in its own memory if `overwrite` allows, and waits."""
+    n, flags = len(a), a.flags
+    if overwrite and (flags.f_contiguous or flags.c_contiguous):
+        factor = a if flags.f_contiguous else a.T
+    else:
+        factor = cp.ndarray((n, n), a.dtype, order="F")
+    if (desk := _desks.by_device.get(device)) is None:
+        desk = _desks.by_device[device] = _Desk()
+    words = desk.words
+    words[0] = words[1] = 0
+    swaps = cp.ndarray((3 * n,), np.int32) if lu else None
+
+    if launch := _launch(lu, n, a.dtype.char, device):
+        (row_step, column_step), item = a.strides, a.itemsize
+        matrices = a.data.ptr, row_step // item, column_step // item, factor.data.ptr
+        if swaps is None:
+            launch(*desk.addresses, *matrices)
+        else:
+            work = cp.cuda.alloc(factor.nbytes)
+            launch(*desk.addresses, *matrices, work.ptr, swaps.data.ptr)
+        cp.cuda.get_current_stream().synchronize()
+        return Factored(factor, swaps, words[0], not words[1])
+
+    routines = cusolver.routines(a.dtype)
+    to_columns(a, factor, not lu, desk.addresses[1] + 4)
+    if lu:
+        pivot = routines.getrf(factor, swaps, routines.getrf_workspace(factor))
+    else:
+        pivot = routines.potrf(factor, routines.potrf_workspace(factor))
+    return Factored(factor, swaps, pivot, not words[1])

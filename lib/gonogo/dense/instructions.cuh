@@ -1,0 +1,136 @@
+// What the factorizations need of the hardware beyond plain CUDA C++.
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = ~0u;
+
+// CuPy compiles with flush-to-zero. These keep single precision's subnormal numbers, as LAPACK does.
+__device__ inline double fused(double a, double b, double c) { return fma(a, b, c); }
+__device__ inline float fused(float a, float b, float c) { return __fmaf_ieee_rn(a, b, c); }
+__device__ inline double negated(double a) { return -a; }
+__device__ inline float negated(float a) { return __uint_as_float(__float_as_uint(a) ^ 0x80000000u); }
+__device__ inline double divided(double a, double b) { return a / b; }
+__device__ inline float divided(float a, float b) {
+  asm("div.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// Good to about an ulp for a normal number whose reciprocal is normal, and with no branch to hold up other
+// work.
+__device__ inline double reciprocal(double a) {
+  double r;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(a));
+  const double e = fma(-a, r, 1.0);
+  return fma(r, fma(e, e, e), r);
+}
+__device__ inline float reciprocal(float a) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
+__device__ inline double reciprocal_root(double a) { return rsqrt(a); }
+__device__ inline float reciprocal_root(float a) {
+  float r;
+  asm("rsqrt.approx.f32 %0, %1;" : "=f"(r) : "f"(a));
+  return fused(0.5f * r, fused(-fused(a, r, 0.0f), r, 1.0f), r);
+}
+
+// A counter that other blocks wait on. What they wrote before they raised it is then visible.
+__device__ inline int load_acquire(const int* counter) {
+  int value;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  return value;
+}
+__device__ inline void raise_release(int* counter) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+template <typename T>
+__device__ inline T* dynamic_shared() {
+  extern __shared__ uint4 words[];
+  return reinterpret_cast<T*>(words);
+}
+
+// Copies from global to shared memory that pass no register. They are committed in groups, and awaited until
+// at most PENDING groups are under way.
+template <typename T>
+__device__ inline void copy_async(T* shared, const T* global) {
+  const unsigned place = __cvta_generic_to_shared(shared);
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(place), "l"(global), "n"(sizeof(T))
+               : "memory");
+}
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING>
+__device__ inline void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+#define HAS_HOPPER_FEATURES
+
+// The tensor cores' 16 x 8 x 4 product, in full double precision. With g = lane / 4 and q = lane % 4, a lane
+// gives a[g][q], a[g + 8][q] and b[q][g], and holds columns 2q and 2q + 1 of rows g and g + 8.
+__device__ inline void tensor_product(double& c00, double& c01, double& c10, double& c11, double a0,
+                                      double a1, double b) {
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+d"(c00), "+d"(c01), "+d"(c10), "+d"(c11)
+      : "d"(a0), "d"(a1), "d"(b));
+}
+
+// The blocks of a cluster run at the same time, and reach each other's shared memory.
+__device__ inline void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.aligned;\n barrier.cluster.wait.aligned;" ::: "memory");
+}
+template <typename T>
+__device__ inline const T* in_block(const T* shared, int rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
+  return shared;
+}
+
+// Counts the bytes that other blocks deliver, round by round. Unlike a cluster barrier it has no fence, so it
+// does not wait for earlier stores to global memory.
+struct Mailbox {
+  unsigned long long word;
+
+  __device__ static unsigned address(const void* shared) { return __cvta_generic_to_shared(shared); }
+  __device__ void open() {
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 1;\n fence.mbarrier_init.release.cluster;" ::"r"(address(this))
+        : "memory");
+  }
+  __device__ void expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address(this)), "r"(bytes)
+                 : "memory");
+  }
+  __device__ void send(uint4 value, uint4* place, int rank) {
+    asm volatile(
+        "{ .reg .b32 place, box;\n mapa.shared::cluster.u32 place, %0, %2;\n mapa.shared::cluster.u32 box, "
+        "%1, %2;\n"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [place], {%3, %4, %5, %6}, [box]; "
+        "}" ::"r"(address(place)),
+        "r"(address(this)), "r"(rank), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+        : "memory");
+  }
+  __device__ void await(int round) {
+    for (int done = 0; !done;) {
+      asm volatile(
+          "{ .reg .pred p;\n mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\n selp.s32 %0, 1, 0, p; }"
+          : "=r"(done)
+          : "r"(address(this)), "r"(round & 1)
+          : "memory");
+    }
+  }
+};
+#else
+// Never launched as a cluster on these GPUs.
+__device__ inline void cluster_barrier() { __trap(); }
+template <typename T>
+__device__ inline const T* in_block(const T* shared, int) {
+  return shared;
+}
+struct Mailbox {
+  __device__ void open() {}
+  __device__ void expect(int) {}
+  __device__ void send(uint4, uint4*, int) {}
+  __device__ void await(int) {}
+};
+#endif

@@ -1,0 +1,72 @@
+"""Solves on the GPU by products with inverted triangles."""
+
+from pathlib import Path
+
+import numpy as np
+
+from gonogo.dense import paths
+from gonogo.gpu.device import Array, cp, on_gpu
+from gonogo.gpu.kernels import Kernels, blocks
+from gonogo.gpu.launch import Launch, address, resident_blocks
+from gonogo.gpu.transfer import deliver, readable, writable
+
+TYPES = {"f": "float", "d": "double", "F": "Complex<float>", "D": "Complex<double>"}
+_STRIP, _WARP, _SLOTS, _PROGRAM_WORDS = 16, 32, 4, 45
+# For each type, from narrow to wide: columns at a time, warps, loads in flight over 4, and blocks on a multiprocessor.
+_SHAPES = {
+    "f": ((1, 16, 4, 2), (4, 16, 4, 1), (16, 8, 4, 2)),
+    "d": ((1, 16, 2, 2), (4, 16, 4, 1), (16, 8, 4, 1)),
+    "F": ((1, 16, 2, 2), (4, 16, 4, 1), (16, 8, 4, 1)),
+    "D": ((1, 16, 2, 1), (4, 8, 4, 1), (8, 8, 2, 1)),
+}
+
+
+def _name(char: str, shape: tuple[int, ...]) -> str:
+    return f"run_program<{TYPES[char]}, {', '.join(map(str, shape))}>"
+
+
+KERNELS = Kernels(
+    Path(__file__).with_suffix(".cu"),
+    [_name(char, shape) for char, shapes in _SHAPES.items() for shape in shapes],
+    headers=["numbers.cuh"],
+    singly=True,
+)
+
+
+class Products:
+    """A factor and its inverted triangles, both in Fortran order. `positions` is LU's row order, or None."""
+
+    def __init__(self, factor: Array, inverse: Array, positions: Array | None) -> None:
+        self._arrays = factor, inverse, positions
+        self._n, self._dtype = len(factor), factor.dtype
+        self._launches: dict[tuple[str, int, int], tuple[Launch, bool]] = {}
+
+    def apply(self, path: str, trans: int, b: Array, out: Array | None, held: list | None = None) -> Array:
+        """b has the factor's type and at least one column. `held` is given what the launch uses."""
+        columns, item = b.size // self._n, b.itemsize
+        launch, pivots_b = self._launches.get((path, trans, columns)) or self._prepare(path, trans, columns)
+        # The kernel reads and writes pinned memory itself, which saves two copies' worth of latency.
+        source = b if on_gpu(b) else readable(b, self._dtype, "F")
+        x = writable(b.shape, self._dtype, b, out, "F")
+        scratch = cp.cuda.alloc(_SLOTS * b.nbytes)
+        steps, is_slot = source.strides, not pivots_b and on_gpu(source) and source.flags.f_contiguous
+        launch(address(source), steps[0] // item, steps[-1] // item, is_slot, address(x), scratch.ptr, columns)
+        if held is not None:
+            held += source, x, scratch
+        return deliver(x, b, out)
+
+    def _prepare(self, path: str, trans: int, columns: int) -> tuple[Launch, bool]:
+        program = paths.program(path, trans, self._arrays[2] is not None)
+        words = [len(program.steps), program.pivot_before, program.pivot_after]
+        words += [word for step in program.steps for word in (*step.triangle, *step[1:])]
+        packed = np.zeros(_PROGRAM_WORDS, np.int32)
+        packed[: len(words)] = words
+
+        shapes = _SHAPES[self._dtype.char]
+        shape = next((shape for shape in shapes if columns <= shape[0]), shapes[-1])
+        kernel, (width, warps, *_) = KERNELS[_name(self._dtype.char, shape)], shape
+        grid = min(blocks(self._n, _STRIP) * blocks(columns, width), resident_blocks(kernel, warps * _WARP))
+        arrays = [0 if array is None else array.data.ptr for array in self._arrays]
+        launch = Launch(kernel, (grid,), (_WARP, warps), packed, *arrays, np.int32(self._n), cooperative=True)
+        self._launches[path, trans, columns] = launch, program.pivot_before
+        return launch, program.pivot_before

@@ -1,0 +1,49 @@
+// How the blocks of a factorization share its jobs, in one launch.
+//
+// A block takes its job by a ticket when it starts, and waits only for jobs with earlier tickets, which are
+// running or done. No wait depends on a value in the matrix. So nothing can hang, whatever the input, the
+// order in which blocks start, and the room that other work leaves on the GPU.
+
+// All zero between launches.
+struct Schedule {
+  int tickets, finished, failed, unused;
+  int progress[1024];
+};
+
+// In pinned host memory.
+struct Report {
+  int pivot, not_finite;
+};
+
+// Returns once `*counter`, and `*second` if given, are at least `least`, with the smaller. The whole block
+// calls it.
+__device__ inline int await_count(const int* counter, int least, const int* second = nullptr) {
+  __shared__ int seen[2];
+  __syncthreads();
+  if (threadIdx.x < 2) {
+    const int* own = threadIdx.x && second ? second : counter;
+    int value;
+    while ((value = load_acquire(own)) < least);
+    seen[threadIdx.x] = value;
+  }
+  __syncthreads();
+  return min(seen[0], seen[1]);
+}
+
+__device__ inline void publish(int* counter) {
+  __syncthreads();
+  if (threadIdx.x == 0) raise_release(counter);
+}
+
+// Pivots are found one after another, so the first report is of the first that fails. `column` counts from 0.
+__device__ inline void report_pivot(Schedule* schedule, Report* report, int column) {
+  if (!atomicExch(&schedule->failed, 1)) report->pivot = column + 1;
+}
+
+// Thread 0 calls it last. The last block to do so clears the schedule for the next launch.
+__device__ inline void finish(Schedule* schedule, int counters) {
+  __threadfence();
+  if (atomicAdd(&schedule->finished, 1) + 1 < gridDim.x) return;
+  schedule->tickets = schedule->finished = schedule->failed = 0;
+  for (int k = 0; k < counters; ++k) schedule->progress[k] = 0;
+}

@@ -1,0 +1,43 @@
+"""gonogo's fast solve on the CPU: the same programs and the same guard, run by BLAS, which can thread a product."""
+
+import numpy as np
+from scipy.linalg.blas import get_blas_funcs
+from scipy.linalg.lapack import get_lapack_funcs
+
+from gonogo.dense import paths
+from gonogo.harness import threads
+from gonogo.studies.peers.dense import Lapack
+
+
+class Inverted:
+    """Making one is the set-up that `prepare` is on the GPU. It solves when called."""
+
+    def __init__(self, lapack: Lapack) -> None:
+        self._lapack, factor = lapack, lapack.factor
+        self._trmv, self._trmm = get_blas_funcs(("trmv", "trmm"), (factor,))
+        trtri = get_lapack_funcs("trtri", (factor,))
+        self._lu = lapack.swaps is not None
+        self._inverse = threads.copy(factor, np.empty_like(factor))
+        trtri(self._inverse, lower=True, unitdiag=self._lu, overwrite_c=True)
+        if lapack.swaps is not None:
+            trtri(self._inverse, lower=False, overwrite_c=True)
+            self._positions = paths.positions(lapack.swaps)
+            self._rows = np.argsort(self._positions)
+        self.path = paths.choose(self.apply, len(factor), factor.dtype, self._lu)
+
+    def __call__(self, b: np.ndarray) -> np.ndarray:
+        return self.apply(self.path, paths.PLAIN, b)
+
+    def apply(self, path: str, trans: int, b: np.ndarray) -> np.ndarray:
+        if path == paths.SUBSTITUTION:
+            return self._lapack.transposed(b, trans)
+        program = paths.program(path, trans, self._lu)
+        slots = {paths.INPUT: b.T.take(self._rows, -1).T if program.pivot_before else b}
+        for (lower, how, unit), inverted, source, target, addend in program.steps:
+            matrix, v = self._inverse if inverted else self._lapack.factor, slots[source]
+            if v.size == len(v):
+                x = self._trmv(matrix, v, 0, 1, lower, how, unit)
+            else:
+                x = self._trmm(1, matrix, v, 0, lower, how, unit)
+            slots[target] = x if addend == paths.NOTHING else (np.add if inverted else np.subtract)(slots[addend], x, x)
+        return x.T.take(self._positions, -1).T if program.pivot_after else x
