@@ -1,10 +1,14 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
+import scipy.fft
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gonogo
-from gonogo.fft import plans
+from gonogo.fft import backend, plans
+from gonogo.gpu import pinned
 from gonogo.gpu.device import cp
 
 gpu = pytest.mark.gpu
@@ -63,14 +67,117 @@ def test_out_and_earlier_results():
 
 
 @gpu
-def test_plans_are_reused_and_bounded():
+@pytest.mark.parametrize("seed", range(24))
+def test_seeded_shapes_of_every_size_agree_with_scipy(seed):
+    """From a few points to tens of megabytes, so that every way across the link is taken."""
+    rng = np.random.default_rng(seed)
+    name = ["fft", "ifft", "rfft", "irfft", "fft2", "ifft2"][seed % 6]
+    points, axes = 2 ** (3 + 0.82 * seed), rng.integers(1 + name.endswith("2"), 4)
+    shape = [int(side) + 2 for side in points ** rng.dirichlet(np.ones(axes))]
+    dtype = rng.choice(["float32", "float64"] if name == "rfft" else ["complex64", "complex128", "float32"])
+    x = signal(shape, dtype).copy(rng.choice(["C", "F"]))
+    expected = getattr(scipy.fft, name)(x.astype(np.promote_types(dtype, float)), workers=-1)
+    for result in (getattr(gonogo.fft, name)(x), getattr(gonogo.fft, name)(cp.asarray(x)).get()):
+        assert result.shape == expected.shape and np.finfo(result.dtype).eps == np.finfo(dtype).eps
+        bound = 2 * np.log2(x.size) * np.finfo(dtype).eps
+        assert np.linalg.norm(result - expected) <= bound * np.linalg.norm(expected)
+
+
+@gpu
+@pytest.mark.parametrize("n", [1, 2, 64, 1009, 40000])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+@pytest.mark.parametrize("make", [np.empty, gonogo.empty_pinned, lambda *shape: cp.empty(*shape)])
+def test_out_that_is_unaligned_or_overlaps_the_input(make, name, n):
+    x = signal((n // 2 + 1 if name == "irfft" else n,), "float32" if name == "rfft" else "complex64")
+    expected = getattr(np.fft, name)(x, n)
+    memory = make(6 * n + 16, np.float32)
+
+    def view(like, start):
+        start *= like.itemsize // 4
+        return memory[start : start + like.nbytes // 4].view(like.dtype)
+
+    for source_at, out_at in ((0, 0), (1, 0), (0, 1), (0, 2 * n + 3)):
+        source, out = view(x, source_at), view(expected, out_at)
+        source[...] = x if isinstance(source, np.ndarray) else cp.asarray(x)
+        assert getattr(gonogo.fft, name)(source, n, out=out) is out
+        assert_like_numpy(name, x, cp.asarray(out).get(), n)
+    assert np.array_equal(cp.asarray(source).get(), x)
+
+
+@gpu
+def test_an_odd_real_signal_comes_back():
+    spectrum = gonogo.fft.rfft([1, 2, 3, 4, 5])
+    before = spectrum.copy()
+    assert gonogo.fft.irfft(spectrum, 5) == pytest.approx([1, 2, 3, 4, 5])
+    assert np.array_equal(spectrum, before)
+
+
+@gpu
+def test_plans_are_reused_and_bounded(monkeypatch):
+    monkeypatch.setattr(pinned, "_pool", pinned._Pool(2**18))
     gonogo.fft.clear_plans()
-    for transform in (gonogo.fft.fft, gonogo.fft.ifft, gonogo.fft.fft):
-        transform(np.ones(64))
-    assert plans._kept_plan.cache_info().misses == 1
-    for batch in range(2, 40):
-        gonogo.fft.fft(np.ones((batch, 64)))
-    assert plans._kept_plan.cache_info().currsize == plans.KEPT
+    gonogo.fft.fft(np.ones(64))
+    (first,) = plans._kept.values()
+    for batch in range(1, 1001):
+        assert gonogo.fft.fft(np.ones((batch + 1, 8), np.float32))[-1, 0] == 8
+        gonogo.fft.ifft(np.ones(64))
+    assert len(plans._kept) == plans.MOST_PLANS and first in plans._kept.values()
+    assert pinned._pool.held <= 2**18
+
+    monkeypatch.setattr(plans, "MOST_BYTES", 2**20)
+    for batch in range(1, 5):  # a prime length needs a work area
+        gonogo.fft.fft(cp.ones((batch, 100003), np.complex64))
+    assert [plan.nbytes > 2**20 for plan in plans._kept.values()] == [True]
+
+
+@gpu
+def test_threads_and_streams_do_not_share_a_work_area():
+    x = signal((100003,), "complex64")
+
+    def work(scale):
+        streams = [cp.cuda.Stream(non_blocking=True), cp.cuda.Stream.null]
+        results = []
+        for stream in streams * 4:
+            with stream:
+                results.append(gonogo.fft.ifft(cp.asarray(scale * x)))
+        cp.cuda.runtime.deviceSynchronize()
+        for result in results:
+            assert_like_numpy("ifft", scale * x, result.get())
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(1, 5)))
+
+
+COVERED = [
+    lambda x: scipy.fft.fft(x, workers=2, overwrite_x=False),
+    lambda x: scipy.fft.ifft(x=x, n=100, axis=0, norm="ortho"),
+    lambda x: scipy.fft.rfft(x.real),
+    lambda x: scipy.fft.irfft(x, 301),
+    lambda x: scipy.fft.fft2(x, (64, -1)),
+    lambda x: scipy.fft.ifftn(x),
+    lambda x: scipy.fft.rfftn(x.real, axes=0),
+]
+LEFT_TO_SCIPY = [
+    lambda x: scipy.fft.dct(x.real),
+    lambda x: scipy.fft.rfft2(x.real),
+    lambda x: scipy.fft.fftn(x.reshape(10, 15, -1)),
+    lambda x: scipy.fft.fft(x.astype(np.clongdouble)),
+    lambda x: scipy.fft.fft(x[0]),
+    lambda x: scipy.fft.fft([1, 2, 3]),
+]
+
+
+@pytest.mark.parametrize("call", [*(pytest.param(call, marks=gpu) for call in COVERED), *LEFT_TO_SCIPY])
+def test_as_a_scipy_backend(call):
+    x = signal((150, backend.SMALLEST // 128), "complex128")
+    expected = call(x)
+    gonogo.fft.clear_plans()
+    with scipy.fft.set_backend(gonogo.fft):
+        result = call(x)
+        with pytest.raises(TypeError):  # SciPy's own error
+            scipy.fft.rfft(x)
+    assert bool(plans._kept) == (call in COVERED)
+    assert result.dtype == expected.dtype and np.allclose(result, expected)
 
 
 @pytest.mark.parametrize(

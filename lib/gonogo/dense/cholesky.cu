@@ -32,10 +32,10 @@ struct Patch {
 #ifdef HAS_HOPPER_FEATURES
   __device__ void add_by_tensor_cores(const T (*a)[PITCH], const T (*b)[PITCH]) {
     const int k = threadIdx.x % 4;
-    const double2 right = *reinterpret_cast<const double2*>(&b[k][warp_column() + 2 * group()]);
+    const double2 right = pair_at(&b[k][warp_column() + 2 * group()]);
 #pragma unroll
     for (int r = 0; r < OWN; r += 2) {
-      const double2 left = *reinterpret_cast<const double2*>(&a[k][row(r)]);
+      const double2 left = pair_at(&a[k][row(r)]);
       tensor_product(at[r][0], at[r][2], at[r + 1][0], at[r + 1][2], left.x, left.y, right.x);
       tensor_product(at[r][1], at[r][3], at[r + 1][1], at[r + 1][3], left.x, left.y, right.y);
     }
@@ -56,32 +56,39 @@ struct Patch {
 
 // The patch holds the tile negated, so that products are added. `progress[i]` counts the finished tiles of
 // row i.
-template <typename T>
+// A thread copies a Unit at a time.
+template <typename Unit, typename T>
 __device__ inline void subtract_products(Patch<T>& patch, const T* factor, int n, int i, int j,
                                          const int* progress, T (*shared)[PITCH]) {
-  const int line = threadIdx.x / TILE, lane = threadIdx.x % TILE;
-  const T* own = factor + line * n + min(i * TILE + lane, n - 1);
-  const T* other = factor + line * n + min(j * TILE + lane, n - 1);
+  constexpr int VECTOR = sizeof(Unit) / sizeof(T), LANES = TILE / VECTOR, STEP = THREADS / LANES;
+  const int line = threadIdx.x / LANES, lane = threadIdx.x % LANES * VECTOR;
+  const T* own = factor + line * n + min(i * TILE + lane, n - VECTOR);
+  const T* other = factor + line * n + min(j * TILE + lane, n - VECTOR);
   const int offset = i == j ? 0 : CHUNK;
   for (int done = 0; done < j;) {
     const int ready = min(await_count(progress + i, done + 1, progress + j), j), end = ready * STAGES;
+    const auto copy = [](T* target, const T* source) {
+      copy_async(reinterpret_cast<Unit*>(target), reinterpret_cast<const Unit*>(source));
+    };
     const auto fetch = [&](int chunk) {
-      T(*stage)[PITCH] = shared + chunk % STAGES * 2 * CHUNK + line;
+      T(*stage)[PITCH] = shared + (chunk & (STAGES - 1)) * 2 * CHUNK + line;
+      if (chunk < end) {
 #pragma unroll
-      for (int k = 0; k < CHUNK; k += LINES) {
-        if (chunk < end) copy_async(&stage[k][lane], own + (chunk * CHUNK + k) * n);
-        if (chunk < end && i != j) copy_async(&stage[CHUNK + k][lane], other + (chunk * CHUNK + k) * n);
+        for (int k = 0; k < CHUNK; k += STEP) {
+          copy(&stage[k][lane], own + (chunk * CHUNK + k) * n);
+          if (i != j) copy(&stage[CHUNK + k][lane], other + (chunk * CHUNK + k) * n);
+        }
       }
       commit_copies();
     };
-#pragma unroll 1
+#pragma unroll
     for (int chunk = 0; chunk < STAGES - 1; ++chunk) fetch(done * STAGES + chunk);
 #pragma unroll 1
     for (int chunk = done * STAGES; chunk < end; ++chunk) {
       await_copies<STAGES - 2>();
       __syncthreads();
       fetch(chunk + STAGES - 1);
-      const T(*stage)[PITCH] = shared + chunk % STAGES * 2 * CHUNK;
+      const T(*stage)[PITCH] = shared + (chunk & (STAGES - 1)) * 2 * CHUNK;
 #pragma unroll
       for (int k = 0; k < CHUNK; k += 4) patch.add_product(stage + k, stage + offset + k);
     }
@@ -89,24 +96,77 @@ __device__ inline void subtract_products(Patch<T>& patch, const T* factor, int n
   }
 }
 
-// Factors a 4 x 4 block in place, and leaves the reciprocals on its diagonal. Returns the first column whose
-// pivot is not positive, or 4.
+// Factors a 4 x 4 block in place, and leaves the reciprocals on its diagonal.
 template <typename T>
-__device__ inline int factor_corner(T (&corner)[4][4]) {
-  int failed = 4;
+__device__ inline void factor_corner(T (&corner)[4][4]) {
 #pragma unroll
   for (int c = 0; c < 4; ++c) {
     corner[c][c] = reciprocal_root(corner[c][c]);
-    if (!(corner[c][c] > 0 && isfinite(corner[c][c]))) failed = min(failed, c);
 #pragma unroll
     for (int r = c + 1; r < 4; ++r) {
-      corner[r][c] = fused(corner[r][c], corner[c][c], T{});
+      corner[r][c] = times(corner[r][c], corner[c][c]);
 #pragma unroll
       for (int k = c + 1; k <= r; ++k)
         corner[r][k] = fused(negated(corner[r][c]), corner[k][c], corner[r][k]);
     }
   }
-  return failed;
+}
+
+// Factors the tile, or solves it against the diagonal tile in `shared`, and stores it. The first 64 threads
+// take four columns of a row each. On the diagonal each factors their corner for itself, which saves a
+// barrier.
+template <bool DIAGONAL, typename T>
+__device__ inline void finish_tile(Patch<T>& patch, T* factor, int n, int top, int left, T (*shared)[PITCH],
+                                   Schedule* schedule, Report* report) {
+  __shared__ alignas(16) T raw[4][PITCH];
+  T(*solved)[PITCH] = shared + TILE;
+  const int line = threadIdx.x / TILE, row = threadIdx.x % TILE, count = min(TILE, n - left);
+#pragma unroll 1
+  for (int first = 0; first < count; first += 4) {
+    if (patch.column(0) == first) {
+#pragma unroll
+      for (int r = 0; r < OWN; ++r) {
+#pragma unroll
+        for (int c = 0; c < OWN; ++c) raw[c][patch.row(r)] = patch.at[r][c];
+      }
+    }
+    __syncthreads();
+    if (line == 0) {
+      T corner[4][4], x[4];
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        x[c] = negated(raw[c][row]);
+#pragma unroll
+        for (int r = c; r < 4; ++r)
+          corner[r][c] = DIAGONAL ? negated(raw[c][first + r]) : shared[first + c][first + r];
+      }
+      if (DIAGONAL) factor_corner(corner);
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+#pragma unroll
+        for (int k = 0; k < c; ++k) x[c] = fused(negated(x[k]), corner[c][k], x[c]);
+        solved[first + c][row] = x[c] = times(x[c], corner[c][c]);
+      }
+    }
+    __syncthreads();
+    if (patch.warp_column() + 16 > first + 4)
+      patch.add_product(solved + first, (DIAGONAL ? solved : shared) + first);
+  }
+
+  if (top + row < n) {
+    T* target = factor + (left * n + top + row);
+#pragma unroll
+    for (int k = 0; k < TILE; k += LINES) {
+      const int column = line + k;
+      if (!DIAGONAL || column <= row) target[column * n] = solved[column][row];
+    }
+  }
+  if (DIAGONAL && threadIdx.x < WARP) {  // a pivot that is not positive has left NaN in its place
+    int failed = TILE;
+    for (int k = threadIdx.x; k < count; k += WARP) failed = solved[k][k] > 0 ? failed : min(failed, k);
+    failed = __reduce_min_sync(ALL_LANES, failed);
+    if (failed < TILE && threadIdx.x == 0) report_pivot(schedule, report, left + failed);
+  }
 }
 
 // The source's steps are in elements, and only its lower triangle is read. The factor is in Fortran order,
@@ -117,7 +177,6 @@ __global__ void __launch_bounds__(THREADS, 2)
     cholesky(int n, Schedule* schedule, Report* report, const T* source, long long row_step,
              long long column_step, T* factor) {
   T(*shared)[PITCH] = dynamic_shared<T[PITCH]>();
-  __shared__ alignas(16) T raw[4][PITCH], solved[4][PITCH];
   __shared__ int ticket;
   await_earlier_kernels();
   if (threadIdx.x == 0) ticket = atomicAdd(&schedule->tickets, 1);
@@ -140,7 +199,11 @@ __global__ void __launch_bounds__(THREADS, 2)
     }
   }
   if (!finite) report->not_finite = 1;
-  subtract_products(patch, factor, n, i, j, schedule->progress, shared);
+  if ((n * sizeof(T) | reinterpret_cast<size_t>(factor)) % sizeof(uint4)) {
+    subtract_products<T>(patch, factor, n, i, j, schedule->progress, shared);
+  } else {
+    subtract_products<uint4>(patch, factor, n, i, j, schedule->progress, shared);
+  }
 
   if (i != j) {
     await_count(schedule->progress + j, j + 1);
@@ -154,42 +217,13 @@ __global__ void __launch_bounds__(THREADS, 2)
 #pragma unroll
     for (int k = 0; k < TILE / LINES; ++k) shared[line + k * LINES][row] = values[k];
     if (row % LINES == line) shared[row][row] = reciprocal(shared[row][row]);
+    __syncthreads();
   }
 
-#pragma unroll 1
-  for (int first = 0; first < min(TILE, n - left); first += 4) {
-    if (patch.column(0) == first) {
-#pragma unroll
-      for (int r = 0; r < OWN; ++r) {
-#pragma unroll
-        for (int c = 0; c < OWN; ++c) raw[c][patch.row(r)] = negated(patch.at[r][c]);
-      }
-    }
-    __syncthreads();
-    // A thread solves a row. On the diagonal each factors the corner for itself, which saves a barrier.
-    if (const int row = threadIdx.x; row < TILE) {
-      T corner[4][4], x[4];
-      const T(*block)[PITCH] = i == j ? raw : shared + first;
-#pragma unroll
-      for (int c = 0; c < 4; ++c) {
-        x[c] = raw[c][row];
-#pragma unroll
-        for (int r = c; r < 4; ++r) corner[r][c] = block[c][first + r];
-      }
-      const int failed = i == j ? factor_corner(corner) : 4;
-#pragma unroll
-      for (int c = 0; c < 4; ++c) {
-#pragma unroll
-        for (int k = 0; k < c; ++k) x[c] = fused(negated(x[k]), corner[c][k], x[c]);
-        solved[c][row] = x[c] = fused(x[c], corner[c][c], T{});
-        const int column = left + first + c;
-        if (top + row < n && top + row >= column) factor[column * n + top + row] = x[c];
-      }
-      if (failed < min(4, n - left - first) && row == 0)
-        report_pivot(schedule, report, left + first + failed);
-    }
-    __syncthreads();
-    if (patch.warp_column() + 16 > first + 4) patch.add_product(solved, i == j ? solved : shared + first);
+  if (i == j) {
+    finish_tile<true>(patch, factor, n, top, left, shared, schedule, report);
+  } else {
+    finish_tile<false>(patch, factor, n, top, left, shared, schedule, report);
   }
   publish(schedule->progress + i);
   if (threadIdx.x == 0) finish(schedule, tiles);

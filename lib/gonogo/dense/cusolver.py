@@ -12,8 +12,7 @@ from gonogo.gpu.pinned import empty_pinned
 
 PREFIXES = {np.dtype("float32"): "s", np.dtype("float64"): "d", np.dtype("complex64"): "c", np.dtype("complex128"): "z"}
 LARGEST = 46340  # the routines index with 32 bits, and 46341² passes 2³¹
-_LOWER, _UPPER = 0, 1
-_DATA_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}  # cudaDataType
+_LOWER = 0
 
 
 class _Handle:
@@ -93,17 +92,6 @@ class Routines:
         handle, n = self._handle(), len(factor)
         info = handle.info.data.ptr + 4
         self._getrs(handle.pointer, trans, n, b.size // n, factor.data.ptr, n, pivots.data.ptr, b.data.ptr, n, info)
-
-    def trtri(self, a: Array, lower: bool, unit: bool) -> None:
-        """Inverts one triangle and waits."""
-        handle, n = self._handle(), len(a)
-        matrix = handle.pointer, _LOWER if lower else _UPPER, int(unit), n, _DATA_TYPES[a.dtype.char], a.data.ptr, n
-        device_bytes, host_bytes = self._api.xtrtri_buffer_size(*matrix)
-        on_device, on_host = cp.empty(device_bytes, np.uint8), np.empty(host_bytes, np.uint8)
-        self._api.xtrtri(
-            *matrix, on_device.data.ptr, device_bytes, on_host.ctypes.data, host_bytes, handle.info.data.ptr
-        )
-        self._info(handle)
 
 
 routines = cache(Routines)

@@ -16,7 +16,7 @@ from gonogo.gpu.pinned import empty_pinned
 
 _TYPES = {"f": "float", "d": "double"}
 _HEADERS = ["instructions.cuh", "schedule.cuh"]
-_WARP, _THREADS, _TILE, _PITCH, _WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 68, 32, 1028
+_WARP, _THREADS, _TILE, _PAD, _WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 4, 32, 1028
 _LARGEST_CHOLESKY = 8192
 CHOLESKY = Kernels(
     Path(__file__).with_name("cholesky.cu"), [f"cholesky<{t}>" for t in _TYPES.values()], headers=_HEADERS, singly=True
@@ -24,7 +24,7 @@ CHOLESKY = Kernels(
 LU = Kernels(
     Path(__file__).with_name("lu.cu"),
     [f"lu<{t}, {rows}, {cluster}>" for t in _TYPES.values() for rows in (1, 2) for cluster in ("false", "true")],
-    headers=_HEADERS,
+    headers=[*_HEADERS, "pivot.cuh"],
     singly=True,
 )
 
@@ -42,9 +42,8 @@ def _lu_shape(n: int, char: str) -> tuple[int, int, int] | None:
     """Rows a thread, threads a block and blocks a cluster, or None if the panel does not fit."""
     if n > 8192:
         return None
-    rows = 1 if n <= 128 else 2
-    ranks = blocks(n, rows * _THREADS)
-    return rows, _WARP * blocks(n, rows * ranks * _WARP), ranks
+    rows, threads = (1, 128) if n <= 128 else (2, 128) if n <= 1024 else (2, 256)
+    return rows, threads, blocks(n, rows * threads)
 
 
 def _lu_launch(n: int, char: str) -> Launch | None:
@@ -52,13 +51,14 @@ def _lu_launch(n: int, char: str) -> Launch | None:
         return None
     rows, threads, ranks = shape
     kernel = LU[f"lu<{_TYPES[char]}, {rows}, {str(ranks > 1).lower()}>"]
-    return Launch(kernel, (2 * blocks(n, _WIDTH) * ranks,), (threads,), np.int32(n), np.int32(ranks), cluster=ranks)
+    grid, shared = (2 * blocks(n, _WIDTH) * ranks,), threads * (rows * _WARP + _PAD) * np.dtype(char).itemsize
+    return Launch(kernel, grid, (threads,), np.int32(n), np.int32(ranks), cluster=ranks, shared=shared)
 
 
 def _cholesky_launch(n: int, char: str) -> Launch | None:
     if n > _LARGEST_CHOLESKY:
         return None
-    tiles, shared = blocks(n, _TILE), 2 * _TILE * _PITCH * np.dtype(char).itemsize
+    tiles, shared = blocks(n, _TILE), 2 * _TILE * (_TILE + _PAD) * np.dtype(char).itemsize
     kernel = CHOLESKY[f"cholesky<{_TYPES[char]}>"]
     return Launch(kernel, (tiles * (tiles + 1) // 2,), (_THREADS,), np.int32(n), shared=shared)
 
@@ -108,7 +108,7 @@ def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
         if swaps is None:
             launch(*desk.addresses, *matrices)
         else:
-            work = cp.cuda.alloc(factor.nbytes)
+            work = cp.cuda.alloc(n * blocks(n, _PAD) * _PAD * item)
             launch(*desk.addresses, *matrices, work.ptr, swaps.data.ptr)
         cp.cuda.get_current_stream().synchronize()
         return Factored(factor, swaps, words[0], not words[1])

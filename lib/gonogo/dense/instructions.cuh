@@ -6,6 +6,8 @@ constexpr unsigned ALL_LANES = ~0u;
 // CuPy compiles with flush-to-zero. These keep single precision's subnormal numbers, as LAPACK does.
 __device__ inline double fused(double a, double b, double c) { return fma(a, b, c); }
 __device__ inline float fused(float a, float b, float c) { return __fmaf_ieee_rn(a, b, c); }
+__device__ inline double times(double a, double b) { return a * b; }
+__device__ inline float times(float a, float b) { return fused(a, b, 0.0f); }
 __device__ inline double negated(double a) { return -a; }
 __device__ inline float negated(float a) { return __uint_as_float(__float_as_uint(a) ^ 0x80000000u); }
 __device__ inline double divided(double a, double b) { return a / b; }
@@ -27,12 +29,20 @@ __device__ inline float reciprocal(float a) {
   return a;
 }
 
-__device__ inline double reciprocal_root(double a) { return rsqrt(a); }
+__device__ inline double reciprocal_root(double a) {
+  double r;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(a));
+  const double e = fma(-a * r, r, 1.0);
+  return fma(r * e, fma(e, 0.375, 0.5), r);
+}
 __device__ inline float reciprocal_root(float a) {
   float r;
   asm("rsqrt.approx.f32 %0, %1;" : "=f"(r) : "f"(a));
   return fused(0.5f * r, fused(-fused(a, r, 0.0f), r, 1.0f), r);
 }
+
+__device__ inline float2 pair_at(const float* first) { return *reinterpret_cast<const float2*>(first); }
+__device__ inline double2 pair_at(const double* first) { return *reinterpret_cast<const double2*>(first); }
 
 // A counter that other blocks wait on. What they wrote before they raised it is then visible.
 __device__ inline int load_acquire(const int* counter) {
@@ -57,6 +67,10 @@ __device__ inline void copy_async(T* shared, const T* global) {
   const unsigned place = __cvta_generic_to_shared(shared);
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(place), "l"(global), "n"(sizeof(T))
                : "memory");
+}
+__device__ inline void copy_async(uint4* shared, const uint4* global) {
+  const unsigned place = __cvta_generic_to_shared(shared);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(place), "l"(global) : "memory");
 }
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING>

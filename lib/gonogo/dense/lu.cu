@@ -1,334 +1,378 @@
 // The LU factorization with partial pivoting in one launch, left-looking by panels of 32 columns.
 //
-// A block, or for tall matrices a cluster of blocks, keeps one whole panel in registers, ROWS rows a thread.
-// It applies each earlier panel as soon as that is published, then factors its own. So later panels are
-// updated while one is factored. Rows never move: a thread tracks where LAPACK's interchanges would have put
-// its own, and the last jobs gather them into that order. It needs 40 KiB of shared memory at most. The
-// search for each pivot, which crosses the warp, the block and the cluster, bounds it until the updates'
-// arithmetic does.
+// A block, or for tall matrices a cluster of blocks, keeps one whole panel in registers, 32 x ROWS rows a
+// warp, in the tensor cores' layout. It applies each earlier panel as soon as that is published, and then
+// factors its own, eight columns at a time with a row to a thread. So later panels are updated while one is
+// factored. Rows never move: a thread tracks where LAPACK's interchanges would have put its own, and the last
+// jobs gather them into that order. Shared memory holds the block's part of a panel of multipliers, and 42
+// KiB at most beside it. The search for each pivot bounds it, until at some thousands of rows the reading of
+// earlier panels does.
 
-constexpr int WIDTH = 32, MOST_WARPS = 8, MOST_BLOCKS = 16;
-constexpr int GROUP = 8;  // columns after which the panel narrows, and rows that are substituted together
-constexpr int AHEAD = 4;  // columns of multipliers that are fetched while the last ones are used
-constexpr unsigned NOWHERE = ~0u;
+constexpr int WIDTH = 32, GROUPS = WIDTH / GROUP;
+constexpr int PAD = 4;  // spreads the four rows or columns that a warp reads at once over the banks
 
-template <typename T>
-struct alignas(16) Candidate {
-  T row[WIDTH];  // from the pivot's column on
-  T inverse;
-  unsigned place;  // the row's position now, then its first, in 16 bits each
-};
-
-template <typename T>
+template <typename T, int ROWS, bool CLUSTER>
 struct Shared {
-  alignas(16) T pivot_rows[2][WIDTH][WIDTH + 16 / sizeof(T)];
-  alignas(16) T lower[WIDTH][WIDTH], upper[WIDTH][WIDTH + 16 / sizeof(T)];
-  Candidate<T> of_warps[2][MOST_WARPS], of_blocks[2][MOST_BLOCKS];
+  using Square = T[WIDTH][WIDTH + PAD];
+  alignas(16) Square corner;         // an earlier panel's unit triangle
+  alignas(16) Square pivot_rows[2];  // this panel's, which then become its rows of U, negated
+  alignas(16) Square outgoing;
+  uint4 greetings[MOST_BLOCKS];
+  Search<T, CLUSTER> search;
   Mailbox mailboxes[2];
   int ticket;
+  int pivot_columns[MOST_WARPS][ROWS * WARP];  // of each row that has been a pivot
 };
 
-// `work` has the factor's values in the matrix's row order. positions[row] and rows[position] undo each
-// other.
+// `work` has the factor's values in the matrix's row order. `rows` has the row at each position.
 template <typename T>
 struct Arrays {
-  int n;
+  int n, pitch;
   T* work;
-  int *swaps, *positions, *rows;
+  int *swaps, *rows;
+  unsigned* places;
 };
-
-// Magnitudes compare as their bits do, and NaN is then simply the largest.
-__device__ inline unsigned long long magnitude(double a) { return __double_as_longlong(a) & ~0ull >> 1; }
-__device__ inline unsigned long long magnitude(float a) {
-  return (__float_as_uint(a) & ~0u >> 1) * (1ull << 32);
-}
-
-// The lane with the largest value, and among equals the first in LAPACK's order. The top words nearly always
-// decide.
-template <typename T>
-__device__ inline int best_lane(T value, unsigned place) {
-  const unsigned high = place == NOWHERE ? 0 : (magnitude(value) >> 32) + 1, low = magnitude(value);
-  const unsigned highest = __reduce_max_sync(ALL_LANES, high);
-  unsigned lanes = __ballot_sync(ALL_LANES, high == highest);
-  if (lanes & (lanes - 1) && highest) {
-    const bool tied = __reduce_max_sync(ALL_LANES, high == highest ? low : 0) == low && high == highest;
-    lanes = __ballot_sync(ALL_LANES, __reduce_min_sync(ALL_LANES, tied ? place : NOWHERE) == place);
-  }
-  return 31 - __clz(lanes);
-}
-
-template <typename T>
-__device__ inline const Candidate<T>& best_of(const Candidate<T>* candidates, int count) {
-  const int lane = threadIdx.x % WARP;
-  const Candidate<T>& mine = candidates[min(lane, count - 1)];
-  return candidates[min(best_lane(mine.row[0], lane < count ? mine.place : NOWHERE), count - 1)];
-}
 
 template <typename T, int ROWS, bool CLUSTER>
 struct Panel {
-  T a[ROWS][WIDTH];
-  int position[ROWS];  // negative past the matrix's end
-  int left, rank, ranks;
+  static constexpr int HEIGHT = ROWS * WARP, HELD = 4 * ROWS, VECTOR = sizeof(uint4) / sizeof(T);
+  using Column = T[HEIGHT + PAD];
 
-  __device__ int row(int r) const { return (rank * ROWS + r) * blockDim.x + threadIdx.x; }
+  const Arrays<T> arrays;
+  Shared<T, ROWS, CLUSTER>& shared;
+  Column* const multipliers;  // this warp's
+  const int left, rank, ranks;
+  const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
+  const int top = (rank * warps + warp) * HEIGHT;
+  int round = 0;
+  T at[HELD]
+      [2 * GROUPS];  // rows that have been pivots are done, and what they compute from then on is never used
 
-  // Solves for this panel's rows of U beside the earlier panel at column `from`, and leaves them in `upper`.
-  __device__ void solve_upper(int from, const Arrays<T>& arrays, Shared<T>& shared) {
-    const int n = arrays.n, lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-    const int pivot_row = __ldcg(arrays.rows + from + lane);
-    auto& pivot_rows = CLUSTER ? shared.pivot_rows[from / WIDTH % 2] : shared.upper;
+  __device__ int row(int r) const { return r / 2 * 16 + lane / 4 * 2 + r % 2; }
+  __device__ int column(int c) const { return c / 2 * GROUP + lane % 4 * 2 + c % 2; }
+
+  __device__ bool load(const T* source, long long row_step, long long column_step) {
+    bool finite = true;
 #pragma unroll
-    for (int r = 0; r < ROWS; ++r) position[r] = row(r) < n ? __ldcg(arrays.positions + row(r)) : -1;
-#pragma unroll 1
-    for (int first = warp * GROUP; first < WIDTH; first += warps * GROUP) {
-      T values[GROUP];
+    for (int r = 0; r < HELD; ++r) {
 #pragma unroll
-      for (int k = 0; k < GROUP; ++k) {
-        values[k] = first + k < lane ? __ldcg(arrays.work + ((from + first + k) * n + pivot_row)) : 0;
-      }
-#pragma unroll
-      for (int k = 0; k < GROUP; ++k) shared.lower[first + k][lane] = negated(values[k]);
-    }
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      if (const unsigned p = position[r] - from; p < WIDTH) {
-#pragma unroll
-        for (int c = 0; c < WIDTH; ++c) pivot_rows[p][c] = a[r][c];
+      for (int c = 0; c < 2 * GROUPS; ++c) {
+        const int i = top + row(r), j = left + column(c);
+        at[r][c] = i < arrays.n && j < arrays.n ? source[i * row_step + j * column_step] : 0;
+        finite &= isfinite(at[r][c]);
       }
     }
+    for (int r = lane; r < HEIGHT; r += WARP) shared.pivot_columns[warp][r] = -WIDTH;
+    __syncwarp();
+    return finite;
+  }
+
+  // Each fetch commits one group of copies, wanted or not, so that the oldest of five is always the one
+  // needed next.
+  __device__ void fetch_corner(int from, int pivot_row, bool wanted) {
+    for (int k = warp; wanted && k < lane; k += warps) {
+      copy_async(&shared.corner[lane][k], arrays.work + ((from + k) * arrays.pitch + pivot_row));
+    }
+    commit_copies();
+  }
+
+  __device__ void fetch_multipliers(int from, int first, bool wanted) {
+    constexpr int LANES = HEIGHT / VECTOR;
+    const int i = lane % LANES * VECTOR, k = first + lane / LANES;
+    if (wanted && top + i < arrays.n) {
+      const T* source = arrays.work + ((from + k) * arrays.pitch + top + i);
+#pragma unroll
+      for (int step = 0; step < GROUP; step += WARP / LANES) {
+        copy_async(reinterpret_cast<uint4*>(&multipliers[k + step][i]),
+                   reinterpret_cast<const uint4*>(source + step * arrays.pitch));
+      }
+    }
+    commit_copies();
+  }
+
+  // Gives every block this panel's part of COUNT pivot rows. Lane (from + p) % 32 knows the row of column
+  // from + p.
+  template <int COUNT>
+  __device__ auto& share_pivot_rows(int from, int pivot_row) {
+    const int turn = round & 1;
+    auto& rows = shared.pivot_rows[turn];
+    const unsigned mine = pivot_row - top, which = lane - from % WIDTH;
+    if (mine < HEIGHT && which < COUNT) shared.pivot_columns[warp][mine] = from + which;
+    __syncwarp();
+#pragma unroll
+    for (int r = 0; r < HELD; ++r) {
+      if (const unsigned p = shared.pivot_columns[warp][row(r)] - from; p < COUNT) {
+#pragma unroll
+        for (int c = 0; c < 2 * GROUPS; ++c) (CLUSTER ? shared.outgoing : rows)[p][column(c)] = at[r][c];
+      }
+    }
+    __syncthreads();
+
     if (CLUSTER) {
-      cluster_barrier();
-      const int holder = pivot_row / (ROWS * blockDim.x);
+      // A block with no row to send still sends a greeting, which tells the others that it has left the last
+      // round.
+      Mailbox& mailbox = shared.mailboxes[turn];
+      if (threadIdx.x == 0) mailbox.expect(COUNT * WIDTH * sizeof(T) + ranks * sizeof(uint4));
+      if (threadIdx.x < ranks) mailbox.send(uint4{}, shared.greetings + rank, threadIdx.x);
+      constexpr int PARTS = WIDTH / VECTOR;
+      const bool here = which < COUNT && unsigned(pivot_row - rank * warps * HEIGHT) < warps * HEIGHT;
 #pragma unroll 1
-      for (int first = warp * 4; first < WIDTH; first += warps * 4) {
-        T values[4];
-#pragma unroll
-        for (int k = 0; k < 4; ++k) {
-          values[k] = *in_block(&pivot_rows[first + k][lane], __shfl_sync(ALL_LANES, holder, first + k));
+      for (unsigned lanes = __ballot_sync(ALL_LANES, here) >> from % WIDTH; lanes; lanes &= lanes - 1) {
+        const int p = __ffs(lanes) - 1, part = threadIdx.x % PARTS;
+        const uint4 value = reinterpret_cast<const uint4*>(shared.outgoing[p])[part];
+#pragma unroll 1
+        for (int other = threadIdx.x / PARTS; other < ranks; other += blockDim.x / PARTS) {
+          mailbox.send(value, reinterpret_cast<uint4*>(rows[p]) + part, other);
         }
-#pragma unroll
-        for (int k = 0; k < 4; ++k) shared.upper[first + k][lane] = values[k];
       }
+      mailbox.await(round >> 1);
+    }
+    ++round;
+    return rows;
+  }
+
+  // Turns pivot rows into rows of U, four lanes a column, and stores them. The registers' first column is
+  // `start`. A panel's own triangle comes with its pivot rows, in their first columns.
+  template <int COUNT>
+  __device__ auto& solve_upper(int from, int pivot_row, int start) {
+    auto& rows = share_pivot_rows<COUNT>(from, pivot_row);
+    const auto& triangle = COUNT == WIDTH ? shared.corner : rows;
+    const bool solves = warp < GROUPS && (COUNT == WIDTH || warp > 0);
+    const int c = warp * GROUP + lane / 4, quarter = lane % 4;
+    T x[COUNT / 4];
+    if (solves) {
+#pragma unroll
+      for (int i = 0; i < COUNT / 4; ++i) x[i] = negated(rows[4 * i + quarter][c]);
+#pragma unroll
+      for (int k = 0; k < COUNT - 1; ++k) {
+        const T known = negated(__shfl_sync(ALL_LANES, x[k / 4], k % 4, 4));
+#pragma unroll
+        for (int i = (k + 1) / 4; i < COUNT / 4; ++i) {
+          if (4 * i + quarter > k) x[i] = fused(triangle[4 * i + quarter][k], known, x[i]);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < COUNT / 4; ++i) rows[4 * i + quarter][c] = x[i];
     }
     __syncthreads();
-
-    if (warp == 0) {  // a lane substitutes in a column, a few rows at a time to spare registers
-#pragma unroll 1
-      for (int top = 0; top < WIDTH; top += GROUP) {
-        T x[GROUP];
+    if (solves && rank == (round & 1) * (ranks - 1)) {
 #pragma unroll
-        for (int p = 0; p < GROUP; ++p) x[p] = shared.upper[top + p][lane];
+      for (int i = 0; i < COUNT / 4; ++i) {
+        const int own_row = __shfl_sync(ALL_LANES, pivot_row, from + 4 * i + quarter);
+        if (start + c < min(left + WIDTH, arrays.n))
+          arrays.work[(start + c) * arrays.pitch + own_row] = negated(x[i]);
+      }
+    }
+    return rows;
+  }
+
+  // Adds the product of eight columns of multipliers and eight rows of -U, to the groups from FIRST on.
+  template <int FIRST>
+  __device__ void add_product(const Column* lower, const T (*upper)[WIDTH + PAD]) {
+#ifdef HAS_HOPPER_FEATURES
+    if constexpr (sizeof(T) == 8) {
+#pragma unroll
+      for (int step = 0; step < GROUP; step += 4) {
+        const int k = step + lane % 4;
+#pragma unroll
+        for (int r = 0; r < HELD; r += 2) {
+          const double2 l = pair_at(&lower[k][row(r)]);
+#pragma unroll
+          for (int c = 2 * FIRST; c < 2 * GROUPS; c += 2) {
+            const double u = upper[k][c / 2 * GROUP + lane / 4];
+            tensor_product(at[r][c], at[r][c + 1], at[r + 1][c], at[r + 1][c + 1], l.x, l.y, u);
+          }
+        }
+      }
+    } else
+#endif
+    {
 #pragma unroll 4
-        for (int k = 0; k < top; ++k) {
+      for (int k = 0; k < GROUP; ++k) {
 #pragma unroll
-          for (int p = 0; p < GROUP; ++p) x[p] = fused(shared.lower[k][top + p], shared.upper[k][lane], x[p]);
-        }
+        for (int r = 0; r < HELD; r += 2) {
+          const auto l = pair_at(&lower[k][row(r)]);
 #pragma unroll
-        for (int k = 0; k < GROUP; ++k) {
-#pragma unroll
-          for (int p = k + 1; p < GROUP; ++p) x[p] = fused(shared.lower[top + k][top + p], x[k], x[p]);
-        }
-#pragma unroll
-        for (int p = 0; p < GROUP; ++p) shared.upper[top + p][lane] = x[p];
-      }
-    }
-    __syncthreads();
-#pragma unroll 1
-    for (int c = rank * warps + warp; c < min(WIDTH, n - left); c += ranks * warps) {
-      arrays.work[(left + c) * n + pivot_row] = shared.upper[lane][c];
-    }
-  }
-
-  __device__ void apply_panel(int from, const Arrays<T>& arrays, Shared<T>& shared) {
-    T next[ROWS][AHEAD];
-    const auto fetch = [&](int first) {
-#pragma unroll
-      for (int r = 0; r < ROWS; ++r) {
-#pragma unroll
-        for (int k = 0; k < AHEAD; ++k) {
-          next[r][k] =
-              position[r] >= from ? __ldcg(arrays.work + ((from + first + k) * arrays.n + row(r))) : 0;
-        }
-      }
-    };
-    fetch(0);
-    solve_upper(from, arrays, shared);
-
-    // Rows that have been pivots are done, and what they compute from here on is never used.
-#pragma unroll 1
-    for (int first = 0; first < WIDTH; first += AHEAD) {
-      T multipliers[ROWS][AHEAD];
-#pragma unroll
-      for (int r = 0; r < ROWS; ++r) {
-#pragma unroll
-        for (int k = 0; k < AHEAD; ++k) multipliers[r][k] = negated(next[r][k]);
-      }
-      if (first + AHEAD < WIDTH) fetch(first + AHEAD);
-#pragma unroll
-      for (int k = 0; k < AHEAD; ++k) {
-#pragma unroll
-        for (int c = 0; c < WIDTH; ++c) {
-#pragma unroll
-          for (int r = 0; r < ROWS; ++r)
-            a[r][c] = fused(multipliers[r][k], shared.upper[first + k][c], a[r][c]);
+          for (int c = 2 * FIRST; c < 2 * GROUPS; c += 2) {
+            const auto u = pair_at(&upper[k][column(c)]);
+            at[r][c] = fused(l.x, u.x, at[r][c]), at[r][c + 1] = fused(l.x, u.y, at[r][c + 1]);
+            at[r + 1][c] = fused(l.y, u.x, at[r + 1][c]),
+                   at[r + 1][c + 1] = fused(l.y, u.y, at[r + 1][c + 1]);
+          }
         }
       }
     }
   }
 
-  // Every warp offers its best row whole, so that one barrier serves both the search and the broadcast.
-  template <int HELD>
-  __device__ const Candidate<T>& find_pivot(int column, Shared<T>& shared) {
-    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP,
-              turn = column & 1;
-    T value = 0;
-    unsigned place = NOWHERE;
-    int best = 0;
+  // While one panel is applied the next is fetched, if it is known to be published.
+  __device__ void apply_earlier_panels(const int* progress) {
+    int published = 0, pivot_row = 0;
+#pragma unroll 1
+    for (int from = 0; from < left; from += WIDTH) {
+      if (from >= published) {
+        published = min(await_count(progress, (from / WIDTH + 1) * ranks) / ranks * WIDTH, left);
+        pivot_row = __ldcg(arrays.rows + from + lane);
+        fetch_corner(from, pivot_row, true);
+#pragma unroll 1
+        for (int first = 0; first < WIDTH; first += GROUP) fetch_multipliers(from, first, true);
+      }
+      const bool ahead = from + WIDTH < published;
+      const int next_row = ahead ? __ldcg(arrays.rows + from + WIDTH + lane) : 0;
+      await_copies<GROUPS>();
+      const auto& upper = solve_upper<WIDTH>(from, pivot_row, left);
+      fetch_corner(from + WIDTH, pivot_row = next_row, ahead);
+#pragma unroll 1
+      for (int first = 0; first < WIDTH; first += GROUP) {
+        await_copies<GROUPS>();
+        __syncwarp();
+        add_product<0>(multipliers + first, upper + first);
+        __syncwarp();
+        fetch_multipliers(from + WIDTH, first, ahead);
+      }
+    }
+  }
+
+  // Factors the eight columns from `start` in `group`, and stores them. Each update shifts the columns down
+  // by one, so the pivot's is always the first and this stays a short loop.
+  __device__ void factor_group(Column* group, int start, unsigned (&places)[ROWS], unsigned& pivot_place,
+                               Schedule* schedule, Report* report) {
+    T a[ROWS][GROUP];
+    bool open[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const unsigned own = position[r] << 16 | row(r);
-      const auto size = magnitude(a[r][0]), to_beat = magnitude(value);
-      if (position[r] >= column && (size > to_beat || (size == to_beat && own < place))) {
-        value = a[r][0], place = own, best = r;
-      }
-    }
-    const T inverse = reciprocal(value);
-    if (best_lane(value, place) == lane) {
-      Candidate<T>& offer = shared.of_warps[turn][warp];
-      offer.inverse = inverse, offer.place = place;
+      open[r] = places[r] != NOWHERE;
 #pragma unroll
-      for (int r = 0; r < ROWS; ++r) {
-        if (r != best) continue;
-#pragma unroll
-        for (int c = 0; c < HELD; ++c) offer.row[c] = a[r][c];
-      }
+      for (int c = 0; c < GROUP; ++c) a[r][c] = group[c][r * WARP + lane];
     }
-    __syncthreads();
-    const Candidate<T>& of_block = best_of(shared.of_warps[turn], warps);
-    if (!CLUSTER) return of_block;
-
-    // Two mailboxes are enough: no block can be two columns ahead, since it needs the others' offers in
-    // between.
-    Mailbox& mailbox = shared.mailboxes[turn];
-    if (threadIdx.x == 0) mailbox.expect(ranks * sizeof(Candidate<T>));
-    if (lane < sizeof(Candidate<T>) / 16) {
-      const uint4 part = reinterpret_cast<const uint4*>(&of_block)[lane];
+    const int count = min(GROUP, arrays.n - start);
 #pragma unroll 1
-      for (int other = warp; other < ranks; other += warps) {
-        mailbox.send(part, reinterpret_cast<uint4*>(&shared.of_blocks[turn][rank]) + lane, other);
-      }
-    }
-    mailbox.await(column >> 1);
-    return best_of(shared.of_blocks[turn], ranks);
-  }
-
-  // The update shifts the columns down by one, so the pivot's is always a[.][0] and this stays a short loop.
-  template <int HELD = WIDTH>
-  __device__ void factor(const Arrays<T>& arrays, Shared<T>& shared, Schedule* schedule, Report* report) {
-    const int n = arrays.n, start = left + WIDTH - HELD;
-#pragma unroll 1
-    for (int column = start; column < min(start + GROUP, n); ++column) {
-      const Candidate<T>& winner = find_pivot<HELD>(column, shared);
-      const T pivot = winner.row[0], inverse = winner.inverse;
-      const int from = winner.place >> 16, pivot_row = winner.place & 0xffff;
-      const bool moderate =
-          (magnitude(pivot) >> 56) - 2 < 124;  // else the reciprocal may leave the normal range
-
-      T multipliers[ROWS];
+    for (int c = 0; c < count; ++c) {
+      const int j = start + c;
+      const Candidate<T> winner = shared.search.find(a, places, j, rank, ranks);
+      const T pivot = winner.row[0];
+      T quotients[ROWS];
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
         // The correction makes the quotient exact where it can be, so that equal rows cancel exactly.
-        const T rough = fused(a[r][0], inverse, T{});
-        multipliers[r] = fused(fused(negated(rough), pivot, a[r][0]), inverse, rough);
+        const T rough = times(a[r][0], winner.inverse);
+        quotients[r] = fused(fused(negated(rough), pivot, a[r][0]), winner.inverse, rough);
       }
-      if (!moderate) {
+      if (__builtin_expect((high_bits(pivot) >> 24) - 2 >= 124,
+                           0)) {  // the reciprocal may have left the normal range
 #pragma unroll
-        for (int r = 0; r < ROWS; ++r) multipliers[r] = divided(a[r][0], pivot);
-        if (!magnitude(pivot) && threadIdx.x == 0) report_pivot(schedule, report, column);
-      }
-#pragma unroll
-      for (int c = 1; c < HELD; ++c) {
-#pragma unroll
-        for (int r = 0; r < ROWS; ++r) a[r][c - 1] = fused(negated(multipliers[r]), winner.row[c], a[r][c]);
+        for (int r = 0; r < ROWS; ++r) quotients[r] = divided(a[r][0], pivot);
+        if (!(high_bits(pivot) | low_bits(pivot)) && threadIdx.x == 0) report_pivot(schedule, report, j);
       }
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
-        position[r] = position[r] == from ? column : position[r] == column ? from : position[r];
-        if (position[r] > column) arrays.work[column * n + row(r)] = multipliers[r];
+        const bool done =
+            places[r] == NOWHERE || places[r] == winner.place;  // such a row keeps its part of U
+        group[c][r * WARP + lane] = done ? a[r][0] : quotients[r];
+        const T scale = done ? 0 : negated(quotients[r]);
+#pragma unroll
+        for (int k = 1; k < GROUP; ++k) a[r][k - 1] = fused(scale, winner.row[k], a[r][k]);
+        if (places[r] >> 16 == j) places[r] = (winner.place & 0xffff0000) | (places[r] & 0xffff);
+        if (done) places[r] = NOWHERE;
       }
-      if (rank == 0 && column + threadIdx.x < min(left + WIDTH, n)) {
-        arrays.work[(column + threadIdx.x) * n + pivot_row] = winner.row[threadIdx.x];
-        if (threadIdx.x == 0) arrays.swaps[column] = from + 1, arrays.rows[column] = pivot_row;
+      if (lane == j % WIDTH) pivot_place = winner.place;
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      T* target = arrays.work + (start * arrays.pitch + top + r * WARP + lane);
+#pragma unroll
+      for (int c = 0; c < GROUP; ++c) {
+        if (open[r] && c < count) target[c * arrays.pitch] = group[c][r * WARP + lane];
       }
     }
-    if constexpr (HELD > GROUP) factor<HELD - GROUP>(arrays, shared, schedule, report);
+  }
+
+  __device__ void factor(Schedule* schedule, Report* report) {
+    unsigned places[ROWS], pivot_place = 0;
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      const int i = top + r * WARP + lane;
+      places[r] = i >= arrays.n ? NOWHERE : left ? __ldcg(arrays.places + i) : i << 16 | i;
+    }
+    const int end = min(left + WIDTH, arrays.n);
+#pragma unroll 1
+    for (int start = left;; start += GROUP) {
+#pragma unroll
+      for (int r = 0; r < HELD; ++r) {
+        multipliers[column(0)][row(r)] = at[r][0], multipliers[column(1)][row(r)] = at[r][1];
+      }
+      __syncwarp();
+      factor_group(multipliers, start, places, pivot_place, schedule, report);
+      if (start + GROUP >= end) break;
+      __syncwarp();
+#pragma unroll
+      for (int r = 0; r < HELD; ++r) {
+        at[r][0] = multipliers[column(0)][row(r)], at[r][1] = multipliers[column(1)][row(r)];
+      }
+      add_product<1>(multipliers, solve_upper<GROUP>(start, pivot_place & 0xffff, start));
+      __syncwarp();
+#pragma unroll
+      for (int r = 0; r < HELD; ++r) {
+#pragma unroll
+        for (int c = 2; c < 2 * GROUPS; ++c) at[r][c - 2] = at[r][c];
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      if (const int i = top + r * WARP + lane; i < arrays.n) arrays.places[i] = places[r];
+    }
+    if (top == 0 && left + lane < end) {
+      arrays.swaps[left + lane] = (pivot_place >> 16) + 1, arrays.rows[left + lane] = pivot_place & 0xffff;
+    }
+  }
+
+  __device__ void gather(T* factor) {
+    const int n = arrays.n;
+#pragma unroll 1
+    for (int i = top + lane; i < min(top + HEIGHT, n); i += WARP) {
+      const T* source = arrays.work + __ldcg(arrays.rows + i);
+      T values[WIDTH];
+#pragma unroll
+      for (int c = 0; c < WIDTH; ++c)
+        values[c] = left + c < n ? __ldcg(source + (left + c) * arrays.pitch) : 0;
+#pragma unroll
+      for (int c = 0; c < WIDTH; ++c) {
+        if (left + c < n) factor[(left + c) * n + i] = values[c];
+      }
+    }
   }
 };
 
-// The grid has two jobs for each panel: to factor it, and once all are factored, to gather it. The source's
-// steps are in elements. The factor is in Fortran order, and may be the source's memory. `indices` has room
-// for 3n, and gets LAPACK's interchanges first.
+// The grid has two jobs for each panel: to factor it, and once all are factored, to gather it. A block has at
+// least four warps. The source's steps are in elements. The factor is in Fortran order, and may be the
+// source's memory. `work` has n columns, padded to a multiple of four. `indices` has room for 3n, and gets
+// LAPACK's interchanges first.
 template <typename T, int ROWS, bool CLUSTER>
 __global__ void __launch_bounds__(MOST_WARPS* WARP, 1)
-    lu(int n, int ranks, Schedule* schedule, Report* report, const T* source, long long row_step,
+    lu(int n, int cluster_size, Schedule* schedule, Report* report, const T* source, long long row_step,
        long long column_step, T* factor, T* work, int* indices) {
-  __shared__ Shared<T> shared;
-  const Arrays<T> arrays = {n, work, indices, indices + n, indices + 2 * n};
-  Panel<T, ROWS, CLUSTER> panel;
-  panel.ranks = CLUSTER ? ranks : 1, panel.rank = blockIdx.x % panel.ranks;
+  __shared__ Shared<T, ROWS, CLUSTER> shared;
+  const int ranks = CLUSTER ? cluster_size : 1, rank = blockIdx.x % ranks;
   await_earlier_kernels();
-  if (threadIdx.x == 0) {
-    if (panel.rank == 0) shared.ticket = atomicAdd(&schedule->tickets, 1);
-    if (CLUSTER) shared.mailboxes[0].open(), shared.mailboxes[1].open();
-  }
+  if (threadIdx.x == 0 && rank == 0) shared.ticket = atomicAdd(&schedule->tickets, 1);
+  if (CLUSTER && threadIdx.x < 2)
+    shared.mailboxes[threadIdx.x].open(), shared.search.mailboxes[threadIdx.x].open();
   CLUSTER ? cluster_barrier() : __syncthreads();
   const int job = CLUSTER ? *in_block(&shared.ticket, 0) : shared.ticket, panels = (n + WIDTH - 1) / WIDTH;
   if (CLUSTER) cluster_barrier();  // block 0 must not end before the others have read that
-  const int left = panel.left = job % panels * WIDTH;
 
+  using Own = Panel<T, ROWS, CLUSTER>;
+  const Arrays<T> arrays = {n,       (n + 3) / 4 * 4, work,
+                            indices, indices + n,     reinterpret_cast<unsigned*>(indices) + 2 * n};
+  auto* multipliers = dynamic_shared<typename Own::Column>() + threadIdx.x / WARP * WIDTH;
+  Own panel = {arrays, shared, multipliers, job % panels * WIDTH, rank, ranks};
   if (job < panels) {
-    bool finite = true;
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      const int row = panel.row(r);
-      panel.position[r] = row < n ? row : -1;
-#pragma unroll
-      for (int c = 0; c < WIDTH; ++c) {
-        panel.a[r][c] = row < n && left + c < n ? source[row * row_step + (left + c) * column_step] : 0;
-        finite &= isfinite(panel.a[r][c]);
-      }
-    }
-    if (!finite) report->not_finite = 1;
-    for (int earlier = 0, published = 0; earlier < job; ++earlier) {
-      if (published <= earlier) {
-        published = await_count(schedule->progress, (earlier + 1) * panel.ranks) / panel.ranks;
-      } else if (!CLUSTER) {
-        __syncthreads();  // `upper` is still being read
-      }
-      panel.apply_panel(earlier * WIDTH, arrays, shared);
-    }
-    panel.factor(arrays, shared, schedule, report);
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      if (panel.position[r] >= left) arrays.positions[panel.row(r)] = panel.position[r];
-    }
+    if (!panel.load(source, row_step, column_step)) report->not_finite = 1;
+    panel.apply_earlier_panels(schedule->progress);
+    panel.factor(schedule, report);
     publish(schedule->progress);
   } else {
-    await_count(schedule->progress, panels * panel.ranks);
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      const int row = panel.row(r), first = row < n ? __ldcg(arrays.rows + row) : 0;
-#pragma unroll
-      for (int c = 0; c < WIDTH; ++c)
-        panel.a[r][c] = left + c < n ? __ldcg(work + ((left + c) * n + first)) : 0;
-    }
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-#pragma unroll
-      for (int c = 0; c < WIDTH; ++c) {
-        if (panel.row(r) < n && left + c < n) factor[(left + c) * n + panel.row(r)] = panel.a[r][c];
-      }
-    }
+    await_count(schedule->progress, panels * ranks);
+    panel.gather(factor);
   }
   if (threadIdx.x == 0) finish(schedule, 1);
 }

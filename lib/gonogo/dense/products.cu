@@ -105,8 +105,8 @@ __device__ inline void warp_sums(const T* __restrict__ matrix, int n, const Step
 template <typename T, int COLUMNS, int WARPS, int UNROLL, int BLOCKS>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS)
     run_program(const __grid_constant__ Program program, const T* factor, const T* inverse,
-                const int* positions, int n, const T* b, long long row_step, long long column_step,
-                long long b_is_slot, T* x, T* scratch, long long columns) {
+                const int* positions, int n, const T* b, T* x, T* scratch, long long row_step,
+                long long column_step, long long b_is_slot, long long columns) {
   __shared__ T partial[WARPS][COLUMNS][STRIP];
   const int thread = threadIdx.y * WARP + threadIdx.x, size = n * columns;
   const int first = blockIdx.x * WARPS * WARP + thread, stride = gridDim.x * WARPS * WARP;

@@ -11,7 +11,7 @@ from gonogo.gpu.launch import Launch, address, resident_blocks
 from gonogo.gpu.transfer import deliver, readable, writable
 
 TYPES = {"f": "float", "d": "double", "F": "Complex<float>", "D": "Complex<double>"}
-_STRIP, _WARP, _SLOTS, _PROGRAM_WORDS = 16, 32, 4, 45
+_STRIP, _WARP, _SLOTS, _PROGRAM_WORDS, _MOST_REPEATS = 16, 32, 4, 45, 64
 # For each type, from narrow to wide: columns at a time, warps, loads in flight over 4, and blocks on a multiprocessor.
 _SHAPES = {
     "f": ((1, 16, 4, 2), (4, 16, 4, 1), (16, 8, 4, 2)),
@@ -40,6 +40,8 @@ class Products:
         self._arrays = factor, inverse, positions
         self._n, self._dtype = len(factor), factor.dtype
         self._launches: dict[tuple[str, int, int], tuple[Launch, bool]] = {}
+        self._repeats: dict[tuple, tuple[Launch, tuple[int, ...]]] = {}
+        self._device = factor.data.device_id
 
     def apply(self, path: str, trans: int, b: Array, out: Array | None, held: list | None = None) -> Array:
         """b has the factor's type and at least one column. `held` is given what the launch uses."""
@@ -50,10 +52,25 @@ class Products:
         x = writable(b.shape, self._dtype, b, out, "F")
         scratch = cp.cuda.alloc(_SLOTS * b.nbytes)
         steps, is_slot = source.strides, not pivots_b and on_gpu(source) and source.flags.f_contiguous
-        launch(address(source), steps[0] // item, steps[-1] // item, is_slot, address(x), scratch.ptr, columns)
+        form = steps[0] // item, steps[-1] // item, is_slot, columns
+        launch(address(source), address(x), scratch.ptr, *form)
         if held is not None:
             held += source, x, scratch
+        if on_gpu(b) and len(self._repeats) < _MOST_REPEATS:
+            self._repeats[path, trans, b.shape, steps, b.dtype] = launch, form
         return deliver(x, b, out)
+
+    def repeat(self, path: str, trans: int, b: Array) -> Array | None:
+        """`apply` for a CuPy b that looks like an earlier one, or else None. Python bounds a chain of small solves."""
+        if type(b) is not cp.ndarray or not (known := self._repeats.get((path, trans, b.shape, b.strides, b.dtype))):
+            return None
+        cuda, memory = cp.cuda, b.data
+        stream = cuda.get_current_stream()
+        if not memory.device_id == cuda.runtime.getDevice() == self._device or (stream.ptr and stream.is_capturing()):
+            return None
+        x, scratch = cp.ndarray(b.shape, self._dtype, None, None, "F"), cuda.alloc(_SLOTS * b.nbytes)
+        known[0](memory.ptr, x.data.ptr, scratch.ptr, *known[1])
+        return x
 
     def _prepare(self, path: str, trans: int, columns: int) -> tuple[Launch, bool]:
         program = paths.program(path, trans, self._arrays[2] is not None)

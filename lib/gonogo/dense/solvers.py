@@ -36,7 +36,6 @@ class _Solver:
         self._n, self._dtype = len(a), _working_type(a.dtype)
         cusolver.routines(self._dtype).open()  # now, since the first solve may be inside a graph's capture
         self._device = cp.cuda.runtime.getDevice()
-        self._check_device(a, "The matrix")
         self._path, self._prepared = paths.SUBSTITUTION, False
         self._products: Products | None = None
         self._captured: list[object] = []
@@ -65,7 +64,7 @@ class _Solver:
         with them, those with a step of refinement each, or still substitution.
         """
         if not self._prepared:
-            self._check_device(self._factor, "The solver")
+            self._check_device()
             products = self._invert()
             path = paths.choose(partial(self._apply, products), self._n, self._dtype, self._lu)
             self._products = None if path == paths.SUBSTITUTION else products
@@ -73,25 +72,30 @@ class _Solver:
         return self
 
     def _invert(self) -> Products:
-        routines, inverse = cusolver.routines(self._dtype), duplicate(self._factor, "F")
-        routines.trtri(inverse, lower=True, unit=self._lu)
+        from cupyx.scipy.linalg import solve_triangular
+
+        def inverted(**triangle: bool) -> Array:
+            identity = cp.eye(self._n, dtype=self._dtype, order="F")
+            return solve_triangular(self._factor, identity, overwrite_b=True, check_finite=False, **triangle)
+
+        inverse = inverted(lower=True, unit_diagonal=self._lu)
         if self._swaps is None:
             return Products(self._factor, inverse, None)
-        routines.trtri(inverse, lower=False, unit=False)
+        cp.fill_diagonal(inverse, 0)
+        inverse += inverted(lower=False)
         return Products(self._factor, inverse, to_gpu(paths.positions(self._swaps.get()[: self._n] - 1), np.int32))
 
-    def _check_device(self, array: Array, name: str) -> None:
-        current = cp.cuda.runtime.getDevice()
-        if current != self._device:
+    def _check_device(self) -> None:
+        if (current := cp.cuda.runtime.getDevice()) != self._device:
             raise ValueError(f"The solver is on GPU {self._device}, but the current GPU is {current}")
-        if on_gpu(array) and array.data.device_id != current:
-            raise ValueError(f"{name} is on GPU {array.data.device_id}, but the current GPU is {current}")
 
     def _solve(self, b: Array, trans: int, out: Array | None) -> Array:
+        if out is None and self._products and (x := self._products.repeat(self._path, trans, b)) is not None:
+            return x
         b, n = as_array(b, "b"), self._n
         if b.ndim not in (1, 2) or len(b) != n:
             raise ValueError(f"b must have shape ({n},) or ({n}, columns), not {b.shape}")
-        self._check_device(b, "b")
+        self._check_device()
         if b.dtype != self._dtype:
             return self._solve_converted(b, trans, out)
         if out is not None:

@@ -1,21 +1,24 @@
 // The passes that cuFFT leaves to its caller. A thread handles one complex number, with no shared memory.
 // Memory bandwidth bounds both.
 
+// The source may be the target.
 template <typename Complex>
-__global__ void rescale(Complex* values, long long count, double factor) {
+__global__ void rescale(long long count, double factor, const Complex* source, Complex* target) {
   const long long i = blockIdx.x * static_cast<long long>(blockDim.x) + threadIdx.x;
+  await_earlier_kernels();
   if (i >= count) return;
   const decltype(Complex::x) f = factor;
-  const Complex value = values[i];
-  values[i] = {value.x * f, value.y * f};
+  const Complex value = source[i];
+  target[i] = {value.x * f, value.y * f};
 }
 
 // The complex-to-real transform destroys its input, so it needs a copy, which takes the scaling along.
 // NumPy ignores the imaginary parts at frequency zero and at Nyquist; cuFFT needs them to be zero.
 template <typename Complex>
-__global__ void copy_spectrum(const Complex* source, Complex* target, long long count, long long n,
-                              double factor) {
+__global__ void copy_spectrum(long long count, double factor, long long n, const Complex* source,
+                              Complex* target) {
   const long long i = blockIdx.x * static_cast<long long>(blockDim.x) + threadIdx.x;
+  await_earlier_kernels();
   if (i >= count) return;
   const decltype(Complex::x) f = factor;
   const long long width = n / 2 + 1, frequency = i < width ? i : i % width;

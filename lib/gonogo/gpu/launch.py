@@ -64,7 +64,7 @@ class Launch:
         config.hStream = self._stream = 0
         if shared:
             config.sharedMemBytes = shared
-            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", shared)
+            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", max(shared, kernel.max_dynamic_shared_size_bytes))
         attributes = []
 
         def attribute(name: str) -> Any:
@@ -103,7 +103,9 @@ class Launch:
             if stream != self._stream:
                 self._config.hStream = self._stream = stream
             (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
-            if status == self._driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:  # a thread that has not used CUDA yet
+            if (
+                status and status == self._driver.CUresult.CUDA_ERROR_INVALID_CONTEXT
+            ):  # a thread that has not used CUDA yet
                 cp.cuda.runtime.free(0)
                 (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
         if status:

@@ -14,7 +14,7 @@ import numpy as np
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.pinned import borrow
 
-SMALLEST = 2**22  # bytes; below this, waking threads takes longer than they save
+SMALLEST = 2**24  # bytes; below this, waking threads takes longer than they save
 _PIECE = 2**21
 _THREADS = min(len(os.sched_getaffinity(0)), 8)
 _TO_GPU, _TO_HOST = 1, 2  # cudaMemcpyKind

@@ -24,7 +24,10 @@ def _laid_out(array: Array, order: str) -> bool:
 
 def as_array(value: Any, name: str) -> Array:
     """A NumPy or CuPy array of numbers, without a copy where `value` is one already."""
-    array = value if on_gpu(value) else np.asarray(value)
+    if not on_gpu(array := value):
+        array = np.asarray(value)
+    elif array.data.device_id != cp.cuda.runtime.getDevice() and array.size:
+        raise ValueError(f"{name} is on GPU {array.device.id}, but the current GPU is {cp.cuda.runtime.getDevice()}")
     if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must be a dense array of numbers, not {type(value).__name__} of {array.dtype}")
     return array

@@ -41,19 +41,20 @@ def _vendor(name: str, n: int, cold: bool) -> Step:
     lengths = (n, n) if name.endswith("2") else (n,)
     shape = (n // 2 + 1,) if name == "rfft" else lengths
     inverse, scale = name.startswith("i"), 1 / n ** len(lengths)
+    direction = () if "rfft" in name else (plans.INVERSE if inverse else plans.FORWARD,)
     plan = None
 
     def step(x: Array) -> Array:
         nonlocal plan
         types = x.dtype.char + (x.dtype.char.swapcase() if "rfft" in name else x.dtype.char)
         if cold or plan is None:
-            plan = plans.new_plan(lengths, 1, types)
-        y = cp.empty(shape, np.dtype(types[1]))
+            plan = None  # the old one goes first, as from the others' caches
+            plan = plans.Plan(lengths, x.size // x.shape[-1] if x.ndim > len(lengths) else 1, types)
+        y = cp.ndarray((*x.shape[: -len(lengths)], *shape), types[1])
         if name == "irfft":  # cuFFT destroys this input, so the copy takes the scaling along
-            plan.fft(x * scale, y, plans.INVERSE)
-            return y
-        plan.fft(x, y, plans.INVERSE if inverse else plans.FORWARD)
-        if inverse:
+            x = x * scale
+        plan.run(x.data.ptr, y.data.ptr, *direction)
+        if inverse and direction:
             y *= scale
         return y
 
