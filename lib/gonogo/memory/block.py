@@ -1,14 +1,19 @@
 """Launches the CUB block kernels."""
 
+from collections.abc import Iterable
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gonogo.gpu.device import Array
-from gonogo.gpu.kernels import Kernels
+from gonogo.gpu.kernels import Kernels, blocks
+from gonogo.memory.elements import c_type
 
-THREADS = 256
+WARP, THREADS, MOST_THREADS = 32, 256, 1024
+SHARED_BYTES = 48 * 1024  # the most that a kernel may declare, on every GPU
 METHODS = ("direct", "striped", "vectorize", "transpose", "warp_transpose")
 ITEMS = (1, 2, 4, 8)
 OPERATIONS = (
@@ -19,24 +24,51 @@ OPERATIONS = (
     "atomics_inter_warp_collision",
     "atomics_inter_block_collision",
 )
-_NAMES = {key: "block_kernel<method::{}, {}, {}>".format(*key) for key in product(METHODS, OPERATIONS, ITEMS)}
-KERNELS = Kernels(Path(__file__).with_suffix(".cu"), _NAMES.values())
 
 
-class BlockKernel:
-    """One way to load, work on and store tiles of 32-bit words."""
+class Choice(NamedTuple):
+    method: str
+    operation: str
+    items: int
 
-    def __init__(self, method: str, operation: str, items: int) -> None:
-        if (method, operation, items) not in _NAMES:
-            raise ValueError(f"There is no block kernel for {method}, {operation} and {items} items a thread")
-        self._kernel = KERNELS[_NAMES[method, operation, items]]
-        self._tile = THREADS * items
 
-    def __call__(self, source: Array, target: Array, counters: Array) -> None:
-        """Reads `source` and writes `target`. The atomic operations add to `counters`."""
+CHOICES = tuple(map(Choice._make, product(METHODS, OPERATIONS, ITEMS)))
+
+
+class BlockKernels:
+    """Ways to load, work on and store arrays of one size and type. They compile together, on first use."""
+
+    def __init__(
+        self, count: int, dtype: DTypeLike, threads: int = THREADS, choices: Iterable[Choice] = CHOICES
+    ) -> None:
+        if threads not in range(WARP, MOST_THREADS + 1, WARP):
+            raise ValueError(f"A block takes a multiple of {WARP} threads, up to {MOST_THREADS}, not {threads}")
+        if not 0 < blocks(count, threads) < 2**31:
+            raise ValueError(f"Blocks of {threads} threads take 1 to {threads * (2**31 - 1)} elements, not {count}")
+        self.count, self.dtype, self.threads = count, np.dtype(dtype), threads
+        layout = f"{c_type(dtype)}, {threads}, {'true' if count % (threads * max(ITEMS)) else 'false'}"
+        self._names = {
+            choice: "block_kernel<{}, method::{}, {}, {}>".format(layout, *choice)
+            for choice in choices
+            if self.shared_bytes(choice) <= SHARED_BYTES
+        }
+        self.kernels = Kernels(Path(__file__).with_suffix(".cu"), self._names.values())
+
+    def shared_bytes(self, choice: Choice) -> int:
+        """What a transposing method needs. From eight items on, CUB pads the tile against bank conflicts."""
+        tile = self.threads * choice.items * choice.method.endswith("transpose")
+        return (tile + tile // WARP * (choice.items >= 8)) * self.dtype.itemsize
+
+    def launch(self, choice: Choice, source: Array, target: Array, counters: Array, increment: int) -> None:
+        """Reads `source` and writes `target`. The atomic operations add `increment` to `counters`."""
+        if choice not in self._names:
+            raise ValueError(f"There is no block kernel for {choice} in blocks of {self.threads} threads")
         for array in (source, target, counters):
-            if array.dtype != np.uint32 or not array.flags.c_contiguous or array.size != source.size:
-                raise ValueError("A block kernel takes three contiguous uint32 arrays of one size")
-        if not source.size or source.size % self._tile:
-            raise ValueError(f"The size must be a multiple of the tile, {self._tile}, not {source.size}")
-        self._kernel((source.size // self._tile,), (THREADS,), (source, target, counters))
+            if array.dtype != self.dtype or not array.flags.c_contiguous or array.size < self.count:
+                raise ValueError(f"These kernels take three contiguous {self.dtype} arrays of {self.count} elements")
+        grid = blocks(self.count, self.threads * choice.items)
+        arguments = source, target, counters, self.count, self.dtype.type(increment)
+        self.kernels[self._names[choice]]((grid,), (self.threads,), arguments)
+
+
+KERNELS = BlockKernels(2**25, np.uint32).kernels  # the study's default ones, for the test that compiles every file

@@ -1,5 +1,6 @@
 """One pass over memory, with almost no arithmetic."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -7,20 +8,31 @@ import numpy as np
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.gpu.transfer import as_array, deliver, to_gpu
+from gonogo.memory.elements import C_TYPES, c_type
 
-_THREADS, _ITEMS = 256, 4
-KERNELS = Kernels(Path(__file__).with_suffix(".cu"), ["scale"])
+_THREADS, _BYTES = 256, 16
+_NAMES = {name: f"scale<{name}>" for name in C_TYPES.values()}
+KERNELS = Kernels(Path(__file__).with_suffix(".cu"), _NAMES.values())
 
 
 def scale(x: Array, factor: float) -> Array:
-    """factor · x for a float32 array. NumPy in gives NumPy out."""
+    """factor · x in the type of x, where integers wrap round. NumPy in gives NumPy out."""
     x = as_array(x, "x")
-    if x.dtype != np.float32:
-        raise ValueError(f"scale takes float32, not {x.dtype}")
-    source = to_gpu(x, np.float32)
+    dtype = x.dtype
+    name, number = _NAMES[c_type(dtype)], _number(factor, dtype)
+    source = to_gpu(x, dtype)
     if not source.flags.c_contiguous:
         source = source.copy()
-    y = cp.empty(x.shape, np.float32)
+    y = cp.empty(x.shape, dtype)
     if x.size:
-        KERNELS["scale"]((blocks(x.size, _THREADS * _ITEMS),), (_THREADS,), (source, y, x.size, float(factor)))
+        KERNELS[name]((blocks(x.nbytes, _THREADS * _BYTES),), (_THREADS,), (source, y, x.size, number))
     return deliver(y, x, None)
+
+
+def _number(factor: float, dtype: np.dtype) -> np.generic:
+    if dtype.kind == "f":
+        return dtype.type(factor)
+    with suppress(OverflowError, ValueError):
+        if int(factor) == factor:
+            return dtype.type(int(factor))
+    raise ValueError(f"An array of {dtype} cannot be scaled by {factor}")

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from pathlib import Path
 
 import numpy as np
 
 from gonogo.gpu.device import Array, cp
-from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.gpu.pinned import empty_pinned
 from gonogo.harness import threads
-from gonogo.harness.case import Case, Trial, Workload
+from gonogo.harness.case import Case, Exhibit, Skip, Trial, Workload
 from gonogo.harness.placement import HOST, RESIDENT, Step
-from gonogo.memory.block import ITEMS, METHODS, OPERATIONS, THREADS, BlockKernel
+from gonogo.memory.block import ITEMS, METHODS, OPERATIONS, SHARED_BYTES, THREADS, BlockKernels, Choice
+from gonogo.memory.compare import differences
+from gonogo.memory.elements import C_TYPES
 from gonogo.memory.scale import scale
-from gonogo.studies import block_reference, parameters, upstream
+from gonogo.studies import block_reference, memory_exhibits, parameters, upstream
 from gonogo.studies.checks import mismatches
 from gonogo.studies.peers.libraries import LIBRARIES
 from gonogo.studies.peers.scale import doubling
@@ -23,25 +23,43 @@ from gonogo.studies.systems import uniform
 PARAMETERS = {
     "sizes": parameters.wholes(1),
     "mib": parameters.whole(1),
+    "elements": parameters.whole(1),
+    "dtype": parameters.one_of(*C_TYPES),
+    "block": parameters.whole(1),
     "trials": parameters.whole(1),
     "seed": parameters.whole(0),
 }
-KERNELS = Kernels(Path(__file__).with_name("compare.cu"), ["count_differences"])
 _SIZES_KIB = (64, 256, 1024, 4096, 16384, 131072, 524288)
+_LEVELS_MIB = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512)
 _DOUBLE: dict[str, Step] = {"gonogo": partial(scale, factor=2), "cupy": lambda x: x * 2, "torch": lambda x: x * 2}
+_UNCHANGED = "no_operation", 1, False
 
 
 def jobs(
-    quick: bool, sizes: Sequence[int] | None = None, mib: int | None = None, trials: int | None = None, seed: int = 0
-) -> Iterator[Case]:
+    quick: bool,
+    sizes: Sequence[int] | None = None,
+    mib: int | None = None,
+    elements: int | None = None,
+    dtype: str | None = None,
+    block: int = THREADS,
+    trials: int | None = None,
+    seed: int = 0,
+) -> Iterator[Case | Exhibit]:
+    if mib and elements:
+        raise ValueError("Set either mib or elements, not both")
+    size = {"elements": elements} if elements else {"mib": mib or (8 if quick else 128)}
+    kind = np.dtype(dtype or "uint32")
+    tiles = _Tiles(BlockKernels(elements or size["mib"] * 2**20 // kind.itemsize, kind, block), size, trials, seed)
+
     for kib in sizes or (_SIZES_KIB[:5:2] if quick else _SIZES_KIB):
-        yield from _scale_cases(kib, seed)
-    mib = mib or (8 if quick else 128)
-    yield _memcpy_case(mib, trials, seed)
+        yield from _scale_cases(kib, np.dtype(dtype or "float32"), seed)
+    yield Exhibit("levels", partial(memory_exhibits.levels, _LEVELS_MIB[::2] if quick else _LEVELS_MIB, seed), "scale")
+    yield tiles.memcpy_case()
     for operation in OPERATIONS:
         for items in ITEMS:
             for method in sorted(METHODS, key="striped".__eq__):  # those that share a reference come together
-                yield _block_case(mib, method, operation, items, trials, seed)
+                yield tiles.block_case(Choice(method, operation, items))
+    yield Exhibit("nvbench", memory_exhibits.clock_check, "memcpy")
 
 
 def _doubled(x: np.ndarray) -> np.ndarray:
@@ -50,100 +68,102 @@ def _doubled(x: np.ndarray) -> np.ndarray:
     return y
 
 
-def _scale_cases(kib: int, seed: int) -> Iterator[Case]:
-    count = kib * 256
+def _scale_cases(kib: int, dtype: np.dtype, seed: int) -> Iterator[Case]:
+    count = kib * 1024 // dtype.itemsize
+
+    def values(variant: int) -> np.ndarray:
+        if dtype.kind == "f":
+            return uniform((count,), dtype.name, seed, variant)
+        return block_reference.elements(count, dtype, seed, variant)
 
     def trials() -> list[Trial]:
-        inputs = [uniform((count,), "float32", seed, variant) for variant in (0, 1)]
-        return [Trial((x,), mismatches(_doubled(x)), 0) for x in inputs]
+        return [Trial((x,), mismatches(_doubled(x)), 0) for x in map(values, (0, 1))]
 
-    work = Workload("scale", "float32", {"kib": kib}, trials, flops=count, bytes=8 * count)
+    work = Workload("scale", dtype.name, {"kib": kib}, trials, flops=count, bytes=2 * 1024 * kib)
     for placement in (HOST, RESIDENT):
         for impl, library in LIBRARIES.items():
-            if impl in _DOUBLE:
+            if impl in _DOUBLE and (impl, dtype.kind) != ("torch", "u"):  # it has no wide unsigned arithmetic
                 yield work.case(impl, placement, partial(_DOUBLE.__getitem__, impl), library)
-    yield from work.on_cpu("numba", partial(doubling, count))
+    yield from work.on_cpu("numba", partial(doubling, count, dtype))
 
 
 @lru_cache(maxsize=2)
-def _words(mib: int, seed: int, variant: int) -> np.ndarray:
-    """Pinned, since every case uploads them."""
-    return threads.copy(block_reference.words(mib * 2**18, seed, variant), empty_pinned(mib * 2**18, np.uint32))
+def _source(count: int, dtype: np.dtype, seed: int, variant: int) -> np.ndarray:
+    """Pinned, since every case uploads it."""
+    return threads.copy(block_reference.elements(count, dtype, seed, variant), empty_pinned(count, dtype))
 
 
 @lru_cache(maxsize=2)
-def _expected(mib: int, seed: int, variant: int, operation: str, items: int, striped: bool) -> Array:
-    """NumPy's answer, kept on the GPU: comparing there spares every check a long download."""
-    return cp.asarray(block_reference.stored(_words(mib, seed, variant), operation, items, striped))
+def _expected(source: tuple, block: int, operation: str, items: int, striped: bool) -> Array:
+    """NumPy's answer for `_source(*source)`, kept on the GPU."""
+    return cp.asarray(block_reference.stored(_source(*source), operation, block, items, striped))
 
 
-def _differences(words: Array, reference: Array) -> int:
-    """CuPy's own reductions would add twenty seconds of compiling to a first report."""
-    count = cp.zeros(1, np.uint64)
-    KERNELS["count_differences"](
-        (blocks(words.size, THREADS),), (THREADS,), (words, reference, words.size, reference.size, count)
-    )
-    return int(count.get()[0])
+class _Tiles:
+    """The cases that share one array: memcpy and the block kernels."""
 
+    def __init__(self, kernels: BlockKernels, size: dict[str, int], batches: int | None, seed: int) -> None:
+        self._kernels, self._size, self._batches = kernels, size, batches
+        self._sources = [(kernels.count, kernels.dtype, seed, variant) for variant in (0, 1)]
 
-def _on_words(
-    name: str, params: dict, error: Callable[..., int], traffic: int, batches: int | None, seed: int
-) -> Workload:
-    return Workload(
-        name,
-        "uint32",
-        params,
-        lambda: [Trial((_words(params["mib"], seed, variant),), partial(error, variant), 0) for variant in (0, 1)],
-        flops=0,
-        bytes=traffic,
-        read=lambda result, library: result,
-        by_events=True,
-        batches=batches,
-        upstream=upstream.hipcub(name, params),
-    )
+    def memcpy_case(self) -> Case:
+        kernels = self._kernels
 
+        def set_up() -> Step:
+            target = cp.zeros(kernels.count, kernels.dtype)
+            return lambda source: target.data.copy_from_device_async(source.data, source.nbytes) or target
 
-def _memcpy_case(mib: int, batches: int | None, seed: int) -> Case:
-    def set_up() -> Step:
-        target = cp.zeros(mib * 2**18, np.uint32)
-        return lambda source: target.data.copy_from_device_async(source.data, source.nbytes) or target
+        def error(source: tuple, target: Array) -> int:
+            return differences(target, _expected(source, kernels.threads, *_UNCHANGED))
 
-    def error(variant: int, target: Array) -> int:
-        return _differences(target, _expected(mib, seed, variant, "no_operation", 1, False))
+        return self._workload("memcpy", {}, error, kernels.count).case("vendor", RESIDENT, set_up)
 
-    return _on_words("memcpy", {"mib": mib}, error, 2 * mib * 2**20, batches, seed).case("vendor", RESIDENT, set_up)
+    def block_case(self, choice: Choice) -> Case:
+        kernels, (method, operation, items) = self._kernels, choice
+        count, dtype = kernels.count, kernels.dtype
+        hits = block_reference.hits(count, operation, kernels.threads, items)
+        reference = (operation, items, method == "striped") if operation in block_reference.CHANGING else _UNCHANGED
 
+        def set_up() -> Step:
+            if (needed := kernels.shared_bytes(choice)) > SHARED_BYTES:
+                raise Skip(f"the tile needs {needed} bytes of shared memory, and a kernel may declare {SHARED_BYTES}")
+            increments = block_reference.increments(dtype, int(hits[0][1].max()))
+            target, counters = (cp.zeros(hits[-1][0].stop, dtype) for _ in range(2))  # with room to catch an overrun
+            total = 0
 
-def _block_case(mib: int, method: str, operation: str, items: int, batches: int | None, seed: int) -> Case:
-    count = mib * 2**18
-    tiles = count // (THREADS * items)
-    first, others = block_reference.hits(operation, items, tiles)
-    changes_words = operation in ("block_scan", "custom_operation")
-    reference = (operation, items, method == "striped") if changes_words else ("no_operation", 1, False)
+            def launch(source: Array) -> tuple[Array, Array, int]:
+                nonlocal total
+                kernels.launch(choice, source, target, counters, increment := next(increments))
+                total += increment
+                return target, counters, total
 
-    def set_up() -> Step:
-        kernel = BlockKernel(method, operation, items)
-        target, counters = cp.zeros(count, np.uint32), cp.zeros(count, np.uint32)
-        launches = 0
+            return launch
 
-        def launch(source: Array) -> tuple[Array, Array, int]:
-            nonlocal launches
-            kernel(source, target, counters)
-            launches += 1
-            return target, counters, launches
+        def error(source: tuple, result: tuple[Array, Array, int]) -> int:
+            """The counters are never reset, so they vouch for every launch so far."""
+            target, counters, total = result
+            pairs = [(target[:count], _expected(source, kernels.threads, *reference))]
+            pairs += [(target[count:], cp.zeros(1, dtype))]
+            pairs += [(counters[span], cp.asarray((tile * total).astype(dtype))) for span, tile in hits]
+            return sum(differences(*pair) for pair in pairs)
 
-        return launch
+        touched = sum((span.stop - span.start) // len(tile) * int(np.count_nonzero(tile)) for span, tile in hits)
+        params = {"block": kernels.threads} | choice._asdict()
+        return self._workload("block_kernel", params, error, count + touched).case("gonogo", RESIDENT, set_up)
 
-    def error(variant: int, result: tuple[Array, Array, int]) -> int:
-        """The counters are never reset, so they vouch for every launch so far."""
-        target, counters, launches = result
-        totals = cp.asarray((np.stack([first, others]) * block_reference.INCREMENT * launches).astype(np.uint32))
-        tile = THREADS * items
-        wrong_counters = _differences(counters[:tile], totals[0]) + _differences(counters[tile:], totals[1])
-        return _differences(target, _expected(mib, seed, variant, *reference)) + wrong_counters
-
-    touched = int(np.count_nonzero(first) + (tiles - 1) * np.count_nonzero(others))
-    params = {"mib": mib, "block": THREADS, "method": method, "operation": operation, "items": items}
-    return _on_words("block_kernel", params, error, 8 * (count + touched), batches, seed).case(
-        "gonogo", RESIDENT, set_up
-    )
+    def _workload(self, name: str, params: dict, error: Callable[..., int], moved: int) -> Workload:
+        """`moved` elements are each read and written."""
+        params, dtype = self._size | params, self._kernels.dtype
+        in_hipcub = "mib" in params and dtype.name in ("uint32", "int32") and params.get("block", THREADS) == THREADS
+        return Workload(
+            name,
+            dtype.name,
+            params,
+            lambda: [Trial((_source(*source),), partial(error, source), 0) for source in self._sources],
+            flops=0,
+            bytes=2 * moved * dtype.itemsize,
+            read=lambda result, library: result,
+            by_events=True,
+            batches=self._batches,
+            upstream=upstream.hipcub(name, params) if in_hipcub else {},
+        )

@@ -21,8 +21,8 @@ def _threaded(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return y
 
 
-def doubling(count: int) -> Step:
+def doubling(count: int, dtype: np.dtype) -> Step:
     """It writes to one buffer. A new one would cost more in page faults than the pass, and flatter the GPU."""
-    y = np.empty(count, np.float32)
+    y = np.empty(count, dtype)
     loop = _threaded if threads.allowed() > 1 else _serial
     return lambda x: loop(x, y)

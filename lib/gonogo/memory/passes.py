@@ -1,0 +1,38 @@
+"""Plain passes over 32-bit words, which show what the memory, its cache and the clock can do."""
+
+from pathlib import Path
+
+import numpy as np
+
+from gonogo.gpu.device import Array, cp
+from gonogo.gpu.kernels import Kernels, blocks
+
+FACTOR = 3
+_THREADS, _VECTOR_BYTES = 256, 16
+_BLOCKS_AN_SM = 4  # every GPU holds this many at once
+KERNELS = Kernels(Path(__file__).with_suffix(".cu"), ["copy_vectors", "shuttle"])
+
+
+def filled(mib: int, seed: int) -> tuple[np.ndarray, Array]:
+    """A MiB of random odd words, and an array on the GPU that repeats them `mib` times."""
+    pattern = np.random.default_rng(seed).integers(2**32, size=2**18, dtype=np.uint32) | 1
+    return pattern, cp.tile(cp.asarray(pattern), mib)
+
+
+def copy(source: Array, target: Array) -> None:
+    count = _vectors(source, target)
+    KERNELS["copy_vectors"]((blocks(count, _THREADS),), (_THREADS,), (source, target, count))
+
+
+def shuttle(words: Array, spare: Array, round_trips: int) -> None:
+    """Moves `words` to `spare` and back, in one launch. Each move multiplies them by FACTOR."""
+    grid = _BLOCKS_AN_SM * cp.cuda.Device().attributes["MultiProcessorCount"]
+    KERNELS["shuttle"]((grid,), (_THREADS,), (words, spare, _vectors(words, spare), 2 * round_trips))
+
+
+def _vectors(first: Array, second: Array) -> int:
+    for array in (first, second):
+        whole = array.flags.c_contiguous and not (array.nbytes % _VECTOR_BYTES or array.data.ptr % _VECTOR_BYTES)
+        if not (whole and array.nbytes == first.nbytes > 0):
+            raise ValueError(f"A pass takes two contiguous arrays of one size, in aligned {_VECTOR_BYTES}-byte vectors")
+    return first.nbytes // _VECTOR_BYTES
