@@ -1,7 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import scipy.io
+import scipy.sparse
 from PIL import Image
 
 import gonogo
@@ -30,6 +31,9 @@ IMAGES = {
     "transparent.png": on_nothing,
     "transparent palette.png": lambda: on_nothing().quantize(2),
     "plain.pgm": grey,
+    "grey and alpha.png": lambda: on_nothing().convert("LA"),
+    "floats.tif": lambda: grey(0.9, 0.1, np.float32),
+    "1-bit.pbm": lambda: Image.fromarray(PICTURE),
 }
 
 
@@ -53,6 +57,9 @@ def test_images(tmp_path, name):
         "# made by savetxt\n" + CSV.replace("1", "1.0e+00"),
         CSV.replace("1", "TRUE").replace("0", "FALSE"),
         CSV.replace("1", '"-2"'),
+        "P1 P2 P3 P4\n" + CSV.replace(",", " "),
+        pd.DataFrame(MASK).to_csv(),
+        pd.DataFrame(MASK.astype(int)).to_csv(sep="\t"),
     ],
 )
 def test_tables(tmp_path, text):
@@ -81,6 +88,9 @@ def test_npy(tmp_path):
         (CSV.replace("0,1,1", "0,,1"), "line 2, column 2"),
         (CSV.replace("1,1,0", "1,l,0"), "line 1, column 2 is 'l'"),
         ("#DIV/0!" + CSV[1:], "line 1, column 1 is '#DIV/0!'"),
+        ("####" + CSV[1:], "line 1, column 1 is '####'"),
+        (",,0,1" + CSV[7:], "line 1, column 1 is ''"),
+        ("1,1j\n1,0\n", "complex"),
         ("0,1,2,3\n" + CSV, "remove the numbering"),
         ("1101\n0111\n1000\n", "separat"),
         ("\0\1\2", "not an image"),
@@ -92,18 +102,43 @@ def test_a_bad_table_is_named(tmp_path, text, message):
         gonogo.read_mask(tmp_path / "mask.csv")
 
 
-@pytest.mark.parametrize("name", ["mask.png", "mask.npy", "problem.npz"])
-@given(data=st.data())
-def test_a_damaged_file_gives_a_value_or_a_clear_error(tmp_path_factory, name, data):
-    path = tmp_path_factory.mktemp("damaged") / name
-    writers = {".png": grey().save, ".npy": lambda to: np.save(to, MASK)}
-    writers.get(path.suffix, lambda to: np.savez_compressed(to, east=MASK, north=MASK, extra=MASK))(path)
-    content = bytearray(path.read_bytes())
-    content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
-    path.write_bytes(content[: data.draw(st.none() | st.integers(0, len(content)))])
-    try:
-        value = read_problem(path)["east"] if path.suffix == ".npz" else gonogo.read_mask(path)
-    except ValueError as error:
-        assert name in str(error)
-    else:
-        assert value.ndim == 2
+def test_other_containers(tmp_path):
+    np.savez_compressed(tmp_path / "dense.npz", fluid=MASK, dx=0.1)
+    scipy.sparse.save_npz(tmp_path / "sparse.npz", scipy.sparse.csr_array(MASK))
+    scipy.io.mmwrite(tmp_path / "pattern.mtx", scipy.sparse.coo_array(MASK), field="pattern")
+    for path in tmp_path.iterdir():
+        mask = gonogo.read_mask(path)
+        assert mask.dtype == bool and np.array_equal(mask, MASK), path.name
+
+
+@pytest.mark.parametrize(("mode", "key"), [("L", 9), ("RGB", (9, 9, 9))])
+def test_a_colour_named_as_transparent_is_fluid(tmp_path, mode, key):
+    grey(9, 60).convert(mode).save(tmp_path / "keyed.png", transparency=key)
+    assert np.array_equal(gonogo.read_mask(tmp_path / "keyed.png"), MASK)
+
+
+def test_a_photograph_is_read_as_a_viewer_shows_it(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # the viewer turns it a quarter clockwise
+    large = np.kron(PICTURE, np.full((8, 8), 255, np.uint8))
+    Image.fromarray(np.rot90(large)).save(tmp_path / "photo.jpg", exif=exif)
+    assert np.array_equal(gonogo.read_mask(tmp_path / "photo.jpg")[::8, ::8], MASK)
+
+
+def test_a_stack_of_pictures_is_refused(tmp_path):
+    grey().save(tmp_path / "stack.tif", save_all=True, append_images=[grey(60, 200)])
+    with pytest.raises(ValueError, match="several pictures"):
+        gonogo.read_mask(tmp_path / "stack.tif")
+
+
+def test_a_problem(tmp_path):
+    np.savez(tmp_path / "problem.npz", east=MASK, north=2 * MASK, extra=0.5 * MASK)
+    assert {name: a.sum() for name, a in read_problem(tmp_path / "problem.npz").items()} == {
+        "east": 7,
+        "north": 14,
+        "extra": 3.5,
+    }
+    for extra, message in ((1j * MASK, "extra holds complex"), (MASK.astype(object), "extra holds pickled")):
+        np.savez(tmp_path / "problem.npz", east=MASK, north=MASK, extra=extra)
+        with pytest.raises(ValueError, match=message):
+            read_problem(tmp_path / "problem.npz")

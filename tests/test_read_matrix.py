@@ -1,6 +1,11 @@
 import gzip
+import io
+import pickle
+import tarfile
+import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
@@ -26,8 +31,9 @@ def test_reads_what_scipy_writes(tmp_path, form, a):
         TEXT.encode("utf-16"),
         TEXT.replace("\n", " \n\n").encode(),
         TEXT.replace("1 ", "1\t").rstrip().encode(),
+        ("Stiffness, run 3\n" + TEXT.upper().replace("4.5", "+4.5") + "% the end\n").encode(),
     ],
-    ids=["gzip", "windows", "utf-16", "padded", "tabs"],
+    ids=["gzip", "windows", "utf-16", "padded", "tabs", "retyped"],
 )
 def test_as_people_save_it(tmp_path, content):
     (tmp_path / "a.mtx").write_bytes(content)
@@ -41,8 +47,13 @@ def test_as_people_save_it(tmp_path, content):
         ("1,2\n3,4\n", "banner"),
         (TEXT.replace("4.5", "4,5"), "line 4 is '1 1 4,5'"),
         (TEXT.replace("e-3", "D-3"), "line 5"),
-        (TEXT.replace("2 2 .25\n", ""), "Truncated"),
+        (TEXT.replace("2 2 .25\n", ""), "cut off at line 5, after 2 of the 3"),
         (TEXT.replace("2 2 .25", "3 2 .25"), "Line 6"),
+        (TEXT + "1 2 7\n", "more than the 3 entries"),
+        (TEXT.replace("2 2 3", "2,2,3"), "line 3 is '2,2,3'"),
+        (HEAD, "cut off before its size"),
+        ("%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "cut off at line 4, after 2 of the 3"),
+        ("%%MatrixMarket matrix array real symmetric\n1 3\n1\n", "cannot be symmetric"),
         (HEAD + "1000000 1000000 1\n1 1 1\n", "46340"),
         (HEAD + "9 9 99999999999\n1 1 1\n", "cut off"),
     ],
@@ -51,3 +62,154 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "a.mtx").write_text(text)
     with pytest.raises(ValueError, match=f"a.mtx.*({message})"):
         gonogo.read_matrix(tmp_path / "a.mtx")
+
+
+def test_a_symmetric_pattern(tmp_path):
+    (tmp_path / "a.txt").write_text("%%MatrixMarket matrix coordinate pattern symmetric\n2 2 2\n2 1\n2 2\n")
+    assert gonogo.read_matrix(tmp_path / "a.txt").tolist() == [[0, 1], [1, 1]]
+
+
+def test_line_numbers_hold_across_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr("gonogo.files.market._CHUNK", 7)
+    (tmp_path / "a.mtx").write_text(TEXT.replace("\n", "\n\n"))
+    assert gonogo.read_matrix(tmp_path / "a.mtx").tolist() == [[4.5, 0], [-1e-3, 0.25]]
+    (tmp_path / "a.mtx").write_text(TEXT.replace("\n", "\n\n").replace(".25", "x"))
+    with pytest.raises(ValueError, match="line 11 is '2 2 x'"):
+        gonogo.read_matrix(tmp_path / "a.mtx")
+
+
+A = np.array([[1, 2, 3], [-0.5, 1234.5, 6], [7e-9, 8, 10]])
+CSV = "1,2,3\n-0.5,1234.5,6\n7e-9,8,10\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV,
+        CSV.replace(",", ";").replace(".", ","),
+        CSV.replace(",", "\t").replace(".", ","),
+        CSV.replace(",", " ").replace(".", ","),
+        CSV.replace(",", ";"),
+        CSV.replace(",", ",\t"),
+        CSV.replace("\n", ";\n"),
+        CSV.replace(",", " ").replace("e", "D"),
+        CSV.replace("-0", "\u22120"),
+        '1,2,3\n"-0,5","1234,5",6\n7e-9,8,10\n',
+        "sep=;\nSteifigkeit; Lauf 3\n\nx;y;z\n" + CSV.replace(",", ";"),
+        "% saved by Octave\n## stiffness\n" + CSV,
+        ",,,,\n,K,,,\n" + "".join(f",{line},\n" for line in CSV.split()),
+        pd.DataFrame(A).to_csv(),
+        pd.DataFrame(A, list("abc"), list("abc")).to_csv(sep=";", decimal=","),
+        '"","V1","V2","V3"\n' + "".join(f'"{k}",{line}\n' for k, line in enumerate(CSV.split(), 1)),
+    ],
+)
+def test_tables(tmp_path, text):
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    assert np.array_equal(gonogo.read_matrix(tmp_path / "a.csv"), A)
+
+
+def test_a_single_row_under_a_title(tmp_path):
+    (tmp_path / "a.csv").write_text("Loads\nin newtons\n4,5\n")
+    assert gonogo.read_matrix(tmp_path / "a.csv").tolist() == [[4, 5]]
+
+
+def test_complex_tables(tmp_path):
+    a = np.array([[1, 2], [3 - 1.5j, -4j]])
+    np.savetxt(tmp_path / "numpy.txt", a)
+    (tmp_path / "matlab.csv").write_text("1,2\n3-1.5i,0 - 4i\n")
+    for path in tmp_path.iterdir():
+        assert np.array_equal(gonogo.read_matrix(path), a)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,234\t5\n6\t7\n", "line 1 has '1,234', where the mark may be a decimal one or for thousands"),
+        ("5;1.234\n6;7\n", "line 1 has '1.234', where the mark may be"),
+        ('0.5,2\n"1,234",4\n', "line 1 has '0.5' and line 2 has '1,234'"),
+        ("1.234;2\n0,5;4\n", "line 1 has '1.234' and line 2 has '0,5'"),
+        ("1;2\n1.234,5;4\n", "line 2, column 1 is '1.234,5', not a number: save it without thousands"),
+        ("1,2\n1_0,4\n", "line 2, column 1 is '1_0'"),
+        (CSV[:-4], "line 3 has 2 numbers, but line 1 has 3"),
+        (CSV + "Total,9,9\n", "line 4, column 1 is 'Total'"),
+        (CSV[1:], "line 1, column 1 is ''"),
+        (pd.DataFrame(A).to_csv(index=False), "first line counts 0, 1, 2"),
+        ("row,a,b,c\n" + "".join(f"{k},{line}\n" for k, line in enumerate(CSV.split(), 1)), "column counts 1, 2, 3"),
+    ],
+)
+def test_an_ambiguous_table_is_named(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(ValueError, match=f"a.csv.*{message}"):
+        gonogo.read_matrix(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("saved", "read"),
+    [("?", "f8"), ("i1", "f8"), ("f2", "f8"), (">f4", "f4"), (">f8", "f8"), ("c8", "c8"), ("c16", "c16")],
+)
+def test_numpy_files_keep_single_precision_and_widen_the_rest(tmp_path, saved, read):
+    a = np.asfortranarray([[1, 0], [1, 1]], saved)
+    np.save(tmp_path / "a.npy", a)
+    np.savez(tmp_path / "a.npz", b=np.ones(2), a=a)
+    for path in tmp_path.iterdir():
+        assert gonogo.read_matrix(path).dtype == np.dtype(read)
+        assert gonogo.read_matrix(path).tolist() == [[1, 0], [1, 1]]
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr", "dia"])
+def test_sparse_npz(tmp_path, form):
+    scipy.sparse.save_npz(tmp_path / "a.npz", scipy.sparse.coo_array(1j * np.tril(A)).asformat(form))
+    assert np.array_equal(gonogo.read_matrix(tmp_path / "a.npz"), 1j * np.tril(A))
+
+
+def saved(write, *arrays, **named):
+    write(buffer := io.BytesIO(), *arrays, **named)
+    return buffer.getvalue()
+
+
+def csr(**changes):
+    parts = {"format": b"csr", "shape": (2, 2), "data": [1.0], "indices": [0], "indptr": [0, 1, 1]} | changes
+    return saved(np.savez, **{name: part for name, part in parts.items() if part is not None})
+
+
+def spreadsheet(buffer):
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("xl/workbook.xml", "")
+
+
+def tarball(buffer):
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("a/a.mtx"))
+
+
+UNUSABLE = {
+    "pickled Python": saved(np.save, A.astype(object)),
+    "a holds pickled": saved(np.savez, a=A.astype(object)),
+    "pickled .* numpy.save": pickle.dumps(A),
+    r"k \(3, 3\), m \(3, 3\), and must hold exactly one": saved(np.savez, k=A, m=A),
+    r"shape \(3,\)": saved(np.save, A[0]),
+    "not numbers": saved(np.save, A.astype(str)),
+    "cut off: its header promises 3 × 3": saved(np.save, A)[:-1],
+    "cut off or damaged": saved(np.savez, A)[:-30],
+    "ended before": gzip.compress(CSV.encode())[:-12],
+    "indices must be < 2": csr(indices=[10**8]),
+    "indptr is not in order": csr(data=np.zeros(0), indices=np.zeros(0, int), indptr=[0, 10**8, 0]),
+    "missing: indptr": csr(indptr=None),
+    "save a spreadsheet as CSV": saved(spreadsheet),
+    "tar archive": saved(tarball),
+    "not Matrix Market, a table": saved(scipy.io.savemat, {"a": A}),
+}
+
+
+@pytest.mark.parametrize("message", UNUSABLE)
+def test_an_unusable_binary_file_is_named(tmp_path, message):
+    (tmp_path / "upload").write_bytes(UNUSABLE[message])
+    with pytest.raises(ValueError, match=f"upload.*{message}"):
+        gonogo.read_matrix(tmp_path / "upload")
+
+
+def test_what_is_no_file_is_named(tmp_path):
+    with pytest.raises(ValueError, match="as a matrix: it is a folder"):
+        gonogo.read_matrix(tmp_path)
+    with pytest.raises(ValueError, match=r"gone\.mtx: No such file"):
+        gonogo.read_matrix(tmp_path / "gone.mtx")

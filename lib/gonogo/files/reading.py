@@ -1,40 +1,91 @@
 """What every reader does first and last: undo how the file was saved, and name it in an error."""
 
 import codecs
+import csv
 import gzip
+import io
+import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryFile
 from tokenize import TokenError
+from typing import IO
+
+from gonogo.files import limits
+
+_GZIP = b"\x1f\x8b"
+_UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
+_HEAD, _CHUNK = 2**16, 2**18
+# What else NumPy, SciPy, Pillow and the standard library raise for a damaged file.
+_DAMAGE = (
+    *(TypeError, ArithmeticError, LookupError, EOFError, SyntaxError, RuntimeError),
+    *(TokenError, csv.Error, struct.error, zlib.error, zipfile.BadZipFile),
+)
 
 
 @contextmanager
-def reading(path: str | PathLike[str], kind: str) -> Iterator[None]:
+def reading(path: str | PathLike[str], kind: str) -> Iterator[IO[bytes]]:
+    """The open file, without its gzip compression."""
     try:
-        yield
+        if Path(path).exists() and not Path(path).is_file():
+            raise ValueError("it is a folder, a pipe or a device, and not a file")
+        with Path(path).open("rb") as file, _unpacked(file) as plain:
+            yield plain
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror or error}") from None
     except MemoryError:
         raise ValueError(f"Cannot read {path} as {kind}: it asks for more memory than there is") from None
-    except (
-        ValueError,
-        OverflowError,
-        EOFError,
-        SyntaxError,
-        NotImplementedError,
-        TokenError,
-        zlib.error,
-        zipfile.BadZipFile,
-    ) as error:
+    except ValueError as error:
         raise ValueError(f"Cannot read {path} as {kind}: {error}") from None
+    except _DAMAGE as error:
+        detail = str(error) or type(error).__name__
+        raise ValueError(f"Cannot read {path} as {kind}: it is cut off or damaged ({detail})") from error
 
 
-def text_lines(content: bytes) -> list[bytes]:
-    """The lines, with compression, byte-order mark and line ends undone."""
-    if content.startswith(b"\x1f\x8b"):
-        content = gzip.decompress(content)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16").encode()
-    return content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a").splitlines()
+@contextmanager
+def _unpacked(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """A gzip file does not state its length for certain, so it is unpacked to disk, and no further than the limit."""
+    if not head(file).startswith(_GZIP):
+        yield file
+        return
+    with gzip.GzipFile(fileobj=file) as packed, TemporaryFile() as plain:
+        while plain.write(packed.read(_CHUNK)):
+            if plain.tell() > limits.GZIP_BYTES:
+                raise ValueError(f"it unpacks to more than the limit for gzip, {limits.GZIP_BYTES} bytes: gunzip it")
+        plain.seek(0)
+        yield plain
+
+
+def head(file: IO[bytes]) -> bytes:
+    """The first bytes, which tell the format."""
+    start = file.read(_HEAD)
+    file.seek(0)
+    return start
+
+
+def is_text(file: IO[bytes]) -> bool:
+    return (start := head(file)).startswith(_UTF16) or b"\0" not in start
+
+
+def text(file: IO[bytes]) -> IO[str]:
+    """The file as text, whatever its byte-order mark and line ends."""
+    if os.fstat(file.fileno()).st_size > limits.TEXT_BYTES:
+        raise ValueError(f"it is longer than the limit for text, {limits.TEXT_BYTES} bytes: save it as .npy or .npz")
+    return io.TextIOWrapper(file, "utf-16" if head(file).startswith(_UTF16) else "utf-8-sig", errors="replace")
+
+
+def lines(stream: IO[str]) -> Iterator[tuple[int, str]]:
+    """Each line with its number, from the start. An old end-of-file mark is dropped."""
+    stream.seek(0)
+    for number in range(1, limits.LINES + 2):
+        if not (line := stream.readline(limits.LINE_LENGTH + 2).removesuffix("\x1a")):
+            return
+        if len(line := line.removesuffix("\n")) > limits.LINE_LENGTH:
+            raise ValueError(f"line {number} is longer than the limit, {limits.LINE_LENGTH} characters")
+        yield number, line
+    raise ValueError(f"it has more lines than the limit, {limits.LINES}")

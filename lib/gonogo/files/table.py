@@ -2,71 +2,158 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import IO
 
 import numpy as np
 
+from gonogo.files.limits import Limit
+from gonogo.files.reading import lines
+
 _WORDS = {"true": "1", "false": "0"}
-_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's error, such as #DIV/0!
-_SAMPLE = 50  # lines
+_SKIPPED = re.compile(r'[\s,;"]*+$|\s*+(?:%|#(?!#|[A-Z/0]+[!?]|N/A)|##++(?![,;\t]))')  # #DIV/0! and ### are cells
+_NUMERIC = re.compile(r"(?:true|false|nan|inf|[^a-cf-hk-z])*+", re.IGNORECASE)  # no letter that numbers lack
+_SAMPLE, _SAMPLE_LENGTH = 50, 2000  # lines, and characters of each
 
 
-def parse_table(raw_lines: Sequence[bytes]) -> np.ndarray:
-    """The rows in the file's order. Blank lines, # comments and lines of text above the numbers are passed over."""
-    decoded = (raw.decode(errors="replace").replace("\xa0", " ").replace("−", "-") for raw in raw_lines)
-    lines = {n: line for n, line in enumerate(decoded, 1) if line.strip(' \t,;"') and not _COMMENT.match(line)}
-    separator = _separator(list(lines.values())[-_SAMPLE:])
-    rows: dict[int, np.ndarray] = {}
-    for number, line in lines.items():
-        cells = _cells(line, separator)
-        try:
-            rows[number] = np.array(cells, float)
-        except ValueError:
-            # A title or a header is mostly text. A line that is mostly numbers is a row with a slip in it.
-            unread = [k for k, cell in enumerate(cells) if not _is_number(cell)]
-            mostly_numbers = 2 * len(unread) <= len(cells) and len(cells) == _width(lines, separator)
-            if rows or mostly_numbers:
-                where = f"line {number}, column {unread[0] + 1}"
-                raise ValueError(f"{where} is {cells[unread[0]][:40]!r}, not a number") from None
-    if not rows:
+def read_table(stream: IO[str], limit: Limit) -> np.ndarray:
+    """The rows in the file's order. Blank lines, comments and lines of text above the numbers are passed over.
+
+    A first pass counts the lines, so that a table past the limit is refused before a number is read.
+    """
+    left, last, sample = 0, "", deque[str](maxlen=_SAMPLE)
+    for _, last in _content(stream):
+        left += 1
+        sample.append(last[:_SAMPLE_LENGTH])
+    layout = _Layout(sample, last)
+    marks = _DecimalMarks(layout.separator)
+    table, first = None, 0
+    for number, line in _content(stream):
+        cells, left = layout.cells(line), left - 1
+        if table is None:
+            if layout.is_heading(cells, left):
+                continue
+            limit.check(shape := (left + 1, len(cells) - layout.labels))
+            table, first = np.empty(shape), number
+            if shape[1] == 1 and re.fullmatch(r"\s*[01]{2,}\s*", line):
+                raise ValueError(f"line {number} is a run of digits: separate the cells with commas or spaces")
+        cells = cells[layout.labels :]
+        row = _row(cells, marks.as_points(cells, number), number, layout.indent + layout.labels)
+        if len(row) != table.shape[1]:
+            raise ValueError(f"line {number} has {len(row)} numbers, but line {first} has {table.shape[1]}")
+        table = table.astype(np.result_type(table, row), copy=False)
+        table[-1 - left] = row
+    if table is None:
         raise ValueError("it has no row of numbers")
-    if all(len(row) == 1 for row in rows.values()) and re.fullmatch(r"\s*[01]{2,}\s*", lines[min(rows)]):
-        raise ValueError(f"line {min(rows)} is a run of digits: separate the cells with commas or spaces")
-    first, width = next((number, len(row)) for number, row in rows.items())
-    for number, row in rows.items():
-        if len(row) != width:
-            raise ValueError(f"line {number} has {len(row)} numbers, but line {first} has {width}")
-    return np.array(list(rows.values()))
+    marks.insist_on_one()
+    return table
 
 
-def _separator(lines: Sequence[str]) -> str | None:
-    """The first that most lines have. A comma comes last, since it may be a decimal one; None is spaces."""
-    for separator in ";\t|,":
-        if 2 * sum(separator in line.strip() for line in lines) > len(lines):
-            spaced = separator == "," and all(re.search(r"\d +[-\d]", line) for line in lines[-2:])
-            return None if spaced else separator
+def _content(stream: IO[str]) -> Iterator[tuple[int, str]]:
+    for number, line in lines(stream):
+        if not _SKIPPED.match(line):
+            yield number, line.replace("\xa0", " ").replace("−", "-").rstrip(" \t;")
+
+
+class _Layout:
+    """How a line splits into cells, judged from the last lines, which no title can be among."""
+
+    def __init__(self, sample: Sequence[str], last: str) -> None:
+        self.separator = _separator([line for line in sample if _NUMERIC.fullmatch(line)] or list(sample))
+        self.indent = self.labels = 0  # columns on the left that are empty, and that name the rows
+        self.indent = next((k for k, cell in enumerate(self.cells(last)) if cell.strip()), 0)
+        self._last = self.cells(last)
+
+    def cells(self, line: str) -> list[str]:
+        if '"' in line:
+            cells = next(csv.reader([line], delimiter=self.separator or " ", skipinitialspace=True))
+        else:
+            cells = line.split(self.separator)
+        while cells and not cells[-1].strip():
+            cells.pop()
+        return cells if "".join(cells[: self.indent]).strip() else cells[self.indent :]
+
+    def is_heading(self, cells: list[str], rows_below: int) -> bool:
+        """A title or a header is mostly text. A line that is mostly numbers is a row, perhaps with a slip in it."""
+        filled = [cell for cell in cells[self.labels : _SAMPLE_LENGTH] if cell.strip()]
+        values = [value for value in map(_number, filled) if value is not None]
+        same_width = len(cells) == len(self._last)
+        if same_width and len(cells) > 1 and not cells[0].strip() and not self.labels:
+            # pandas and R leave the corner empty above their row labels.
+            numbered = len(values) == len(cells[1:_SAMPLE_LENGTH]) and counts(np.array(values))
+            if not values or (numbered and _number(self._last[0]) == values[0] + rows_below - 1):
+                self.labels = 1
+                return True
+        return not values or (len(values) < len(filled) and (2 * len(values) < len(filled) or not same_width))
+
+
+def counts(edge: np.ndarray) -> bool:
+    """Whether these could be the numbers of rows or columns."""
+    return bool(edge[0] in (0, 1) and (edge == edge[0] + np.arange(len(edge))).all())
+
+
+def _separator(sample: Sequence[str]) -> str | None:
+    """The first that most lines have, where None is spaces. A comma may be a decimal one, so it comes last."""
+    spaced = r'\d"? +"?[-+]?[.\d]'
+    for separator, sign in ((";", ";"), (",", r",\t"), ("\t", r"\t"), ("|", r"\|"), (None, spaced), (",", ",")):
+        if 2 * sum(bool(re.search(sign, line.strip())) for line in sample) >= max(len(sample), 1):
+            return separator
     return None
 
 
-def _cells(line: str, separator: str | None) -> list[str]:
-    if separator is None:
-        cells = line.split()
-    elif '"' in line:
-        cells = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True))
-    else:
-        cells = line.rstrip(f" {separator}").split(separator)
-    while cells and not cells[-1].strip():
-        cells.pop()
-    return [_WORDS.get(cell.strip().lower(), cell.strip().replace(",", ".")) for cell in cells]
+class _DecimalMarks:
+    """A point or a comma within a cell is a decimal one, unless it could be marking thousands."""
+
+    def __init__(self, separator: str | None) -> None:
+        self._doubtful = "." if separator == ";" else ","  # semicolons go with decimal commas
+        mark = re.escape(self._doubtful)
+        self._proof = re.compile(rf"^(?!\s*[-+]?[1-9]\d{{0,2}}{mark}\d{{3}}\s*$).*{mark}", re.MULTILINE)
+        self._proved = False
+        self._first: dict[str, str] = {}  # where each mark is first seen
+
+    def as_points(self, cells: list[str], number: int) -> list[str]:
+        joined = "\n".join(cells)
+        for mark in {".", ","} - self._first.keys():
+            if mark in joined:
+                self._first[mark] = f"line {number} has {next(cell for cell in cells if mark in cell).strip()[:40]!r}"
+        if not self._proved and self._doubtful in joined:
+            self._proved = bool(self._proof.search(joined))
+        return joined.replace(",", ".").split("\n") if "," in joined else cells
+
+    def insist_on_one(self) -> None:
+        if len(self._first) == 2:
+            found = f"{self._first['.']} and {self._first[',']}, so one of the two marks may be for thousands"
+        elif self._doubtful in self._first and not self._proved:
+            found = f"{self._first[self._doubtful]}, where the mark may be a decimal one or for thousands"
+        else:
+            return
+        raise ValueError(f"{found}: save it as 1234.5, with commas between the cells")
 
 
-def _width(lines: dict[int, str], separator: str | None) -> int:
-    return len(_cells(next(reversed(lines.values())), separator))
+def _row(written: list[str], cells: list[str], number: int, offset: int) -> np.ndarray:
+    if "_" not in "".join(cells):
+        with suppress(ValueError):
+            return np.array(cells, float)
+    values = list(map(_number, cells))
+    if None in values:
+        column = values.index(None)
+        hint = ": save it without thousands separators" * bool(re.search(r"\d[,.' ]\d{3}\b", written[column]))
+        raise ValueError(f"line {number}, column {offset + column + 1} is {written[column][:40]!r}, not a number{hint}")
+    return np.array(values)
 
 
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return True
+@lru_cache(maxsize=64)  # a mask has few values
+def _number(cell: str) -> complex | None:
+    """Also TRUE and FALSE, Fortran's 1d-3, and complex numbers as NumPy and MATLAB write them."""
+    cell = cell.strip().lower().replace(",", ".")
+    cell = _WORDS.get(cell, cell).replace("d", "e")
+    if "_" not in cell:  # Python would pass over it
+        with suppress(ValueError):
+            return float(cell)
+        if re.search(r"[\d.][ij]\)?$", cell):
+            with suppress(ValueError):
+                return complex(re.sub(r" *([-+]) *", r"\1", cell).replace("i", "j"))
+    return None

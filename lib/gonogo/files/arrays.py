@@ -1,0 +1,91 @@
+"""NumPy's .npy and .npz files. Every header is checked before any data is read, and nothing is unpickled."""
+
+import math
+import zipfile
+from typing import IO
+
+import numpy as np
+import scipy.sparse
+from numpy.lib import format as npy
+
+from gonogo.files.limits import Limit
+
+NPY, ZIP = npy.MAGIC_PREFIX, (b"PK\x03\x04", b"PK\x05\x06")
+_MOST_ARRAYS = 1000
+
+
+def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], np.dtype]:
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read(file)
+    file.seek(0)
+    if dtype.hasobject:
+        raise ValueError(f"{name} holds pickled Python objects, which could run code when read: save a plain array")
+    return shape, dtype
+
+
+def read_npy(file: IO[bytes], limit: Limit, name: str = "it") -> np.ndarray:
+    shape, dtype = _header(file, name)
+    if dtype.kind not in "biufc":
+        raise ValueError(f"{name} holds {dtype}, not numbers")
+    limit.check(shape)
+    try:
+        return npy.read_array(file, allow_pickle=False)
+    except ValueError:
+        raise ValueError(f"{name} is cut off: its header promises {shape[0]} × {shape[1]} numbers") from None
+
+
+class Archive:
+    """A .npz file. `shapes` has each array's, by name."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        try:
+            self._zip = zipfile.ZipFile(file)
+        except zipfile.BadZipFile:
+            raise ValueError("it starts as a .npz file, but is cut off or damaged") from None
+        names = [name.removesuffix(".npy") for name in self._zip.namelist() if name.endswith(".npy")]
+        if not names:
+            raise ValueError("it is a zip file with no NumPy array: unpack it, or save a spreadsheet as CSV")
+        if len(names) > _MOST_ARRAYS:
+            raise ValueError(f"it holds {len(names)} arrays, and the limit is {_MOST_ARRAYS}")
+        headers = {name: _header(self._open(name), name) for name in names}
+        self.shapes = {name: shape for name, (shape, _) in headers.items()}
+        self._bytes = {name: math.prod(shape) * dtype.itemsize for name, (shape, dtype) in headers.items()}
+
+    def _open(self, name: str) -> IO[bytes]:
+        return self._zip.open(f"{name}.npy")
+
+    def read(self, name: str, limit: Limit) -> np.ndarray:
+        return read_npy(self._open(name), limit, name)
+
+    def only_array(self, limit: Limit) -> np.ndarray | scipy.sparse.sparray:
+        """The sparse matrix that SciPy saved, or the one 2D array."""
+        if {"format", "shape", "data"} <= self.shapes.keys():
+            return self._sparse(limit)
+        found = [name for name, shape in self.shapes.items() if len(shape) == 2]
+        if len(found) != 1:
+            held = ", ".join(f"{name} {shape}" for name, shape in list(self.shapes.items())[:10])
+            raise ValueError(f"it holds {held}, and must hold exactly one 2D array")
+        return self.read(found[0], limit)
+
+    def _sparse(self, limit: Limit) -> scipy.sparse.sparray:
+        if self.shapes["shape"] != (2,) or max(self._bytes["shape"], self._bytes["format"]) > 16:
+            raise ValueError("it is not a 2D matrix as scipy.sparse.save_npz writes one")
+        rows, columns = npy.read_array(self._open("shape")).tolist()
+        limit.check((rows, columns))
+        # Repeated entries and padded diagonals may outnumber the cells, but not by much.
+        if max(self._bytes.values()) > (most := 64 * rows * columns + 2**26):
+            raise ValueError(f"it holds an array of more than {most} bytes, the limit for {rows} × {columns} cells")
+        self._file.seek(0)
+        try:
+            matrix = scipy.sparse.load_npz(self._file)
+        except KeyError as error:
+            raise ValueError(f"a part of its sparse matrix is missing: {error.args[0]}") from None
+        # SciPy trusts the indices, and would write outside the array.
+        if hasattr(matrix, "indptr"):
+            matrix.check_format(full_check=True)
+            if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+                raise ValueError("its indptr is not in order")
+        if matrix.dtype.kind not in "biufc":
+            raise ValueError(f"it holds {matrix.dtype}, not numbers")
+        return matrix

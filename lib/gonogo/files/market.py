@@ -1,0 +1,71 @@
+"""Matrix Market files. SciPy reads the values, once the text is known to hold what its header promises."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+from gonogo.files import limits
+from gonogo.files.reading import lines
+
+BANNER = re.compile(r"^[ \t]*%+ ?MatrixMarket\b", re.IGNORECASE | re.MULTILINE)
+_NUMBER = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?|(?i:nan|inf(?:inity)?))"
+_VALUES = {"real": [_NUMBER], "double": [_NUMBER], "complex": [_NUMBER] * 2, "pattern": []}
+_CHUNK = 2**20
+
+
+def read_market(stream: IO[str], limit: limits.Limit) -> np.ndarray | scipy.sparse.sparray:
+    header = _header(stream)
+    rows, columns, entries, layout, field, symmetry = scipy.io.mminfo(io.BytesIO(header))
+    limit.check((rows, columns))
+    if symmetry != "general" and rows != columns:
+        raise ValueError(f"it is {rows} × {columns}, so it cannot be {symmetry}")
+    if layout == "array" and symmetry != "general":
+        entries = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
+
+    # SciPy stops at the first character of a line that it does not know, so it would read 1,5 as 1.
+    fields = [r"\d+"] * (2 if layout == "coordinate" else 0) + _VALUES.get(field, [r"[-+]?\d+"])
+    stray = re.compile("^(?!" + r"[ \t]+".join(fields) + "$).+", re.MULTILINE | re.ASCII)
+    clean, number, found = io.BytesIO(), header.count(b"\n"), 0
+    clean.write(header)
+    for chunk in _chunks(stream):
+        body = "\n".join(chunk) + "\n"
+        if bad := stray.search(body):
+            line = number + body.count("\n", 0, bad.start()) + 1
+            raise ValueError(f"line {line} is {bad[0][:60]!r}, not {len(fields)} plain numbers with spaces between")
+        number, found = number + len(chunk), found + len(chunk) - chunk.count("")
+        if found > entries:
+            raise ValueError(f"by line {number} it has more than the {entries} entries that its header promises")
+        clean.write(body.replace("+", "").encode())  # SciPy takes no plus sign before a number
+    if found < entries:
+        raise ValueError(f"it is cut off at line {number}, after {found} of the {entries} entries of its header")
+    clean.seek(0)
+    return scipy.io.mmread(clean)
+
+
+def _header(stream: IO[str]) -> bytes:
+    """The banner and the sizes. The lines around the banner become empty comments, so line numbers hold."""
+    banner = None
+    for number, raw in lines(stream):
+        line = raw.strip()
+        if not banner:
+            banner = BANNER.match(line) and " ".join(["%%MatrixMarket", *BANNER.sub("", line).lower().split()])
+        elif line and not line.startswith("%"):
+            count = 3 if "coordinate" in banner else 2
+            if not re.fullmatch(r"\s+".join(["[0-9]{1,18}"] * count), line):
+                raise ValueError(f"line {number} is {line[:60]!r}, not the {count} whole numbers that give the size")
+            return (banner + "\n" + "%\n" * (number - 2) + " ".join(line.split()) + "\n").encode()
+    raise ValueError("it is cut off before its size" if banner else "it has no %%MatrixMarket banner")
+
+
+def _chunks(stream: IO[str]) -> Iterator[list[str]]:
+    """The remaining lines, many at a time, without padding. A comment becomes an empty line."""
+    while chunk := stream.read(_CHUNK):
+        if len(rest := stream.readline(limits.LINE_LENGTH)) == limits.LINE_LENGTH:
+            raise ValueError(f"a line is longer than the limit, {limits.LINE_LENGTH} characters")
+        whole = re.sub(r"%.*", "", (chunk + rest).removesuffix("\x1a"))
+        yield list(map(str.strip, whole.removesuffix("\n").split("\n")))
