@@ -88,6 +88,7 @@ def test_npy(tmp_path):
         (CSV.replace("0,1,1", "0,,1"), "line 2, column 2"),
         (CSV.replace("1,1,0", "1,l,0"), "line 1, column 2 is 'l'"),
         ("#DIV/0!" + CSV[1:], "line 1, column 1 is '#DIV/0!'"),
+        ("1 1" + CSV[3:], "line 1, column 1 is '1 1'"),
         ("####" + CSV[1:], "line 1, column 1 is '####'"),
         (",,0,1" + CSV[7:], "line 1, column 1 is ''"),
         ("1,1j\n1,0\n", "complex"),

@@ -38,7 +38,7 @@ def read_table(stream: IO[str], limit: Limit) -> np.ndarray:
                 continue
             limit.check(shape := (left + 1, len(cells) - layout.labels))
             table, first = np.empty(shape), number
-            if shape[1] == 1 and re.fullmatch(r"\s*[01]{2,}\s*", line):
+            if shape[1] == 1 and left and re.fullmatch(r"\s*[01]{2,}\s*", line):
                 raise ValueError(f"line {number} is a run of digits: separate the cells with commas or spaces")
         cells = cells[layout.labels :]
         row = _row(cells, marks.as_points(cells, number), number, layout.indent + layout.labels)
@@ -87,7 +87,9 @@ class _Layout:
             if not values or (numbered and _number(self._last[0]) == values[0] + rows_below - 1):
                 self.labels = 1
                 return True
-        return not values or (len(values) < len(filled) and (2 * len(values) < len(filled) or not same_width))
+        if 2 * len(values) > len(filled):  # a slip may have joined or split cells
+            return len(values) < len(filled) and 2 * len(cells) < len(self._last)
+        return not (values and same_width and 2 * len(values) == len(filled))
 
 
 def counts(edge: np.ndarray) -> bool:
