@@ -40,7 +40,7 @@ def test_cholesky_reproduces_the_matrix(n, dtype):
 def test_lu_reproduces_the_matrix_with_true_partial_pivoting(n, dtype):
     a, _ = system("LU", n, dtype)
     found = factorize(a, lu=True)
-    packed, swaps = found.factor.get().astype(float), found.swaps.get()[:n] - 1
+    packed, swaps = found.factor.get().astype(float), found.swaps.get() - 1
     lower, upper = np.tril(packed, -1) + np.eye(n), np.triu(packed)
     swapped = scipy.linalg.lapack.dlaswp(a.astype(float), swaps)
     assert (abs(lower @ upper - swapped) <= (4 + n**0.5) * np.finfo(dtype).eps * (abs(lower) @ abs(upper))).all()
@@ -54,7 +54,7 @@ def test_ties_and_near_ties_go_as_in_lapack(n):
     near = system("LU", n)[0]
     near[:, 0] = 1 + np.random.default_rng(0).permutation(n) * 2.0**-52
     for a in (exact, near):
-        assert np.array_equal(factorize(a, lu=True).swaps.get()[:n] - 1, scipy.linalg.lu_factor(a)[1])
+        assert np.array_equal(factorize(a, lu=True).swaps.get() - 1, scipy.linalg.lu_factor(a)[1])
 
 
 @real

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gonogo
-from gonogo.fft import backend, plans
+from gonogo.fft import backend, columns, plans, transforms
 from gonogo.gpu import pinned
 from gonogo.gpu.device import cp
+from gonogo.gpu.launch import Launch
 
 gpu = pytest.mark.gpu
 
@@ -102,6 +103,25 @@ def test_out_that_is_unaligned_or_overlaps_the_input(make, name, n):
         assert getattr(gonogo.fft, name)(source, n, out=out) is out
         assert_like_numpy(name, x, cp.asarray(out).get(), n)
     assert np.array_equal(cp.asarray(source).get(), x)
+
+
+@gpu
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(2**16,), (3 * 2**17,), (1024 * 1021,), (2**22,), (3, 512, 37), (4096, 9)])
+def test_the_last_pass_that_takes_the_scaling_along(monkeypatch, shape, dtype):
+    monkeypatch.setattr(columns, "SMALLEST", 0)
+    monkeypatch.setattr(transforms, "_scaling", None)  # a pass of its own would now fail
+    x, suffix = signal(shape, dtype), "2" * (len(shape) > 1)
+    assert_like_numpy(f"ifft{suffix}", x, getattr(gonogo.fft, f"ifft{suffix}")(cp.asarray(x)).get())
+    arguments = None, (-2, -1) if suffix else -1, "ortho"
+    assert_like_numpy(f"fft{suffix}", x, getattr(gonogo.fft, f"fft{suffix}")(x, *arguments), *arguments)
+
+
+@gpu
+def test_a_gpu_with_too_little_shared_memory_scales_apart(monkeypatch):
+    monkeypatch.setattr(Launch, "fits", lambda _: False)
+    x = signal((1024, 1025), "complex64")
+    assert_like_numpy("ifft2", x, gonogo.fft.ifft2(x))
 
 
 @gpu

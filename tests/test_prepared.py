@@ -63,6 +63,19 @@ def test_more_strips_than_blocks_and_very_wide_b(name):
 
 
 @both
+def test_a_loop_of_solves_reuses_memory_but_no_result(name):
+    a, b = system(name, 150, columns=12)
+    solver, on_gpu = getattr(gonogo, name)(a).prepare(), cp.empty(150)
+    kept = []
+    for k, column in enumerate(b.T):
+        on_gpu.set(column.copy())
+        x = solver.solve(on_gpu)
+        assert_solves(a, x.get(), column)
+        kept += [x] * (k % 6 == 5)
+    assert_solves(a, kept[0].get(), b[:, 5])
+
+
+@both
 def test_at_most_three_matrices_are_held(name):
     a, _ = system(name, 256, "float32")
     pool = cp.get_default_memory_pool()

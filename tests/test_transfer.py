@@ -43,7 +43,7 @@ def test_a_triangle_goes_up_alone(small_pieces, order):
     x, on_gpu = np.random.default_rng(0).random((203, 203)).copy(order), cp.zeros((203, 203), order=order)
     staging.send(x, on_gpu, lower_only=True)
     assert np.array_equal(np.tril(on_gpu.get()), np.tril(x))
-    assert np.count_nonzero(on_gpu.get()) < 0.55 * x.size
+    assert np.count_nonzero(on_gpu.get()) < 0.6 * x.size
 
 
 @gpu

@@ -33,7 +33,7 @@ class Factored(NamedTuple):
     """A factor in Fortran order, as LAPACK stores it."""
 
     factor: Array
-    swaps: Array | None  # LU's row interchanges, from 1, in the first n places
+    swaps: Array | None  # LU's row interchanges, from 1
     pivot: int  # the first that failed, from 1, or 0
     finite: bool  # whether all that was read of the matrix is
 
@@ -42,7 +42,8 @@ def _lu_shape(n: int, char: str) -> tuple[int, int, int] | None:
     """Rows a thread, threads a block and blocks a cluster, or None if the panel does not fit."""
     if n > 8192:
         return None
-    rows, threads = (1, 128) if n <= 128 else (2, 128) if n <= 1024 else (2, 256)
+    rows = 1 if n <= 2048 else 2
+    threads = 256 if 128 < n <= 256 or n > 1024 else 128
     return rows, threads, blocks(n, rows * threads)
 
 
@@ -91,29 +92,29 @@ _desks = _Desks()
 
 def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
     """Factors a square CuPy array, in its own memory if `overwrite` allows, and waits."""
-    n, flags = len(a), a.flags
-    if overwrite and (flags.f_contiguous or flags.c_contiguous):
-        factor = a if flags.f_contiguous else a.T
-    else:
-        factor = cp.ndarray((n, n), a.dtype, order="F")
+    n, item = len(a), a.itemsize
     if (desk := _desks.by_device.get(device)) is None:
         desk = _desks.by_device[device] = _Desk()
     words = desk.words
     words[0] = words[1] = 0
-    swaps = cp.ndarray((3 * n,), np.int32) if lu else None
-
+    memory = a.data if overwrite and (a.flags.f_contiguous or a.flags.c_contiguous) else cp.cuda.alloc(n * n * item)
+    indices = cp.cuda.alloc(3 * 4 * n) if lu else None
     if launch := _launch(lu, n, a.dtype.char, device):
-        (row_step, column_step), item = a.strides, a.itemsize
-        matrices = a.data.ptr, row_step // item, column_step // item, factor.data.ptr
-        if swaps is None:
-            launch(*desk.addresses, *matrices)
+        row_step, column_step = a.strides
+        arguments = *desk.addresses, a.data.ptr, row_step // item, column_step // item, memory.ptr
+        if indices is None:
+            launch(*arguments)
         else:
             work = cp.cuda.alloc(n * blocks(n, _PAD) * _PAD * item)
-            launch(*desk.addresses, *matrices, work.ptr, swaps.data.ptr)
+            launch(*arguments, work.ptr, indices.ptr)
+    factor = cp.ndarray((n, n), a.dtype, memory, None, "F")  # made while the GPU works
+    swaps = None if indices is None else cp.ndarray((n,), np.int32, indices)
+    routines = cusolver.routines(a.dtype)
+    routines.open()  # now, since the first solve may be inside a graph's capture
+
+    if launch:
         cp.cuda.get_current_stream().synchronize()
         return Factored(factor, swaps, words[0], not words[1])
-
-    routines = cusolver.routines(a.dtype)
     to_columns(a, factor, not lu, desk.addresses[1] + 4)
     if lu:
         pivot = routines.getrf(factor, swaps, routines.getrf_workspace(factor))

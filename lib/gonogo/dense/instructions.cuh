@@ -54,10 +54,21 @@ __device__ inline void raise_release(int* counter) {
   asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
+// Stores to shared memory under a predicate. An `if` would become a branch, and draw the values' arithmetic
+// into it.
 template <typename T>
-__device__ inline T* dynamic_shared() {
-  extern __shared__ uint4 words[];
-  return reinterpret_cast<T*>(words);
+__device__ inline void store_if(bool wanted, T* shared, const T& value) {
+  uint4 parts[sizeof(T) / sizeof(uint4)];
+  memcpy(parts, &value, sizeof(T));
+  const unsigned place = __cvta_generic_to_shared(shared);
+#pragma unroll
+  for (int k = 0; k < sizeof(T) / sizeof(uint4); ++k) {
+    asm volatile(
+        "{ .reg .pred p;\n setp.ne.u32 p, %0, 0;\n @p st.shared.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+            +wanted),
+        "r"(place + 16 * k), "r"(parts[k].x), "r"(parts[k].y), "r"(parts[k].z), "r"(parts[k].w)
+        : "memory");
+  }
 }
 
 // Copies from global to shared memory that pass no register. They are committed in groups, and awaited until

@@ -44,7 +44,7 @@ struct Panel {
   const int left, rank, ranks;
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
   const int top = (rank * warps + warp) * HEIGHT;
-  int round = 0;
+  int round = 0, search_round = 0;
   T at[HELD]
       [2 * GROUPS];  // rows that have been pivots are done, and what they compute from then on is never used
 
@@ -99,9 +99,12 @@ struct Panel {
     const unsigned mine = pivot_row - top, which = lane - from % WIDTH;
     if (mine < HEIGHT && which < COUNT) shared.pivot_columns[warp][mine] = from + which;
     __syncwarp();
+    unsigned ordinals[HELD];
+#pragma unroll
+    for (int r = 0; r < HELD; ++r) ordinals[r] = shared.pivot_columns[warp][row(r)] - from;
 #pragma unroll
     for (int r = 0; r < HELD; ++r) {
-      if (const unsigned p = shared.pivot_columns[warp][row(r)] - from; p < COUNT) {
+      if (const unsigned p = ordinals[r]; p < COUNT) {
 #pragma unroll
         for (int c = 0; c < 2 * GROUPS; ++c) (CLUSTER ? shared.outgoing : rows)[p][column(c)] = at[r][c];
       }
@@ -116,14 +119,15 @@ struct Panel {
       if (threadIdx.x < ranks) mailbox.send(uint4{}, shared.greetings + rank, threadIdx.x);
       constexpr int PARTS = WIDTH / VECTOR;
       const bool here = which < COUNT && unsigned(pivot_row - rank * warps * HEIGHT) < warps * HEIGHT;
+      const unsigned senders = __ballot_sync(ALL_LANES, here) >> from % WIDTH;
 #pragma unroll 1
-      for (unsigned lanes = __ballot_sync(ALL_LANES, here) >> from % WIDTH; lanes; lanes &= lanes - 1) {
-        const int p = __ffs(lanes) - 1, part = threadIdx.x % PARTS;
+      for (unsigned i = threadIdx.x; i < COUNT * PARTS; i += blockDim.x) {
+        const unsigned p = i / PARTS, part = i % PARTS;
+        if (!(senders >> p & 1)) continue;
         const uint4 value = reinterpret_cast<const uint4*>(shared.outgoing[p])[part];
-#pragma unroll 1
-        for (int other = threadIdx.x / PARTS; other < ranks; other += blockDim.x / PARTS) {
+#pragma unroll 4
+        for (int other = 0; other < ranks; ++other)
           mailbox.send(value, reinterpret_cast<uint4*>(rows[p]) + part, other);
-        }
       }
       mailbox.await(round >> 1);
     }
@@ -144,12 +148,19 @@ struct Panel {
 #pragma unroll
       for (int i = 0; i < COUNT / 4; ++i) x[i] = negated(rows[4 * i + quarter][c]);
 #pragma unroll
-      for (int k = 0; k < COUNT - 1; ++k) {
-        const T known = negated(__shfl_sync(ALL_LANES, x[k / 4], k % 4, 4));
+      for (int k = 0; k < COUNT; k += 2) {
+        // The loads come first and have no condition, which keeps them out of the chain of shuffles.
+        decltype(pair_at(x)) pairs[COUNT / 4];
 #pragma unroll
-        for (int i = (k + 1) / 4; i < COUNT / 4; ++i) {
-          if (4 * i + quarter > k) x[i] = fused(triangle[4 * i + quarter][k], known, x[i]);
-        }
+        for (int i = k / 4; i < COUNT / 4; ++i) pairs[i] = pair_at(&triangle[4 * i + quarter][k]);
+        if (quarter <= k % 4) pairs[k / 4].x = 0;
+        if (quarter <= k % 4 + 1) pairs[k / 4].y = 0;
+        const T first = negated(__shfl_sync(ALL_LANES, x[k / 4], k % 4, 4));
+#pragma unroll
+        for (int i = k / 4; i < COUNT / 4; ++i) x[i] = fused(pairs[i].x, first, x[i]);
+        const T second = negated(__shfl_sync(ALL_LANES, x[k / 4], k % 4 + 1, 4));
+#pragma unroll
+        for (int i = (k + 2) / 4; i < COUNT / 4; ++i) x[i] = fused(pairs[i].y, second, x[i]);
       }
 #pragma unroll
       for (int i = 0; i < COUNT / 4; ++i) rows[4 * i + quarter][c] = x[i];
@@ -244,45 +255,41 @@ struct Panel {
 #pragma unroll
       for (int c = 0; c < GROUP; ++c) a[r][c] = group[c][r * WARP + lane];
     }
-    const int count = min(GROUP, arrays.n - start);
+    T* target = arrays.work + (start * arrays.pitch + top + lane);
+    const unsigned end = min(start + GROUP, arrays.n);
 #pragma unroll 1
-    for (int c = 0; c < count; ++c) {
-      const int j = start + c;
-      const Candidate<T> winner = shared.search.find(a, places, j, rank, ranks);
-      const T pivot = winner.row[0];
+    for (unsigned j = start; j < end; ++j, ++group, target += arrays.pitch) {
+      Candidate<T> winner = shared.search.template find<false>(a, places, search_round++, rank, ranks);
       T quotients[ROWS];
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
         // The correction makes the quotient exact where it can be, so that equal rows cancel exactly.
         const T rough = times(a[r][0], winner.inverse);
-        quotients[r] = fused(fused(negated(rough), pivot, a[r][0]), winner.inverse, rough);
+        quotients[r] = fused(fused(negated(rough), winner.row[0], a[r][0]), winner.inverse, rough);
       }
-      if (__builtin_expect((high_bits(pivot) >> 24) - 2 >= 124,
-                           0)) {  // the reciprocal may have left the normal range
+      const bool extreme =
+          (winner.key >> 24 & 127) - 2 >= 124;  // the reciprocal may have left the normal range
+      if (__builtin_expect(winner.key & TIED || extreme, 0)) {
+        winner = shared.search.template find<true>(a, places, search_round++, rank, ranks);
+        const T pivot = winner.row[0];
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) quotients[r] = divided(a[r][0], pivot);
-        if (!(high_bits(pivot) | low_bits(pivot)) && threadIdx.x == 0) report_pivot(schedule, report, j);
+        if (high_bits(pivot) == PRESENT && !low_bits(pivot) && threadIdx.x == 0)
+          report_pivot(schedule, report, j);
       }
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
         const bool done =
             places[r] == NOWHERE || places[r] == winner.place;  // such a row keeps its part of U
-        group[c][r * WARP + lane] = done ? a[r][0] : quotients[r];
-        const T scale = done ? 0 : negated(quotients[r]);
+        const T finished = done ? a[r][0] : quotients[r], scale = done ? 0 : quotients[r];
 #pragma unroll
-        for (int k = 1; k < GROUP; ++k) a[r][k - 1] = fused(scale, winner.row[k], a[r][k]);
+        for (int k = 1; k < GROUP; ++k) a[r][k - 1] = fused(negated(scale), winner.row[k], a[r][k]);
+        (*group)[r * WARP + lane] = finished;
+        if (open[r]) target[r * WARP] = finished;
         if (places[r] >> 16 == j) places[r] = (winner.place & 0xffff0000) | (places[r] & 0xffff);
         if (done) places[r] = NOWHERE;
       }
       if (lane == j % WIDTH) pivot_place = winner.place;
-    }
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      T* target = arrays.work + (start * arrays.pitch + top + r * WARP + lane);
-#pragma unroll
-      for (int c = 0; c < GROUP; ++c) {
-        if (open[r] && c < count) target[c * arrays.pitch] = group[c][r * WARP + lane];
-      }
     }
   }
 

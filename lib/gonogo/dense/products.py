@@ -68,9 +68,10 @@ class Products:
         stream = cuda.get_current_stream()
         if not memory.device_id == cuda.runtime.getDevice() == self._device or (stream.ptr and stream.is_capturing()):
             return None
-        x, scratch = cp.ndarray(b.shape, self._dtype, None, None, "F"), cuda.alloc(_SLOTS * b.nbytes)
-        known[0](memory.ptr, x.data.ptr, scratch.ptr, *known[1])
-        return x
+        size = b.nbytes
+        x, scratch = cuda.alloc(size), cuda.alloc(_SLOTS * size)
+        known[0].replay(stream.ptr, memory.ptr, x.ptr, scratch.ptr, *known[1])
+        return cp.ndarray(b.shape, self._dtype, x, None, "F")
 
     def _prepare(self, path: str, trans: int, columns: int) -> tuple[Launch, bool]:
         program = paths.program(path, trans, self._arrays[2] is not None)

@@ -1,6 +1,6 @@
 """Factor a dense matrix once on the GPU, then solve with it."""
 
-from functools import partial
+from functools import cache, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ _TRANS = {"N": paths.PLAIN, "T": paths.TRANSPOSE, "H": paths.ADJOINT, "C": paths
 _MOST_COLUMNS = {paths.INVERSE: 512, paths.REFINED: 256, paths.SUBSTITUTION: 0}
 
 
+@cache
 def _working_type(dtype: np.dtype) -> np.dtype:
     working = np.dtype(np.float64) if dtype.kind in "biu" else np.promote_types(dtype, np.float32)
     if working not in cusolver.PREFIXES:
@@ -34,7 +35,6 @@ class _Solver:
         if len(a) > cusolver.LARGEST:
             raise ValueError(f"The matrix has order {len(a)}, and the limit is {cusolver.LARGEST}")
         self._n, self._dtype = len(a), _working_type(a.dtype)
-        cusolver.routines(self._dtype).open()  # now, since the first solve may be inside a graph's capture
         self._device = cp.cuda.runtime.getDevice()
         self._path, self._prepared = paths.SUBSTITUTION, False
         self._products: Products | None = None
@@ -83,7 +83,7 @@ class _Solver:
             return Products(self._factor, inverse, None)
         cp.fill_diagonal(inverse, 0)
         inverse += inverted(lower=False)
-        return Products(self._factor, inverse, to_gpu(paths.positions(self._swaps.get()[: self._n] - 1), np.int32))
+        return Products(self._factor, inverse, to_gpu(paths.positions(self._swaps.get() - 1), np.int32))
 
     def _check_device(self) -> None:
         if (current := cp.cuda.runtime.getDevice()) != self._device:

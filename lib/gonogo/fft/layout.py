@@ -2,16 +2,19 @@
 
 import math
 import operator
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from gonogo.fft.plans import Shape
+
 LARGEST = 2**31 - 1  # points in a call
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Layout:
     """Shapes have the transformed axes last."""
 
     kind: str
@@ -22,12 +25,13 @@ class Layout(NamedTuple):
     target_type: np.dtype
     result_shape: tuple[int, ...]  # with the axes back in place
     factor: float
-    plan: tuple[tuple[int, ...], int, str]  # the lengths, the batch, and the two types' characters
+    plan: Shape
     nbytes: int  # of the complex side
+    target_bytes: int
     as_given: bool  # whether the input has the source's shape, and is not empty
 
 
-@lru_cache(maxsize=256, typed=True)
+@lru_cache(maxsize=256)
 def layout_of(
     kind: str,
     shape: tuple[int, ...],
@@ -72,7 +76,8 @@ def layout_of(
         target_type=target[1],
         result_shape=tuple(target[0][permutation.index(axis)] for axis in range(len(shape))),
         factor=math.prod(lengths) ** -power,
-        plan=(lengths, math.prod(leading), source[1].char + target[1].char),
+        plan=Shape(lengths, math.prod(leading), source[1].char + target[1].char),
         nbytes=math.prod(half if "rfft" in kind else full) * complex_type.itemsize,
+        target_bytes=math.prod(target[0]) * target[1].itemsize,
         as_given=in_place and shape == source[0] and 0 not in shape,
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gonogo.fft import plans
+from gonogo.fft import columns, plans
 from gonogo.fft.layout import Layout, layout_of
 from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.kernels import Kernels, blocks
@@ -78,11 +78,11 @@ def _transform(
     if out is not None:
         check_out(out, a, layout.result_shape, layout.target_type)
     elif layout.as_given and type(a) is not np.ndarray and a.dtype == layout.source_type and a.flags.c_contiguous:
-        start = a.data.ptr
-        if start % 16 == 0:  # the usual resident call, in which every microsecond shows
-            target = cp.ndarray(layout.target_shape, layout.target_type)
-            _execute(layout, start, target.data.ptr)
-            return target
+        memory = a.data
+        if memory.ptr % 16 == 0:  # the usual resident call: the GPU starts before the result's array is made
+            result = cp.cuda.alloc(layout.target_bytes)
+            _execute(layout, memory.device_id, memory.ptr, result.ptr)
+            return cp.ndarray(layout.target_shape, layout.target_type, result)
     if not layout.as_given:
         return deliver(_rearranged(layout, a), a, out)
 
@@ -98,7 +98,7 @@ def _transform(
     if end % pair or -target.nbytes < end - start < source.nbytes:
         target = cp.ndarray(target.shape, target.dtype)
         end = address(target)
-    _execute(layout, start, end, on_gpu(target))
+    _execute(layout, cp.cuda.runtime.getDevice(), start, end, on_gpu(target))
     return deliver(target, a, out)
 
 
@@ -115,31 +115,36 @@ def _rearranged(layout: Layout, a: Array) -> Array:
         source[shared] = given[shared]
     target = cp.ndarray(layout.target_shape, layout.target_type)
     if target.size:
-        _execute(layout, source.data.ptr, target.data.ptr)
+        _execute(layout, target.data.device_id, source.data.ptr, target.data.ptr)
     return target.transpose(np.argsort(layout.permutation).tolist()) if layout.permutation else target
 
 
-def _execute(layout: Layout, source: int, target: int, target_on_gpu: bool = True) -> None:
-    plan, kind = plans.plan(layout.plan), layout.kind
+def _execute(layout: Layout, device: int, source: int, target: int, target_on_gpu: bool = True) -> None:
+    """Between addresses that do not overlap."""
+    kind, scaled = layout.kind, layout.factor != 1
+    direction = plans.FORWARD if kind == "fft" else plans.INVERSE
+    if scaled and layout.nbytes >= columns.SMALLEST and "rfft" not in kind and (both := columns.passes(layout, device)):
+        plans.plan(both[0], device).run(source, target, direction)
+        return both[1](target)
+    plan = plans.plan(layout.plan, device)
     if kind == "irfft":
         spectrum = cp.cuda.alloc(layout.nbytes)
-        _scaling(layout, plan.device)(source, spectrum.ptr)
+        _scaling(layout, device)(source, spectrum.ptr)
         plan.run(spectrum.ptr, target)
         return
-    scaled = layout.factor != 1
     between = cp.cuda.alloc(layout.nbytes) if scaled and not target_on_gpu else None  # the link is crossed once
     result = target if between is None else between.ptr
     if kind == "rfft":
         plan.run(source, result)
     else:
-        plan.run(source, result, plans.FORWARD if kind == "fft" else plans.INVERSE)
+        plan.run(source, result, direction)
     if scaled:
-        _scaling(layout, plan.device)(result, target)
+        _scaling(layout, device)(result, target)
 
 
 @lru_cache(maxsize=256)
 def _scaling(layout: Layout, device: int) -> Launch:
-    lengths, _, types = layout.plan
+    lengths, _, types, _ = layout.plan
     char = types[0].upper()
     count = layout.nbytes // np.dtype(char).itemsize
     name, *others = ("copy_spectrum", lengths[0]) if layout.kind == "irfft" else ("rescale",)

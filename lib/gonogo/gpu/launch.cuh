@@ -9,3 +9,10 @@ __device__ inline void await_earlier_kernels() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
+
+// The shared memory whose size the launch gives.
+template <typename T>
+__device__ inline T* dynamic_shared() {
+  extern __shared__ uint4 dynamic_words[];
+  return reinterpret_cast<T*>(dynamic_words);
+}

@@ -2,13 +2,14 @@
 
 import struct
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
 
 from gonogo.gpu.device import Array, cp, generation, on_gpu
 
-_MOST_WORDS = 10
+_MOST_WORDS, _MOST_GRAPHS, _MOST_SEEN = 10, 16, 256
 _PACK = [struct.Struct(f"{count}q").pack_into for count in range(_MOST_WORDS + 1)]
 
 
@@ -58,6 +59,9 @@ class Launch:
         self._arguments, self._buffer = self._places.ctypes.data, self._words.data
         self._lock, self._refused = threading.Lock(), False
 
+        self._graphs: dict[tuple[int, ...], Any] = {}
+        self._seen: set[tuple[int, ...]] = set()
+
         self._config = config = driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = (*block, 1, 1)[:3]
@@ -76,7 +80,7 @@ class Launch:
             attribute("COOPERATIVE").cooperative = 1
         elif overlaps():
             attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
-        self._clustered = cluster > 1
+        self._cooperative, self._clustered = cooperative, cluster > 1
         if self._clustered:
             size = attribute("CLUSTER_DIMENSION").clusterDim
             size.x, size.y, size.z = cluster, 1, 1
@@ -109,4 +113,48 @@ class Launch:
                 cp.cuda.runtime.free(0)
                 (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
         if status:
-            raise RuntimeError(f"A kernel launch failed: {status!r}")
+            _checked((status,))
+
+    def replay(self, stream: int, *words: int) -> None:
+        """A call at half the cost to the host, once the same words come back, as a memory pool's addresses do.
+
+        `stream` is the current one, and must not be capturing.
+        """
+        if (graph := self._graphs.get(words)) is not None:
+            return _checked(self._driver.cuGraphLaunch(graph, stream))
+        self(*words)
+        with self._lock:
+            if words in self._seen and len(self._graphs) < _MOST_GRAPHS:
+                self._graphs[words] = self._graph(words)
+            if len(self._seen) == _MOST_SEEN:
+                self._seen.clear()
+            self._seen.add(words)
+        return None
+
+    def _graph(self, words: tuple[int, ...]) -> Any:
+        """It is built and not captured, since a capture makes other threads' waits for the device fail."""
+        driver = self._driver
+        _PACK[len(words)](self._buffer, 0, *words)
+        parameters = driver.CUDA_KERNEL_NODE_PARAMS()
+        parameters.func, parameters.kernelParams = self._function, self._arguments
+        for name in ("sharedMemBytes", *(f"{part}Dim{axis}" for part in ("grid", "block") for axis in "XYZ")):
+            setattr(parameters, name, getattr(self._config, name))
+        graph = _checked(driver.cuGraphCreate(0))
+        try:
+            node = _checked(driver.cuGraphAddKernelNode(graph, None, 0, parameters))
+            if self._cooperative:
+                value = driver.CUkernelNodeAttrValue()
+                value.cooperative = 1
+                name = driver.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+                _checked(driver.cuGraphKernelNodeSetAttribute(node, name, value))
+            ready = _checked(driver.cuGraphInstantiate(graph, 0))
+        finally:
+            driver.cuGraphDestroy(graph)
+        weakref.finalize(self, driver.cuGraphExecDestroy, ready).atexit = False
+        return ready
+
+
+def _checked(returned: tuple) -> Any:
+    if returned[0]:
+        raise RuntimeError(f"A kernel launch failed: {returned[0]!r}")
+    return returned[1] if len(returned) > 1 else None

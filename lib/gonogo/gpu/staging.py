@@ -15,7 +15,7 @@ from gonogo.gpu.device import Array, cp
 from gonogo.gpu.pinned import borrow
 
 SMALLEST = 2**24  # bytes; below this, waking threads takes longer than they save
-_PIECE = 2**21
+_PIECE = 2**22
 _THREADS = min(len(os.sched_getaffinity(0)), 8)
 _TO_GPU, _TO_HOST = 1, 2  # cudaMemcpyKind
 
@@ -51,7 +51,7 @@ def _parts(array: np.ndarray, most: int) -> Iterator[np.ndarray]:
 
 def _triangle(host: np.ndarray, device: Array) -> Iterator[Piece]:
     n, item = len(host), device.itemsize
-    count = max(min(_PIECE // (n * item), n // 16), 1)
+    count = max(min(_PIECE // (n * item), n // 8), 1)
     for start in range(0, n, count):
         stop, corner = start + count, device.data.ptr + start * n * item
         if device.flags.c_contiguous:

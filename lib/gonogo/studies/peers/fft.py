@@ -1,5 +1,6 @@
 """Transforms. `IMPLEMENTATIONS[impl](name, n, cold)` returns a step that has no plan yet."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -49,7 +50,7 @@ def _vendor(name: str, n: int, cold: bool) -> Step:
         types = x.dtype.char + (x.dtype.char.swapcase() if "rfft" in name else x.dtype.char)
         if cold or plan is None:
             plan = None  # the old one goes first, as from the others' caches
-            plan = plans.Plan(lengths, x.size // x.shape[-1] if x.ndim > len(lengths) else 1, types)
+            plan = plans.Plan(plans.Shape(lengths, math.prod(x.shape[: -len(lengths)]), types))
         y = cp.ndarray((*x.shape[: -len(lengths)], *shape), types[1])
         if name == "irfft":  # cuFFT destroys this input, so the copy takes the scaling along
             x = x * scale

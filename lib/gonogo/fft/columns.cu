@@ -1,0 +1,111 @@
+// The last pass of a transform, with the scaling that cuFFT would leave to a pass of its own: transforms of a
+// power-of-two length down the columns of C-ordered matrices, in place.
+//
+// A block takes COLUMNS adjacent columns. Thread (c, t) holds points t, t + LENGTH / 16, ... of column c.
+// Stockham stages of radix up to 16 run in registers, and exchange the tile through shared memory (17/16 of
+// its size). Memory bandwidth bounds it.
+
+constexpr int POINTS = 16;
+
+template <typename Real>
+struct alignas(2 * sizeof(Real)) Complex {
+  Real re, im;
+
+  __device__ Complex operator+(Complex b) const { return {re + b.re, im + b.im}; }
+  __device__ Complex operator-(Complex b) const { return {re - b.re, im - b.im}; }
+  __device__ Complex operator*(Complex b) const { return {re * b.re - im * b.im, re * b.im + im * b.re}; }
+};
+
+// exp(-2 pi i turns)
+template <typename Real>
+__device__ inline Complex<Real> root(Real turns) {
+  Complex<Real> w;
+  if constexpr (sizeof(Real) == 4) {
+    sincospif(-2 * turns, &w.im, &w.re);
+  } else {
+    sincospi(-2 * turns, &w.im, &w.re);
+  }
+  return w;
+}
+
+// Multiplies v[m * STEP] by first * root(m * turns). Two sines serve all, and no product is more than four
+// deep.
+template <int COUNT, int STEP, typename Real>
+__device__ inline void twiddle(Complex<Real>* v, Complex<Real> first, Real turns) {
+  const Complex<Real> w = root(turns), w2 = w * w, w4 = root(4 * turns), w8 = w4 * w4;
+  const Complex<Real> fine[] = {first, first * w, first * w2, first * w * w2}, coarse[] = {w4, w8, w4 * w8};
+#pragma unroll
+  for (int m = 0; m < COUNT; ++m)
+    v[m * STEP] = v[m * STEP] * (m < 4 ? fine[m] : fine[m % 4] * coarse[m / 4 - 1]);
+}
+
+// The transform of v[0], v[STEP], ..., in place and in order.
+template <int RADIX, int STEP, typename Real>
+__device__ inline void butterfly(Complex<Real>* v) {
+  if constexpr (RADIX > 1) {
+    constexpr Real COSINES[] = {1, 0.92387953251128675613, 0.70710678118654752440, 0.38268343236508977173, 0};
+    butterfly<RADIX / 2, 2 * STEP>(v);
+    butterfly<RADIX / 2, 2 * STEP>(v + STEP);
+    Complex<Real> result[RADIX];
+#pragma unroll
+    for (int k = 0; k < RADIX / 2; ++k) {
+      const int angle = k * POINTS / RADIX;  // in sixteenths of a turn
+      Complex<Real> odd = v[(2 * k + 1) * STEP];
+      if (angle >= 4) odd = {odd.im, -odd.re};
+      if (angle % 4) odd = odd * Complex<Real>{COSINES[angle % 4], -COSINES[4 - angle % 4]};
+      result[k] = v[2 * k * STEP] + odd, result[k + RADIX / 2] = v[2 * k * STEP] - odd;
+    }
+#pragma unroll
+    for (int k = 0; k < RADIX; ++k) v[k * STEP] = result[k];
+  }
+}
+
+// DONE is the product of the earlier stages' radices.
+template <int LENGTH, int COLUMNS, int DONE, typename Real>
+__device__ inline void stages(Complex<Real> (&v)[POINTS], Complex<Real> (*tile)[COLUMNS]) {
+  constexpr int RADIX = LENGTH / DONE < POINTS ? LENGTH / DONE : POINTS, EACH = POINTS / RADIX,
+                SPAN = LENGTH / POINTS;
+  const unsigned t = threadIdx.y;
+#pragma unroll
+  for (int b = 0; b < EACH; ++b) {
+    if (DONE > 1) twiddle<RADIX, EACH>(v + b, {1, 0}, Real((t + b * SPAN) % DONE) / (DONE * RADIX));
+    butterfly<RADIX, EACH>(v + b);
+  }
+  if constexpr (DONE * RADIX < LENGTH) {
+    const auto at = [=](unsigned index) { return &tile[index + index / POINTS][threadIdx.x]; };
+    if (DONE > 1) __syncthreads();
+#pragma unroll
+    for (int m = 0; m < POINTS; ++m) *at(t / DONE * DONE * POINTS + t % DONE + m * DONE) = v[m];
+    __syncthreads();
+#pragma unroll
+    for (int m = 0; m < POINTS; ++m) v[m] = *at(t + m * SPAN);
+    stages<LENGTH, COLUMNS, DONE * POINTS>(v, tile);
+  }
+}
+
+// `sign` is 1 for the forward transform and -1 for the inverse. With `joined`, row r holds the transform of
+// the points r, r + LENGTH, ... of one long signal, and the result is the transform of that.
+template <typename Real, int LENGTH, int COLUMNS>
+__global__ void __launch_bounds__(LENGTH / POINTS * COLUMNS, sizeof(Real) * LENGTH * COLUMNS <= 32768 ? 2 : 1)
+    transform_columns(int width, int joined, double sign, double factor, Complex<Real>* matrices) {
+  constexpr int SPAN = LENGTH / POINTS;
+  const unsigned tiles = (width + COLUMNS - 1) / COLUMNS, column = blockIdx.x % tiles * COLUMNS + threadIdx.x;
+  Complex<Real>* own = matrices + ((blockIdx.x / tiles * LENGTH + threadIdx.y) * width + column);
+  const Real mirror = sign, scale = factor;
+  await_earlier_kernels();
+
+  Complex<Real> v[POINTS];
+#pragma unroll
+  for (int m = 0; m < POINTS; ++m) v[m] = column < width ? own[m * SPAN * width] : Complex<Real>{};
+#pragma unroll
+  for (int m = 0; m < POINTS; ++m) v[m].im *= mirror;
+  if (joined) {
+    const Real turns = Real(column) / width;
+    twiddle<POINTS, 1>(v, root(turns * threadIdx.y / LENGTH), turns / POINTS);
+  }
+  stages<LENGTH, COLUMNS, 1>(v, dynamic_shared<Complex<Real>[COLUMNS]>());
+#pragma unroll
+  for (int m = 0; m < POINTS; ++m) {
+    if (column < width) own[m * SPAN * width] = {v[m].re * scale, v[m].im * (scale * mirror)};
+  }
+}
