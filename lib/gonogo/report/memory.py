@@ -7,7 +7,7 @@ import pandas as pd
 
 from gonogo.report import words
 from gonogo.report.figure import Plot, impl_style, log_axis, panels, placement_style, size_axis, styled
-from gonogo.report.tables import Html, absent
+from gonogo.report.tables import Html, absent, say
 from gonogo.results.run import Run
 
 COLLISIONS = {
@@ -59,9 +59,10 @@ def levels(run: Run, exhibit: dict[str, Any] | None, scale: pd.DataFrame) -> Plo
 @styled
 def methods(run: Run, kernels: pd.DataFrame) -> Plot | Html:
     """It draws each kernel's `share` of memcpy's rate."""
-    kernels = kernels.dropna(subset="share")
     if kernels.empty:
         return absent()
+    if kernels.share.isna().all():
+        return say("There are no shares to draw, because memcpy was not measured: add |memcpy to the filter.")
     figure, axes = panels(kernels.operation.nunique(), 3, sharey=True)
     order = sorted(kernels.method.unique())
     for ax, (operation, own) in zip(axes, kernels.groupby("operation", sort=False), strict=True):
