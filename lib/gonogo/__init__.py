@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Cholesky": "dense.solvers",
     "LU": "dense.solvers",
+    "decide": "user_code.decision",
     "download": "gpu.transfer",
     "empty_pinned": "gpu.pinned",
     "load": "results.run",

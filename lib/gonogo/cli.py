@@ -3,9 +3,10 @@
 import csv
 import signal
 import sys
+from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -82,29 +83,97 @@ def report(
 def render(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write, if not into the run.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="threshold, share or baseline_ms.")
+    ] = None,
 ) -> None:
     """Write a run's tables and pages again. Nothing is measured."""
     from gonogo.report.render import render
+    from gonogo.request import terms_of
 
-    render(folder, out or folder)
+    render(folder, out or folder, **terms_of(settings or []))
     print((out or folder) / "index.html")
+
+
+@app.command()
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The run that the others are held against.")],
+    new: Annotated[list[Path], typer.Argument(metavar="NEW...", help="One run or more.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a page and a table there.")] = None,
+    tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="The least change that is called.")] = "5%",
+    only: Annotated[str | None, typer.Option("--filter", metavar="REGEX", help="Only cases with such a name.")] = None,
+    drift: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="How far the host's speed may drift between runs: 30%.")
+    ] = None,
+) -> None:
+    """List what is faster, slower, new and gone. Exit 1 if a case is slower, broken or gone."""
+    from gonogo.report import changes
+    from gonogo.results import comparison
+    from gonogo.results.run import load
+
+    least = comparison.percent("--tolerance", tolerance)
+    host_drift = None if drift is None else comparison.percent("--drift", drift)
+    comparisons = comparison.compare(load(old), [load(folder) for folder in new], least, only, host_drift)
+    if out:
+        changes.write_page(comparisons, least, out := changes.page_path(out))
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    print(changes.text(comparisons, least), *([out] if out else []), sep="\n", flush=True)
+    if failures := [f"{own.new.folder}: {own.failure}" for own in comparisons if own.failure]:
+        _stop("; ".join(failures), 1)
+
+
+@app.command("import")
+def import_file(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Google Benchmark's JSON or CSV.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or a run to add it to.")],
+) -> None:
+    """Make a run of Google Benchmark's results."""
+    from gonogo.report.render import render
+    from gonogo.results import google
+
+    twins = {case["upstream"]: case for case in _described([]) if case["upstream"]}
+    record = google.import_file(file, out, twins)
+    render(out, out)
+    counts = Counter(entry["status"] for entry in record.cases.values())
+    matched = sum(bool(entry["upstream"]) for entry in record.cases.values())
+    said = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+    print(f"Imported {said}; {matched} with a twin among gonogo's cases.", file=sys.stderr)
+    print(out / "index.html")
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run.")],
+    impl: Annotated[str | None, typer.Option(metavar="NAME", help="Only this implementation's cases.")] = None,
+) -> None:
+    """Print a run as Google Benchmark's JSON."""
+    from gonogo.results import google
+    from gonogo.results.run import load
+
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    print(google.export(load(folder), impl))
 
 
 @app.command()
 def cases(studies: Studies = None) -> None:
     """Print every case as CSV. No GPU is needed."""
-    from gonogo.harness.case import Case
-    from gonogo.request import known_studies
     from gonogo.results.timings import NAMES
-    from gonogo.studies import plan
 
-    names = known_studies(studies or [])
+    rows = _described(studies or [])
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`
     writer = csv.DictWriter(sys.stdout, NAMES, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    for name in names:
-        jobs = plan(name, quick=False).jobs
-        writer.writerows(job.describe() | {"study": name} for job in jobs if isinstance(job, Case))
+    writer.writerows(rows)
+
+
+def _described(studies: list[str]) -> list[dict[str, Any]]:
+    """Every case of these studies, or of all."""
+    from gonogo.harness.case import Case
+    from gonogo.request import known_studies
+    from gonogo.studies import plan
+
+    plans = [plan(name, quick=False) for name in known_studies(studies)]
+    return [job.describe() | {"study": own.study} for own in plans for job in own.jobs if isinstance(job, Case)]
 
 
 def main() -> None:

@@ -14,9 +14,8 @@ from gonogo import studies
 from gonogo.harness import progress, resume, sweep
 from gonogo.harness.case import Plan
 from gonogo.report import notebooks, pages, render
-from gonogo.results import folders
+from gonogo.results import folders, terms
 from gonogo.results.run import Run, load, save_tables
-from gonogo.results.verdicts import check_threshold
 from gonogo.studies.parameters import unknown
 
 
@@ -24,8 +23,7 @@ class Request:
     def __init__(self, names: Sequence[str], settings: Sequence[str], quick: bool | None, only: str | None) -> None:
         given = _pairs(settings)
         self._shared: dict[str, Any] = {"quick": quick, "only": only}
-        if "threshold" in given:
-            self._shared["threshold"] = check_threshold(given.pop("threshold"))
+        self._shared |= terms.checked(**{name: given.pop(name, None) for name in terms.READERS})
         self._own = {
             name: {key: value for key, value in given.items() if key in studies.module(name).PARAMETERS}
             for name in _studies(names, given)
@@ -70,6 +68,14 @@ def known_studies(names: Sequence[str]) -> list[str]:
     return [name for name in studies.STUDIES if name in names or not names]
 
 
+def terms_of(settings: Sequence[str]) -> dict[str, Any]:
+    """What `--set` can change without measuring."""
+    given = _pairs(settings)
+    for name in given.keys() - terms.READERS.keys():
+        raise unknown("parameter of render", name, terms.READERS)
+    return terms.checked(**given)
+
+
 def _pairs(settings: Sequence[str]) -> dict[str, str]:
     pairs = {}
     for setting in settings:
@@ -86,7 +92,7 @@ def _studies(names: Sequence[str], given: Mapping[str, str]) -> list[str]:
     known = dict.fromkeys(parameter for own in taken.values() for parameter in own)
     for parameter in given:
         if parameter not in known:
-            raise unknown(f"parameter of {' or '.join(names) or 'any study'}", parameter, [*known, "threshold"])
+            raise unknown(f"parameter of {' or '.join(names) or 'any study'}", parameter, [*known, *terms.READERS])
     chosen = [name for name, own in taken.items() if names or given.keys() <= own.keys()]
     if not chosen:
         raise ValueError(f"No study takes all of {', '.join(given)}: name the studies to run")

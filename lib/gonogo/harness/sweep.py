@@ -16,10 +16,9 @@ from gonogo.harness import ceilings, clocks, machine, resume, threads
 from gonogo.harness.case import Case, Exhibit, Plan, Skip, Trial, Workload
 from gonogo.harness.measure import measure
 from gonogo.harness.progress import progress
-from gonogo.results import folders, record
+from gonogo.results import folders, record, terms
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import load, save_tables
-from gonogo.results.verdicts import THRESHOLD, check_threshold
 
 ATTEMPT = "GONOGO_ATTEMPT"
 """Set by `gonogo report`, which holds the folder, to one name for all the sweeps and restarts of a report."""
@@ -53,12 +52,14 @@ def sweep(
     only: str | None = None,
     fresh: bool = False,
     threshold: float | None = None,
+    share: float | None = None,
+    baseline_ms: object = None,
 ) -> Path:
     """Measures what the folder does not hold yet, and returns the folder: a new one under results/ if None."""
     jobs = select(plan, only)
     if not jobs:
         raise ValueError(f"No case of the {plan.study} study matches {only!r}")
-    threshold = None if threshold is None else check_threshold(threshold)
+    given = terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms)
     folder = Path(folder) if folder else folders.new_folder()
     attempt = os.environ.get(ATTEMPT) or uuid.uuid4().hex[:8]
 
@@ -69,10 +70,9 @@ def sweep(
         if held is None:
             record.create(path, header | {"ceilings": _ceilings(folder, attempt)})
             held = Record(header)
-        threshold = threshold or held.sweep.get("threshold", THRESHOLD)
-        settings = {"parameters": header["parameters"], "filter": only, "threshold": threshold, "attempt": attempt}
-        note = {"kind": "exhibit", "exhibit": "sweep", "status": "ok"}
-        record.append(path, note | {"data": settings | {"finished": False}})
+        settings = {"parameters": header["parameters"], "filter": only, "attempt": attempt}
+        settings |= {"threshold": terms.THRESHOLD} | held.terms | given
+        record.append(path, record.exhibit_line("sweep", settings | {"finished": False}))
 
         # What failed in this attempt is not tried again, or a case that kills the process would do so forever.
         entries = held.cases | held.exhibits
@@ -82,7 +82,7 @@ def sweep(
         _measure_all(plan.study, [job for job in jobs if job.name not in done], path, attempt)
 
         seconds = round(time.perf_counter() - start, 1)
-        record.append(path, note | {"data": settings | {"finished": True, "seconds": seconds}})
+        record.append(path, record.exhibit_line("sweep", settings | {"finished": True, "seconds": seconds}))
         if path != resume.paths(folder, plan.study)[0]:
             resume.replace(folder, plan.study)
         if ATTEMPT not in os.environ:
@@ -111,7 +111,7 @@ def _measure_all(study: str, jobs: Sequence[Case | Exhibit], path: Path, attempt
                 outcome["seconds"] = round(elapsed_us / 1e6, 3)
             record.append(path, record.ending(subject, **outcome))
             if outcome["status"] == "failed" and job.needs_gpu:
-                _probe_device(job.name)
+                probe_device(job.name)
             bar.update()
 
 
@@ -129,15 +129,15 @@ class _Bench:
         except Skip as reason:
             return {"status": "skipped", "reason": str(reason)}
         except MemoryError as error:
-            return {"status": "skipped", "reason": f"not enough memory: {_plain(error)}"}
+            return {"status": "skipped", "reason": f"not enough memory: {plain(error)}"}
         except Exception as error:
-            return {"status": "failed", "reason": f"{type(error).__name__}: {_plain(error)}"}
+            return {"status": "failed", "reason": f"{type(error).__name__}: {plain(error)}"}
 
     def _case(self, case: Case) -> Entry:
         work = case.workload
         if work is not self._workload:
             self._workload, self._trials = work, ()
-            _trim_pools()
+            trim_pools()
             try:
                 with threads.limit(threads.cores()):
                     self._trials = work.trials()
@@ -155,12 +155,12 @@ class _Bench:
         return outcome
 
 
-def _plain(error: Exception) -> str:
+def plain(error: Exception) -> str:
     """The message without folders, since runs are shared and a folder's name may be a person's."""
     return re.sub(r"(?<![\w.])/(?:[^/\s'\"]+/)+", "", " ".join(str(error).split()))[:500]
 
 
-def _trim_pools() -> None:
+def trim_pools() -> None:
     """Blocks of earlier sizes are of no use to later ones, and would add up."""
     if why_no_gpu():
         return
@@ -170,7 +170,7 @@ def _trim_pools() -> None:
         torch.cuda.empty_cache()
 
 
-def _probe_device(name: str) -> None:
+def probe_device(name: str) -> None:
     try:
         clocks.wait()
     except RuntimeError as error:

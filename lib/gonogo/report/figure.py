@@ -15,6 +15,7 @@ from gonogo.report import words
 from gonogo.results.run import Run
 
 _WIDTH = 9.6
+SMALL_WIDTH = 4.2  # inches, for a plot that a phone shows whole
 _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -105,12 +106,17 @@ class Plot:
 
     def __init__(self, figure: Figure, title: str, run: Run) -> None:
         self.figure, self.title = figure, title
+        self._wide = figure.get_figwidth() > SMALL_WIDTH
         entries = {name: line for ax in figure.axes for line, name in zip(*ax.get_legend_handles_labels(), strict=True)}
-        if entries:
-            figure.legend(entries.values(), entries.keys(), loc="outside right center")
-        figure.suptitle(fill(title, 105), x=0.01, ha="left", fontsize=11, fontweight="bold")
+        if not self._wide:  # the sentence above a small plot is its title
+            figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=3, columnspacing=1)
+        else:
+            if entries:
+                figure.legend(entries.values(), entries.keys(), loc="outside right center")
+            figure.suptitle(fill(title, 105), x=0.01, ha="left", fontsize=11, fontweight="bold")
         labels = dict.fromkeys(words.label(record.header) for record in run.records.values())
-        figure.supxlabel("\n".join(labels), x=0.01, ha="left", fontsize=7.5, color="#666666")
+        footer = "\n".join(fill(label, round(16 * figure.get_figwidth())) for label in labels)
+        figure.supxlabel(footer, x=0.01, ha="left", fontsize=7.5, color="#666666")
 
     @styled
     def image(self, kind: str) -> bytes:
@@ -119,9 +125,15 @@ class Plot:
         self.figure.savefig(buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
         return buffer.getvalue()
 
-    def _repr_html_(self) -> str:
+    def html(self) -> str:
         source = "data:image/svg+xml;base64," + base64.b64encode(self.image("svg")).decode()
-        return f'<img alt="{escape(self.title)}" style="max-width:100%" src="{source}">'
+        image = f'<img alt="{escape(self.title)}" style="max-width:100%" src="{source}">'
+        if not self._wide:
+            return f"<figure>{image}</figure>"
+        caption = f'<figcaption style="display:none">{escape(self.title)}</figcaption>'  # a phone shows it
+        return f'<figure class="wide">{caption}<div style="overflow-x:auto">{image}</div></figure>'
+
+    _repr_html_ = html
 
     def __repr__(self) -> str:
         return self.title

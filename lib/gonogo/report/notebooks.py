@@ -21,6 +21,11 @@ NOTEBOOKS = {
 RECORDED_LINK = "../results/h100/"  # as seen from a notebook; a page gets a copy beside itself
 
 
+def has_plain_page(study: str) -> bool:
+    """Whether this is the record of `decide` or of `import`, whose pages come from no notebook."""
+    return study.startswith(("your_", "imported_"))
+
+
 class NotebookError(RuntimeError):
     """A notebook stopped before its end."""
 

@@ -42,7 +42,7 @@ def folded(summary: str, content: str) -> Html:
     return Html(f"<details><summary>{escape(summary)}</summary>{content}</details>")
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     if isinstance(value, str) and value in _FILLS:
         return f'<td style="background:{_FILLS[value]};color:#111"><b>{value}</b></td>'
     if isinstance(value, float) or value is None:
@@ -50,12 +50,25 @@ def _cell(value: Any) -> str:
     return f'<td class="{"figure" if isinstance(value, int) else "text"}">{escape(str(value))}</td>'
 
 
-def _table(head: Iterable[object], rows: Iterable[Iterable[str]]) -> Html:
+def verdict_cell(verdict: str, text: str, detail: str) -> str:
+    """In the verdict's colour."""
+    small = f"<br><small>{escape(detail)}</small>" if detail else ""
+    return f'<td class="text" style="background:{_FILLS[verdict]};color:#111"><b>{escape(text)}</b>{small}</td>'
+
+
+def grid(head: Iterable[object], rows: Iterable[Iterable[str]], kind: str = "grid") -> Html:
+    """A table of finished cells."""
     heading = "".join(f"<th>{escape(str(name))}</th>" for name in head)
     body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in rows)
-    return Html(
-        f'<div style="overflow-x:auto"><table><thead><tr>{heading}</tr></thead><tbody>{body}</tbody></table></div>'
-    )
+    content = f"<thead><tr>{heading}</tr></thead><tbody>{body}</tbody>"
+    return Html(f'<div style="overflow-x:auto"><table class="{kind}">{content}</table></div>')
+
+
+def stacked(head: list[str], rows: Iterable[Iterable[str]]) -> Html:
+    """As `grid`, for cells that hold sentences: a phone sets them one below the other."""
+    labels = [f'<td data-column="{escape(name)}"' for name in head]
+    labelled = ([own.replace("<td", label, 1) for own, label in zip(row, labels, strict=True)] for row in rows)
+    return grid(head, labelled, "stacked")
 
 
 def table(frame: pd.DataFrame) -> Html:
@@ -66,18 +79,19 @@ def table(frame: pd.DataFrame) -> Html:
     labels = [name for name in frame.index.names if name is not None]
     frame = frame.reset_index(drop=not labels)
     frame = frame.astype({name: int for name in labels if frame[name].dtype.kind == "f"})  # sizes are exact
-    return _table(frame.columns, (map(_cell, row) for row in frame.to_numpy(object).tolist()))
+    return grid(frame.columns, (map(cell, row) for row in frame.to_numpy(object).tolist()))
 
 
-def _verdict_cell(row: Any) -> str:
+def _grid_cell(row: Any) -> str:
     if row is None:
         return "<td></td>"
-    plain = f"plain {words.ratio(row.plain_speedup)}" if row.plain_speedup > 0 else "no plain port"
+    remarks = [f"plain {words.ratio(row.plain_speedup)}"] * (row.plain_speedup > 0)
+    remarks += ["close call"] * (row.close and row.verdict != "UNCLEAR")
     detail = f"95% interval {words.digits(row.low)} to {words.digits(row.high)}: {row.gpu_impl} against {row.cpu_impl}"
     return (
         f'<td style="background:{_FILLS[row.verdict]};color:#111;text-align:center;white-space:nowrap" '
         f'title="{escape(detail)}"><b>{row.verdict}</b> {words.ratio(row.speedup)}'
-        f"<br><small>{plain}</small></td>"
+        f"{''.join(f'<br><small>{remark}</small>' for remark in remarks)}</td>"
     )
 
 
@@ -88,34 +102,15 @@ def verdict_grid(verdicts: pd.DataFrame) -> Html:
     sizes = {workload: tuple(sorted(set(own["size"]))) for workload, own in rows.groupby("workload")}
     grids: dict[tuple, dict[tuple[str, str], dict[int, Any]]] = {}
     for row in sorted(rows.itertuples(), key=lambda row: rank[row.placement]):
-        grid = grids.setdefault((row.axis, sizes[row.workload]), {})
-        grid.setdefault((row.placement, row.series), {})[row.size] = row
+        own_grid = grids.setdefault((row.axis, sizes[row.workload]), {})
+        own_grid.setdefault((row.placement, row.series), {})[row.size] = row
     return join(
-        _table(
+        grid(
             ["placement", "workload", *(words.size_phrase(size, axis) for size in columns)],
             (
-                [*map(_cell, names), *(_verdict_cell(cells.get(size)) for size in columns)]
-                for names, cells in grid.items()
+                [*map(cell, names), *(_grid_cell(cells.get(size)) for size in columns)]
+                for names, cells in own_grid.items()
             ),
         )
-        for (axis, columns), grid in grids.items()
+        for (axis, columns), own_grid in grids.items()
     )
-
-
-def crossovers(verdicts: pd.DataFrame) -> Html:
-    """A row for each workload, with what its verdicts come to from the host and with the data kept on the GPU."""
-    rows = []
-    for series, own in words.by_size(verdicts).groupby("series", sort=False):
-        first, *_, last = words.in_order(own.placement) * 2
-        cells = [_cell(series)]
-        for placement in (first, last):
-            line = own[own.placement == placement]
-            top = line.loc[line["size"].idxmax()]
-            fill = _FILLS["GO" if top.verdict == "GO" else "NO-GO" if set(line.verdict) == {"NO-GO"} else "UNCLEAR"]
-            cells.append(
-                f'<td class="text" style="background:{fill};color:#111"><b>{words.crossover(line)}</b><br><small>'
-                f"{placement}: {words.ratio(top.speedup)} at {words.size_phrase(int(top['size']), top.axis)}, "
-                f"plain port {words.ratio(top.plain_speedup)}</small></td>"
-            )
-        rows.append(cells)
-    return _table(["workload", "most transfers", "fewest transfers"], rows)

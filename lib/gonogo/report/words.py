@@ -33,7 +33,13 @@ def ratio(value: float) -> str:
     return f"{value:.2f}×" if 0.01 <= value < 1 else f"{digits(value)}×"
 
 
+def percent(share: float) -> str:
+    return f"{share:.0%}" if 0.095 <= share <= 0.99 or share >= 1 else f"{100 * share:.{2 if share < 0.5 else 3}g}%"
+
+
 def duration(us: float) -> str:
+    if us < 0.9995:
+        return f"{digits(1e3 * us)} ns"
     unit, size = ("s", 1e6) if us >= 999_500 else ("ms", 1e3) if us >= 999.5 else ("µs", 1)
     return f"{digits(us / size)} {unit}"
 
@@ -88,4 +94,9 @@ def in_order(placements: Any) -> list[str]:
 def label(header: Entry) -> str:
     """The machine and the date, which go with every figure."""
     machine = header["machine"]
+    if "imported" in header:
+        cpus = machine["cores"] and f"{machine['cores']} CPUs"
+        return ", ".join(
+            filter(None, [f"Imported from {header['imported']}", cpus, machine["cpu"], header["date"][:10]])
+        )
     return f"{machine['gpu'] or 'No GPU'}, {machine['cores']} cores of {machine['cpu']}, {header['date'][:10]}"

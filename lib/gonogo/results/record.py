@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gonogo.results.terms import READERS
+
 FORMAT = 1
 Entry = dict[str, Any]
 
@@ -22,6 +24,11 @@ class Record:
     def study(self) -> str:
         return self.header["study"]
 
+    @property
+    def imported(self) -> bool:
+        """Whether another program took these timings, so that gonogo has checked none of the results."""
+        return "imported" in self.header
+
     def exhibit(self, name: str) -> Any:
         """An exhibit's data, or None if it was not made."""
         return self.exhibits.get(name, {}).get("data")
@@ -30,6 +37,11 @@ class Record:
     def sweep(self) -> Entry:
         """The settings of the latest sweep, and whether it finished."""
         return self.exhibit("sweep") or {}
+
+    @property
+    def terms(self) -> Entry:
+        """The user's terms for a verdict, as stored."""
+        return {name: value for name, value in self.sweep.items() if name in READERS}
 
     @property
     def faults(self) -> list[Entry]:
@@ -71,6 +83,12 @@ def create(path: Path, header: Entry) -> None:
     write_whole(path, _line({"format": FORMAT} | header))
 
 
+def write(path: Path, whole: Record) -> None:
+    """Stores a record that was made in memory."""
+    lines = [{"format": FORMAT} | whole.header, *whole.cases.values(), *whole.exhibits.values()]
+    write_whole(path, b"".join(map(_line, lines)))
+
+
 def append(path: Path, entry: Entry) -> None:
     """Adds a line. It is with the operating system when this returns, so it outlives the process."""
     with path.open("r+b") as file:
@@ -82,6 +100,10 @@ def append(path: Path, entry: Entry) -> None:
 def ending(subject: Entry, **outcome: Any) -> Entry:
     """The line that answers a `started` one."""
     return {**subject, "kind": "case" if "case" in subject else "exhibit", **outcome}
+
+
+def exhibit_line(name: str, data: Any) -> Entry:
+    return {"kind": "exhibit", "exhibit": name, "status": "ok", "data": data}
 
 
 def write_whole(path: Path, content: bytes) -> None:

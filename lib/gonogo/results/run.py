@@ -4,10 +4,11 @@ import math
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from gonogo.results import record, verdicts
+from gonogo.results import best_case, record, terms, verdicts
 from gonogo.results.record import Record
 from gonogo.results.timings import timings
 
@@ -15,10 +16,14 @@ from gonogo.results.timings import timings
 class Run:
     """`timings` has a row a case, and `verdicts` a row for each workload, size and placement."""
 
-    def __init__(self, folder: Path, records: dict[str, Record], threshold: float | None = None) -> None:
+    def __init__(self, folder: Path | None, records: dict[str, Record], given: dict[str, Any] | None = None) -> None:
         self.folder = folder
         self.records = records
-        self._threshold = threshold
+        self._given = given or {}
+
+    def terms(self, study: str) -> dict[str, Any]:
+        """The threshold, and `share` and `baseline_ms` where set: as given to `load`, or else as stored."""
+        return {"threshold": terms.THRESHOLD} | self.records[study].terms | self._given
 
     @cached_property
     def timings(self) -> pd.DataFrame:
@@ -28,34 +33,52 @@ class Run:
     def verdicts(self) -> pd.DataFrame:
         rows = []
         for study, own in self.records.items():
-            threshold = self._threshold or own.sweep.get("threshold", verdicts.THRESHOLD)
-            rows += verdicts.verdict_rows(
-                self.timings[self.timings.study == study], own.header["machine"]["cores"], threshold
-            )
+            if not own.imported:
+                cores, threshold = own.header["machine"]["cores"], self.terms(study)["threshold"]
+                rows += verdicts.verdict_rows(self.timings[self.timings.study == study], cores, threshold)
         return pd.DataFrame(rows, columns=verdicts.COLUMNS)
+
+    @cached_property
+    def bounds(self) -> pd.DataFrame:
+        """For `decide`: the best case that any port could reach, at each size and placement."""
+        parts = (best_case.best_cases(own, self.terms(study)["threshold"]) for study, own in self.records.items())
+        return pd.DataFrame([row for part in parts for row in part], columns=best_case.COLUMNS)
 
     def study(self, name: str) -> "Run":
         """The part of the run that one study measured."""
         if name not in self.records:
             raise ValueError(f"The run in {self.folder} has no {name} study")
-        return Run(self.folder, {name: self.records[name]}, self._threshold)
+        return Run(self.folder, {name: self.records[name]}, self._given)
 
 
-def load(folder: str | PathLike[str], *, threshold: float | None = None) -> Run:
-    """The run in a folder. A `threshold` replaces the one that its verdicts were stored with."""
+def load(
+    folder: str | PathLike[str], *, threshold: float | None = None, share: float | None = None, baseline_ms: Any = None
+) -> Run:
+    """The run in a folder. A `threshold`, `share` or `baseline_ms` replaces the one that it was stored with."""
     folder = Path(folder)
     if not folder.is_dir():
-        raise ValueError(f"There is no folder {folder}")
+        hint = ": it is a file, and a run is a folder" if folder.exists() else ""
+        raise ValueError(f"There is no folder {folder}{hint}")
     records = {own.study: own for own in map(record.read, sorted(folder.glob("*.jsonl")))}
     if not records:
         raise ValueError(f"{folder} is not a run: it has no .jsonl file")
-    return Run(folder, records, None if threshold is None else verdicts.check_threshold(threshold))
+    return Run(folder, records, terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms))
 
 
 def save_tables(run: Run, folder: Path) -> None:
-    counts = dict.fromkeys(["samples", "flops", "bytes"], "Int64")
-    for name, table in (("timings", run.timings.astype(counts)), ("verdicts", run.verdicts)):
-        record.write_whole(folder / f"{name}.csv", table.to_csv(index=False, float_format="%.6g").encode())
+    save_csv(run.timings.astype(dict.fromkeys(["samples", "flops", "bytes"], "Int64")), folder / "timings.csv")
+    save_csv(run.verdicts, folder / "verdicts.csv")
+    if run.bounds.empty:
+        (folder / "bounds.csv").unlink(missing_ok=True)
+    else:
+        save_csv(run.bounds, folder / "bounds.csv")
+
+
+def save_csv(table: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    text = table.select_dtypes(exclude=["number", "bool"])
+    table = table.assign(**{name: own.replace(r"^(?=[=+\-@\t\r])", "'", regex=True) for name, own in text.items()})
+    record.write_whole(path, table.to_csv(index=False, float_format="%.6g").encode())
 
 
 def with_params(table: pd.DataFrame, *names: str) -> pd.DataFrame:

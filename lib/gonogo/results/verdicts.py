@@ -1,31 +1,43 @@
 """Turns one study's timings into verdicts."""
 
+import math
+from typing import Any
+
 import pandas as pd
 
-THRESHOLD = 2.0
 PLAIN_PORTS = ("cupy", "stepwise")
+DRIFT = 1.3  # how far a speed-up may move between runs; docs/method.md has the measurements
 COLUMNS = [
     *("study", "workload", "placement", "dtype", "params", "verdict", "speedup", "low", "high", "threshold"),
     *("plain_speedup", "cpu_impl", "cpu_cores", "gpu_impl"),
+    *("close", "cpu_median_us", "gpu_median_us", "bound_by", "bound_share", "repay_calls"),
 ]
-
-
-def check_threshold(value: object) -> float:
-    try:
-        if 0 < (threshold := float(str(value))) < float("inf"):
-            return threshold
-    except ValueError:
-        pass
-    raise ValueError(f"threshold must be a positive number, not {value!r}")
 
 
 def verdict(low: float, high: float, threshold: float) -> str:
     return "GO" if low > threshold else "NO-GO" if high < threshold else "UNCLEAR"
 
 
+def is_close(low: float, high: float, threshold: float) -> bool:
+    """Whether the drift between runs could turn the verdict."""
+    return verdict(low / DRIFT, high * DRIFT, threshold) == "UNCLEAR"
+
+
+def _repay_calls(gpu: Any, rivals: list[Any]) -> float:
+    """The calls after which the GPU has used less time than every rival, set-ups included. NaN is never.
+
+    The fastest rival alone would not do: one that is slower but needs no set-up stays ahead for longer.
+    """
+    if any(rival.call_us <= gpu.call_us for rival in rivals):
+        return math.nan
+    return max(1, *(math.ceil((gpu.setup_us - rival.setup_us) / (rival.call_us - gpu.call_us)) for rival in rivals))
+
+
 def verdict_rows(timings: pd.DataFrame, cores: int, threshold: float) -> list[dict[str, object]]:
     """A row for each workload and placement that has a correct case on both sides."""
     timings = timings.assign(
+        call_us=timings.median_us,
+        setup_us=timings.setup_us.fillna(0),
         median_us=timings.median_us + timings.rebuild_us.fillna(0),
         low_us=timings.low_us + timings.rebuild_low_us.fillna(0),
         high_us=timings.high_us + timings.rebuild_high_us.fillna(0),
@@ -48,6 +60,8 @@ def verdict_rows(timings: pd.DataFrame, cores: int, threshold: float) -> list[di
             high = min(case.high_us for case in rivals) / min(case.low_us for case in ports)
             plain = next((cpu.median_us / case.median_us for case in ports if case.impl in PLAIN_PORTS), float("nan"))
             figures = verdict(low, high, threshold), cpu.median_us / gpu.median_us, low, high, threshold, plain
-            values = (study, workload, placement, dtype, params, *figures, cpu.impl, cores, gpu.impl)
+            times = is_close(low, high, threshold), cpu.median_us, gpu.median_us
+            reasons = gpu.bound_by, gpu.bound_share, _repay_calls(gpu, rivals)
+            values = (study, workload, placement, dtype, params, *figures, cpu.impl, cores, gpu.impl, *times, *reasons)
             rows.append(dict(zip(COLUMNS, values, strict=True)))
     return rows

@@ -1,0 +1,159 @@
+"""A comparison of runs, as text and as a page. It draws no plot, so that it starts quickly."""
+
+import math
+from collections.abc import Iterator, Sequence
+from html import escape
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gonogo.report import frame, tables, words
+from gonogo.results import folders
+from gonogo.results.comparison import OUTCOMES, Comparison, machines
+from gonogo.results.run import save_csv
+
+_COLUMNS = {
+    **{"gpu": "GPU", "cpu": "CPU", "pcie_generation": "PCIe gen", "pcie_width": "PCIe width"},
+    **{"upload_gbs": "upload GB/s", "download_gbs": "download GB/s", "gpu_memory_gbs": "GPU GB/s"},
+    **{"gpu_float64_gflops": "GPU f64 GFLOP/s", "gpu_float32_gflops": "GPU f32 GFLOP/s", "launch_us": "launch µs"},
+    **{"cpu_memory_gbs": "CPU GB/s", "cpu_float64_gflops": "CPU f64 GFLOP/s"},
+}
+_MACHINES_KEY = (
+    "A * marks what stands out from the other runs. The kinds of case give their median time over the first run’s."
+)
+
+
+def _names(comparisons: Sequence[Comparison]) -> list[str]:
+    """As much of each run's path as tells them apart, since a page is shared and a folder may be named for a person."""
+    paths = [Path(run.folder or "").absolute().parts for run in (comparisons[0].old, *(own.new for own in comparisons))]
+    depth = next(n for n in range(1, 1 + max(map(len, paths))) if len({p[-n:] for p in paths}) == len(set(paths)))
+    return [str(Path(*path[-depth:])) for path in paths]
+
+
+def _summary(comparison: Comparison, old: str, new: str) -> str:
+    counts = comparison.cases.outcome.value_counts()
+    found = ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES if outcome in counts)
+    if comparison.compared.empty:
+        return f"{new} against {old}: {comparison.failure}{found and f' ({found})'}."
+    return f"{new} against {old}: {found or 'no change'}; {len(comparison.compared)} cases have a time in both."
+
+
+def _listed(comparison: Comparison) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    """Each outcome with its cases and what happened to them, the largest change first."""
+    cases = comparison.cases.sort_values("ratio", key=lambda ratio: -np.log(ratio).abs(), kind="stable")
+    for outcome in OUTCOMES:
+        rows = []
+        for row in cases[cases.outcome == outcome].itertuples():
+            if not math.isnan(row.ratio):
+                detail = (
+                    f"{words.ratio(row.ratio)} the time, {words.duration(row.old_us)} to {words.duration(row.new_us)}"
+                )
+                detail += (f", {row.evidence}" if row.evidence != "alone" else "") + ", noise unknown" * (
+                    not row.noise_known
+                )
+            elif outcome == "gone":
+                detail = f"was {words.duration(row.old_us)}"
+            else:
+                detail = words.duration(row.new_us) if row.status == "ok" else f"{row.status}: {row.reason}"
+            rows.append((row.case, detail))
+        if rows:
+            yield outcome, rows
+
+
+def _drift(comparison: Comparison) -> pd.DataFrame:
+    """What was put down to drift, and so what the comparison could not have seen."""
+    limits = comparison.compared.groupby(["study", "kind"]).limit.median()
+    rows = [
+        {
+            "study": row.study,
+            "kind of case": row.kind,
+            "cases": row.cases,
+            "median change": f"{math.expm1(row.shift):+.1%}",
+            "drift allowed": f"{math.expm1(row.allowed):.0%}",
+            "scatter": f"{row.scatter:.1%}" if row.measured else "too few cases",
+            "one case must pass": words.ratio(limits[row.study, row.kind]),
+        }
+        for row in comparison.drift.itertuples()
+        if (row.study, row.kind) in limits
+    ]
+    return pd.DataFrame(rows)
+
+
+def _machines(comparisons: Sequence[Comparison]) -> pd.DataFrame:
+    """A column a run."""
+    values, odd = machines(comparisons)
+
+    def said(value: object) -> str:
+        return "–" if pd.isna(value) else words.digits(value) if isinstance(value, float) else str(value)
+
+    table = values.map(said) + odd.map(lambda marked: " *" * marked)
+    counts = [own.cases.outcome.value_counts() for own in comparisons]
+    table = table.assign(**{name: ["–", *(str(own.get(name, 0)) for own in counts)] for name in OUTCOMES[:4]})
+    return table.rename(columns=_COLUMNS).set_axis(_names(comparisons)).T
+
+
+def _standing_out(table: pd.DataFrame) -> list[str]:
+    marked = {name: [item for item, value in own.items() if value.endswith(" *")] for name, own in table.items()}
+    return [f"{name} stands out in: {'; '.join(items)}." for name, items in marked.items() if items]
+
+
+def text(comparisons: Sequence[Comparison], tolerance: float) -> str:
+    old, *news = _names(comparisons)
+    lines = []
+    for comparison, new in zip(comparisons, news, strict=True):
+        lines += [_summary(comparison, old, new), *comparison.notes]
+        for outcome, rows in _listed(comparison):
+            lines += [f"  {outcome:7} {case}  {detail}" for case, detail in rows]
+        if len(news) == 1 and not comparison.compared.empty:
+            lines += ["", _drift(comparison).to_string(index=False)]
+        lines.append("")
+    table = _machines(comparisons)
+    if len(news) > 1 or _standing_out(table):
+        # A model's name is too wide for a column of its own in each of eight runs.
+        same = table.loc[table.index.intersection(["GPU", "CPU", "driver"])].nunique(axis=1) == 1
+        lines += [f"{item}: {table.loc[item].iloc[0]}" for item in same.index[same]]
+        lines += [table.drop(same.index[same]).to_string(), _MACHINES_KEY, *_standing_out(table), ""]
+    return "\n".join([*lines, _rule(tolerance)])
+
+
+def _rule(tolerance: float) -> str:
+    return (
+        f"A change is called only beyond the tolerance of {100 * tolerance:g}%, the noise, and the drift between runs."
+    )
+
+
+def page_path(out: Path) -> Path:
+    path = out if out.suffix == ".html" else out / "index.html"
+    if path.name == "index.html" and any(path.parent.glob("*.jsonl")):
+        raise ValueError(f"{path.parent} is a run, whose front page would be lost. Choose another folder, or FILE.html")
+    folders.make_folder(path.parent)
+    return path
+
+
+def write_page(comparisons: Sequence[Comparison], tolerance: float, path: Path) -> None:
+    old, *news = _names(comparisons)
+    table = _machines(comparisons)
+    parts = [f"<p><b>{escape(_summary(own, old, new))}</b></p>" for own, new in zip(comparisons, news, strict=True)]
+    parts += [tables.say(_rule(tolerance)), "<h2>Machines</h2>", *map(tables.warning, _standing_out(table))]
+    rows = ([tables.cell(item), *map(_machine_cell, own)] for item, own in table.iterrows())
+    parts += [tables.grid(["", *table.columns], rows), f"<p><small>{_MACHINES_KEY}</small></p>"]
+    for comparison, new in zip(comparisons, news, strict=True):
+        parts += [f"<h2>{escape(new)} against {escape(old)}</h2>", *map(tables.warning, comparison.notes)]
+        for outcome, cases in _listed(comparison):
+            listing = tables.stacked(["case", outcome], (list(map(tables.cell, row)) for row in cases))
+            parts += [
+                f"<h3>{len(cases)} {outcome}</h3>",
+                listing if len(cases) <= 40 else tables.folded("List", listing),
+            ]
+        if not comparison.compared.empty:
+            parts += ["<h3>Drift</h3>", tables.table(_drift(comparison))]
+
+    csv = path.with_name("comparison.csv") if path.name == "index.html" else path.with_suffix(".csv")
+    save_csv(pd.concat(own.cases.assign(run=new) for own, new in zip(comparisons, news, strict=True)), csv)
+    title = "What changed between the runs?"
+    frame.write(path, title, {"comparison": path.name, csv.name: csv.name}, tables.join([f"<h1>{title}</h1>", *parts]))
+
+
+def _machine_cell(value: str) -> str:
+    return tables.verdict_cell("NO-GO", value, "") if value.endswith(" *") else tables.cell(value)

@@ -1,0 +1,217 @@
+"""Runs against a first one: case by case, and machine by machine."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gonogo.results import drift, google
+from gonogo.results.record import Entry
+from gonogo.results.run import Run
+
+BAD = ("slower", "broken", "gone")
+OUTCOMES = (*BAD, "faster", "new", "mended")
+_HARDWARE = ("gpu", "cpu", "cores", "pcie_generation", "pcie_width", "driver")
+# By how many times a ceiling must differ from the other runs' to stand out. The CPU's are far less steady.
+_CEILINGS = {
+    **{"upload_gbs": 1.15, "download_gbs": 1.15, "gpu_memory_gbs": 1.1, "gpu_float64_gflops": 1.15},
+    **{"gpu_float32_gflops": 1.15, "launch_us": 1.5, "cpu_memory_gbs": 1.5, "cpu_float64_gflops": 2.0},
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Run
+    new: Run
+    cases: pd.DataFrame  # a row a case, with its `outcome`: one of OUTCOMES, "same", or "untimed" in both runs
+    drift: pd.DataFrame
+    notes: list[str]
+
+    @property
+    def compared(self) -> pd.DataFrame:
+        return self.cases[self.cases.ratio.notna()]
+
+    @property
+    def failure(self) -> str:
+        """Why the new run does not pass, or "" if it does."""
+        counts = self.cases.outcome.value_counts()
+        if self.compared.empty:
+            return "the runs share no case that has a time in both"
+        return ", ".join(f"{counts[outcome]} {outcome}" for outcome in BAD if outcome in counts)
+
+
+def percent(name: str, text: str) -> float:
+    """A fraction, from 5 or 5%."""
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} takes a percentage such as 5 or 5%, not {text!r}")
+    if 0 < value < 1 and "%" not in text:
+        raise ValueError(f"{name} {text} is ambiguous: write {100 * value:g}% or {value:g}%")
+    return value / 100
+
+
+def compare(
+    old: Run,
+    news: Sequence[Run],
+    tolerance: float = 0.05,
+    only: str | None = None,
+    host_drift: float | None = None,
+) -> list[Comparison]:
+    try:
+        pattern = re.compile(only or "")
+    except re.error as error:
+        raise ValueError(f"The filter {only!r} is not a regular expression: {error}") from None
+    if only and not any(pattern.search(name) for run in (old, *news) for name in run.timings.case):
+        raise ValueError(f"No case of these runs matches the filter {only!r}")
+    host_drift = drift.HOST_DRIFT if host_drift is None else host_drift
+    return [_one(old, new, tolerance, pattern, host_drift, drift.FALSE_ALARMS / len(news)) for new in news]
+
+
+def _is_imported(run: Run) -> bool:
+    return all(record.imported for record in run.records.values())
+
+
+def _side(run: Run, across: bool) -> pd.DataFrame:
+    """A run's cases, by the names under which the other run knows them."""
+    timings = run.timings
+    names = google.outside_names(timings) if across else timings.case
+    noise = [drift.noise(run.records[row.study].cases[row.case]) for row in timings[["study", "case"]].itertuples()]
+    side = timings[["case", "study", "status", "reason", "median_us"]].assign(
+        kind=drift.kinds(timings),
+        series=timings.workload + "/" + timings.impl + "/" + timings.placement,
+        noise=[error for error, _ in noise],
+        freedom=[freedom for _, freedom in noise],
+    )
+    return side.set_index(names.mask(names.duplicated(keep=False), timings.study + ": " + names).rename("name"))
+
+
+def _pairs(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame) -> pd.DataFrame:
+    """The cases that have a time in both runs. Their noise is combined by Welch's rule."""
+    timed = (old.status == "ok") & (new.status == "ok")
+    old, new = old[timed], new[timed]
+    variances = [side.noise.astype(float).fillna(0) ** 2 for side in (old, new)]
+    variance = variances[0] + variances[1]
+    freedom = variance**2 / (variances[0] ** 2 / old.freedom + variances[1] ** 2 / new.freedom)
+    return described.loc[timed, ["study", "kind", "series"]].assign(
+        change=np.log(new.median_us / old.median_us), noise=np.sqrt(variance), freedom=freedom.astype(float).fillna(1)
+    )
+
+
+def _one(
+    old_run: Run, new_run: Run, tolerance: float, pattern: re.Pattern, host_drift: float, false_alarms: float
+) -> Comparison:
+    across = _is_imported(old_run) != _is_imported(new_run)
+    old, new = _side(old_run, across), _side(new_run, across)
+    names = old.index.intersection(new.index, sort=False) if across else old.index.union(new.index, sort=False)
+    unmatched = len(old) + len(new) - 2 * len(names)
+    old, new = old.reindex(names), new.reindex(names)
+    aliases = zip(names, old.case.fillna(new.case), new.case.fillna(old.case), strict=True)
+    chosen = np.array([any(map(pattern.search, own)) for own in aliases], bool)
+
+    # Drift is measured on every case, so that a filter which keeps the changed ones does not hide their change.
+    pairs = _pairs(old, new, new if _is_imported(old_run) and across else old)
+    measured = drift.measure(pairs, host_drift)
+    judged = drift.judge(pairs[pairs.index.isin(names[chosen])], measured, tolerance, false_alarms).reindex(names)
+
+    was_ok, is_ok, changed = old.status == "ok", new.status == "ok", judged.evidence.fillna("") != ""
+    tests = {
+        "new": old.status.isna(),
+        "gone": was_ok & new.status.isna(),
+        "broken": was_ok & ~is_ok,
+        "mended": ~was_ok & is_ok,
+        "untimed": ~was_ok,
+        "slower": changed & (judged.change > 0),
+        "faster": changed,
+    }
+    cases = pd.DataFrame(
+        {
+            "outcome": np.select([test.to_numpy(bool) for test in tests.values()], list(tests), "same"),
+            "old_us": old.median_us,
+            "new_us": new.median_us,
+            "ratio": np.exp(judged.change),
+            "limit": np.exp(judged.limit.astype(float)),
+            "evidence": judged.evidence,
+            "noise_known": old.noise.notna() & new.noise.notna(),
+            "study": judged.study,
+            "kind": judged.kind,
+            "status": new.status,
+            "reason": new.reason,
+        }
+    )[chosen]
+
+    notes = list(dict.fromkeys(_differences(old_run, new_run)))
+    if across:
+        notes.append(
+            f"One run is imported, so cases are matched by their upstream names, and {unmatched} with no twin are left "
+            "out. The two programs may differ in type and in what the clock covers."
+        )
+    if single := (cases.ratio.notna() & ~cases.noise_known).sum():
+        notes.append(f"In {single} cases a single sample leaves the noise unknown, so a change there may be chance.")
+    measured = measured[measured.study.isin(cases.study) & measured.kind.isin(cases.kind)]
+    return Comparison(old_run, new_run, cases.rename_axis("case").reset_index(), measured, notes)
+
+
+def _header(run: Run) -> Entry:
+    """That of a study which gonogo measured, if the run has one."""
+    return min(run.records.values(), key=lambda record: (record.imported, record.study == "machine")).header
+
+
+def _differences(old: Run, new: Run) -> Iterator[str]:
+    shared = [(own.header, new.records[study].header) for study, own in old.records.items() if study in new.records]
+    for before, after in shared or [(_header(old), _header(new))]:
+        machines = before["machine"], after["machine"]
+        hardware, identities = _changes(*machines, _HARDWARE), [machine.get("id") for machine in machines]
+        if "imported" in before.keys() ^ after.keys():
+            yield "An imported file does not say enough to tell whether the machines differ."
+        elif hardware or identities[0] != identities[1]:
+            yield f"The machines differ: {hardware or 'another host or GPU, of the same description'}."
+        elif not identities[0]:
+            yield "The files name no host, so the machines may differ."
+        versions = before.get("versions", {}), after.get("versions", {})
+        if all(versions) and (software := _changes(*versions, list(versions[0] | versions[1]))):
+            yield f"The versions differ: {software}."
+        if all(versions) and before.get("files") != after.get("files"):
+            yield f"The input files of the {before['study']} study differ."
+    for run in (old, new):
+        for study, record in run.records.items():
+            if record.damaged_lines or not record.sweep.get("finished"):
+                yield f"The {study} study of {run.folder.name if run.folder else 'a run'} is unfinished or damaged."
+
+
+def _changes(before: Entry, after: Entry, keys: Sequence[str]) -> str:
+    changed = [key for key in keys if before.get(key) != after.get(key)]
+    return "; ".join(f"{key} {before.get(key) or 'none'}, then {after.get(key) or 'none'}" for key in changed)
+
+
+def machines(comparisons: Sequence[Comparison]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row a run, with its hardware, ceilings and times over the first run's; and which of those stand out.
+
+    With three runs or more a figure is held against the middle one, so that a sick first run stands out too.
+    """
+    rows = []
+    for run, cases in [(comparisons[0].old, None), *((own.new, own.compared) for own in comparisons)]:
+        header = _header(run)
+        row = {key: header["machine"].get(key) for key in _HARDWARE}
+        row |= {key: header["ceilings"].get(key) for key in _CEILINGS}
+        rows.append(row | ({} if cases is None else cases.groupby("kind").ratio.median().to_dict()))
+    table = pd.DataFrame(rows).dropna(axis=1, how="all")
+    kinds = [kind for kind in drift.KINDS if kind in table]
+    table.loc[0, kinds] = 1.0
+    table = table[[name for name in (*_HARDWARE, *_CEILINGS, *kinds) if name in table]]
+
+    factors = _CEILINGS | {kind: 1 + (drift.HOST_DRIFT if drift.KINDS[kind].on_host else 0.1) for kind in kinds}
+    odd = {}
+    for name, values in table.items():
+        known = values.dropna()
+        if name in factors:
+            usual = known.median() if len(known) > 2 else known.iloc[0]
+            odd[name] = np.log(values.astype(float) / usual).abs() > math.log(factors[name])
+        else:
+            odd[name] = values.notna() & (values != max(known, key=list(known).count))
+    return table, pd.DataFrame(odd, index=table.index)

@@ -1,0 +1,139 @@
+"""Tells a real change between two runs from noise and drift. All figures are logarithms of time ratios.
+
+Two processes differ by far more than the samples within one do. That drift has a part that all cases share, for which
+a fixed amount is allowed, and a scatter from case to case, which is measured on the two runs themselves.
+docs/compare.md has the measurements behind the constants.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from gonogo.results.record import Entry
+from gonogo.results.statistics import FEWEST_SAMPLES, median_interval
+
+FALSE_ALARMS = 0.03  # of a whole comparison, shared between its cases, its series and its kinds
+HOST_DRIFT = 0.3  # the shared drift allowed in whatever the host takes part in
+_STEADY_DRIFT = 0.05  # and in the rest
+_TAILS = 8  # the scatter is taken as Student's t with this many degrees of freedom: single cases stray far
+_FEWEST_CASES = 8  # to measure drift on
+_FEWEST_IN_SERIES = 3
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Cases that drift alike."""
+
+    on_host: bool
+    usual_scatter: float  # taken where there are too few cases to measure it
+    most_scatter: float  # more than this is no longer drift, so many real changes cannot hide each other
+
+
+KINDS = {
+    "CPU, one thread": Kind(True, 0.05, 0.2),
+    "CPU, threaded": Kind(True, 0.1, 0.2),
+    "GPU with transfers": Kind(True, 0.05, 0.1),
+    "GPU, short calls": Kind(True, 0.04, 0.1),
+    "GPU, long kernels": Kind(False, 0.005, 0.02),
+    "imported": Kind(False, 0.0, 0.05),
+}
+
+
+def kinds(timings: pd.DataFrame) -> np.ndarray:
+    cpu, share = timings.placement == "cpu", timings.ceiling_share
+    # A long call that is far from every ceiling may be waiting for the host, as a launch for each step does.
+    long = ((share > 0.5) | ((share > 0.02) & (timings.median_us > 300))) & (timings.impl != "stepwise")
+    tests = {
+        "imported": timings.impl == "imported",
+        "CPU, one thread": cpu & timings.impl.str.endswith("_serial"),
+        "CPU, threaded": cpu,
+        "GPU with transfers": timings.placement != "resident",
+        "GPU, long kernels": long,
+    }
+    return np.select([test.to_numpy(bool) for test in tests.values()], list(tests), "GPU, short calls")
+
+
+def noise(entry: Entry) -> tuple[float, float]:
+    """The standard error of a case's median, and its degrees of freedom. One sample leaves it unknown: NaN."""
+    samples = entry.get("samples_us", [])
+    count = len(samples)
+    if count < 2:
+        return math.nan, math.inf
+    if count < FEWEST_SAMPLES:
+        return 1.25 * float(np.log(samples).std(ddof=1)) / math.sqrt(count), count - 1
+    _, low, high = median_interval(samples)
+    return math.log(high / low) / (2 * 1.96), max(math.sqrt(count), FEWEST_SAMPLES - 1)
+
+
+def _scatter(pairs: pd.DataFrame) -> float:
+    """The standard deviation beyond the noise, by two measures that a few real changes do not move.
+
+    The second, from neighbours in a series, sees a minority of unsteady cases that the first passes over.
+    """
+    spread = 1.48 * (pairs.change - pairs.change.median()).abs().median()
+    steps = pairs.groupby("series").change.diff().dropna().abs()
+    if len(steps) >= 3 * _FEWEST_CASES:
+        spread = max(spread, steps.quantile(0.9) / (1.645 * math.sqrt(2)))
+    return math.sqrt(max(spread**2 - pairs.noise.median() ** 2, 0))
+
+
+def measure(pairs: pd.DataFrame, host_drift: float) -> pd.DataFrame:
+    """A row for each study and kind: its shared `shift`, its `scatter`, and the band that is put down to drift."""
+    rows = []
+    for (study, name), own in pairs.groupby(["study", "kind"], sort=False):
+        kind = KINDS[name]
+        sample = own if len(own) >= _FEWEST_CASES else pairs[pairs.kind == name]
+        measured = len(sample) >= _FEWEST_CASES
+        scatter = min(_scatter(sample), kind.most_scatter) if measured else kind.usual_scatter
+        allowed = math.log1p(host_drift if kind.on_host else min(_STEADY_DRIFT, host_drift))
+        rows.append((study, name, len(own), measured, own.change.median(), scatter, allowed, kind.on_host))
+    drift = pd.DataFrame(rows, columns=["study", "kind", "cases", "measured", "shift", "scatter", "allowed", "on_host"])
+
+    if drift.empty:
+        return drift
+
+    # The host takes any part of a call, from none to all, so a case may lie anywhere from 0 to the host's shift.
+    own = drift["shift"].clip(-drift.allowed, drift.allowed).where(drift.cases >= _FEWEST_IN_SERIES, 0)
+    hosts = own.where(drift.on_host, 0).groupby(drift.study)
+    unknown = drift.allowed.where(~drift.measured & drift.on_host, 0)
+    return drift.assign(
+        low=np.minimum(hosts.transform("min").where(drift.on_host, own), -unknown),
+        high=np.maximum(hosts.transform("max").where(drift.on_host, own), unknown),
+    )
+
+
+def judge(pairs: pd.DataFrame, drift: pd.DataFrame, tolerance: float, false_alarms: float) -> pd.DataFrame:
+    """Adds `limit`, the slowdown that a case must pass on its own, and `evidence`, which is "" for no change.
+
+    A case has changed if it passes its limit. It has also changed if it passes the tolerance and its own noise, while
+    its whole series or kind has moved the same way by more than drift explains.
+    """
+    if pairs.empty:
+        return pairs.assign(limit=math.nan, evidence="")
+    rows = pairs.merge(drift, on=["study", "kind"], how="left").set_index(pairs.index)
+    least, direction = math.log1p(tolerance), np.sign(rows.change)
+    excess = rows.change - rows.change.clip(rows.low, rows.high)
+    series, kind = (rows.groupby(["study", "kind", *more]) for more in (["series"], []))
+
+    def quantile(freedom: object, tests: int) -> np.ndarray:
+        return -stdtrit(freedom, false_alarms / 3 / max(tests, 1) / 2)
+
+    alone = np.hypot(quantile(rows.freedom, len(rows)) * rows.noise, quantile(_TAILS, len(rows)) * rows.scatter)
+
+    # A series may drift as one, so its median is trusted no more than a case, but it strays less far.
+    by_series = excess.groupby(series.ngroup()).transform("median")
+    series_limit = quantile(4 * _TAILS, series.ngroups) * np.hypot(rows.scatter, series.noise.transform("median"))
+    series_moved = (series.change.transform("size") >= _FEWEST_IN_SERIES) & (direction * by_series > series_limit)
+    series_moved &= direction * series.change.transform("median") > least
+
+    error = 1.25 * np.hypot(rows.scatter, kind.noise.transform("median")) / np.sqrt(rows.cases)
+    kind_limit = np.maximum(rows.allowed, least) + quantile(4 * _TAILS, kind.ngroups) * error
+    kind_moved = (rows.cases >= _FEWEST_IN_SERIES) & (direction * rows["shift"] > kind_limit)
+
+    clear = rows.change.abs() > np.maximum(least, stdtrit(rows.freedom, 0.975) * rows.noise)
+    tests = [clear & (excess.abs() > alone), clear & series_moved, clear & kind_moved]
+    evidence = np.select(tests, ["alone", "with its series", "with its kind"], "")
+    return pairs.assign(limit=np.maximum(rows.high + alone, least), evidence=evidence)

@@ -1,0 +1,1 @@
+"""`decide`: the verdict, or the best case, for a user's own function."""
