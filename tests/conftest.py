@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PROJECT / "lib"), o
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="stop, where GPU tests would be skipped")
+    parser.addoption("--require-browser", action="store_true", help="fail, where browser tests would be skipped")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -35,3 +37,30 @@ def command():
         return subprocess.run(line, capture_output=True, text=True, check=False, **options)
 
     return run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs `gonogo` in this process, which is quicker. Gives the exit status, standard output and standard error."""
+    from gonogo.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gonogo", *map(str, arguments)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return (stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def page_faults(request):
+    """Opens pages with the network off, at a phone's width, a desktop's and in print, and lists what is wrong."""
+    import browsing
+
+    if not (program := next(filter(None, map(shutil.which, browsing.PROGRAMS)), None)):
+        (pytest.fail if request.config.getoption("--require-browser") else pytest.skip)("Chromium is not on the PATH")
+    if not request.config.getoption("--require-browser"):
+        pytest.importorskip("playwright")
+    return lambda folder: browsing.faults(program, sorted(folder.rglob("*.html")))

@@ -66,6 +66,17 @@ def test_a_resumed_run_measures_nothing_again(command, quick_run, tmp_path):
     assert (folder / "timings.csv").read_text() == (quick_run / "timings.csv").read_text()
 
 
+def test_require_go_judges_the_cases_that_were_asked_for(cli, tmp_path, monkeypatch):
+    """Measuring is left out: the folder holds the recorded study, with both GO and NO-GO."""
+    shutil.copy(RECORDED / "machine.jsonl", tmp_path), shutil.copy(RECORDED / "memory.jsonl", tmp_path)
+    for step in ("resume.destination", "render.front", "Request._study"):
+        monkeypatch.setattr(f"gonogo.request.{step}", lambda *_: None)
+    gate = ("report", "memory", "--full", "--out", tmp_path, "--require", "go", "--filter")
+    assert cli(*gate, "^scale/.*/resident/.*kib=524288$")[0] == 0
+    status, _, error = cli(*gate, "^scale/.*/host/.*kib=64$")
+    assert status == 1 and "0 of 1 verdicts are GO" in error
+
+
 def test_a_users_mask_gets_a_page_with_its_picture(command, tmp_path):
     (tmp_path / "duct.csv").write_text("1,1,1,1,1,1\n1,0,0,1,1,1\n1,1,1,1,1,1\n")
     result = command("report", "--set", "mask=duct.csv", "--filter", "poisson_solve", "--out", "run", cwd=tmp_path)
@@ -74,17 +85,57 @@ def test_a_users_mask_gets_a_page_with_its_picture(command, tmp_path):
     assert 'alt="16 of 6 × 3 cells are active"' in (tmp_path / "run/05_vcycle.html").read_text()
 
 
-def test_the_recorded_run_renders_to_its_own_tables(command, tmp_path):
+@pytest.fixture(scope="module")
+def rendered(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rendered")
     before = {path: path.read_bytes() for path in RECORDED.iterdir()}
-    result = command("render", RECORDED, "--out", tmp_path)
+    result = command("render", RECORDED, "--out", folder)
     assert result.returncode == 0, result.stderr
     assert before == {path: path.read_bytes() for path in RECORDED.iterdir()}
+    return folder
+
+
+def test_the_recorded_run_renders_to_its_own_tables(rendered):
     for name in ("timings.csv", "verdicts.csv"):
-        assert (tmp_path / name).read_bytes() == before[RECORDED / name]
-    for folder in (tmp_path, RECORDED):
+        assert (rendered / name).read_bytes() == (RECORDED / name).read_bytes()
+    for folder in (rendered, RECORDED):
         assert_self_contained(folder)
-    assert not any("no timings for this part" in (tmp_path / name).read_text() for name in PAGES)
-    assert sum(map(len, before.values())) < 8e6
+    assert not any("no timings for this part" in (rendered / name).read_text() for name in PAGES)
+    assert sum(path.stat().st_size for path in RECORDED.iterdir()) < 8e6
+
+
+def test_the_front_page_opens_with_a_sentence_and_a_plot_for_each_study(rendered):
+    opening, rest = (rendered / "index.html").read_text().split("<main>")[1].split("The machine", 1)
+    cards = re.findall(r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><figure><img', opening)
+    assert tuple(cards) == studies.STUDIES
+    assert rest.index("Warnings") < rest.index("01_solvers.html")
+    assert "<table" not in opening and 'class="code"' not in opening + rest
+
+
+def test_the_recorded_pages_open_in_a_browser(rendered, page_faults):
+    assert page_faults(rendered) == []
+
+
+def test_this_machines_pages_open_in_a_browser(quick_run, page_faults):
+    assert page_faults(quick_run) == []
+
+
+def test_the_browser_finds_what_is_wrong_with_a_page(tmp_path, page_faults):
+    (tmp_path / "bad.html").write_text(
+        '<a href="gone.html">x</a> <a href="#nowhere">y</a> <img src="gone.png"> <p style="width:900px">z</p>'
+    )
+    found = "\n".join(page_faults(tmp_path))
+    for fault in ("failed request.*gone.png", "broken link.*gone.html", "broken link.*nowhere", "sideways", "alt text"):
+        assert re.search(fault, found)
+
+
+def test_share_and_baseline_reach_the_pages_of_a_stored_run(command, tmp_path):
+    for study in ("machine", "vcycle"):
+        shutil.copy(RECORDED / f"{study}.jsonl", tmp_path)
+    result = command("render", tmp_path, "--set", "share=40%", "--set", "baseline_ms=12.5")
+    assert result.returncode == 0, result.stderr
+    assert "at 40% of your run time, the whole program" in (tmp_path / "index.html").read_text()
+    assert re.search(r"your figure[^\n]*12\.5 ms", (tmp_path / "05_vcycle.html").read_text())
 
 
 def test_a_filtered_run_draws_a_progress_bar_in_a_terminal(tmp_path):
@@ -108,6 +159,14 @@ def test_a_filtered_run_draws_a_progress_bar_in_a_terminal(tmp_path):
         ("report --filter (", "not a regular expression"),
         ("report --filter nothing", "No case matches"),
         ("report --quick --full", "not both"),
+        ("report --set share=40", "0.4 or 40%"),
+        ("report --set baseline_ms=n:3", "whole sizes"),
+        ("render . --set shar=0.4", "Did you mean 'share'"),
+        ("compare missing other", "no folder"),
+        ("compare a b --tolerance lots", "percentage"),
+        ("compare a b --tolerance 0.1", "write 10% or 0.1%"),
+        ("import missing.json --out run", "No such file"),
+        ("export .", "not a run"),
         ("render missing", "no folder"),
         ("cases ftt", "Did you mean 'fft'"),
     ],
@@ -147,7 +206,7 @@ def test_a_source_notebook_has_no_outputs_and_offers_every_parameter(path):
     assert not any(cell.get("outputs") for cell in cells)
     (parameters,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))
     source = "".join(line for cell in cells for line in cell["source"])
-    for name in studies.module(path.stem[3:]).PARAMETERS if path.stem != "summary" else ():
+    for name in studies.module(path.stem[3:]).PARAMETERS if path.stem[3:] in notebooks.NOTEBOOKS else ():
         assert re.search(f"^{name} = ", "".join(parameters["source"]), re.MULTILINE)
         assert f"{name}={name}" in source
 

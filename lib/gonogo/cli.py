@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that --help and a usage error come at once."""
 
 import csv
+import io
 import signal
 import sys
 from collections import Counter
@@ -77,6 +78,8 @@ def report(
         verdicts = run.verdicts.verdict
         if verdicts.empty or (verdicts != "GO").any():
             _stop(f"GO is required, but {(verdicts == 'GO').sum()} of {len(verdicts)} verdicts are GO.", 1)
+        if close := run.verdicts.close.sum():
+            print(f"All {len(verdicts)} verdicts are GO, but {close} are close calls: measure again.", file=sys.stderr)
 
 
 @app.command()
@@ -177,6 +180,8 @@ def _described(studies: list[str]) -> list[dict[str, Any]]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a locale may lack µ and ×
     try:
         app(prog_name="gonogo")
     except ValueError as error:

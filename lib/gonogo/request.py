@@ -7,6 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from gonogo.harness import progress, resume, sweep
 from gonogo.harness.case import Plan
 from gonogo.report import notebooks, pages, render
 from gonogo.results import folders, terms
+from gonogo.results.record import Record
 from gonogo.results.run import Run, load, save_tables
 from gonogo.studies.parameters import unknown
 
@@ -34,7 +36,7 @@ class Request:
             raise ValueError(f"No case matches the filter {only!r}. `gonogo cases` lists their names.")
 
     def carry_out(self, folder: Path, fresh: bool) -> Run:
-        """Runs each notebook into `folder`, writes its page, and returns the studies that were asked for."""
+        """Runs each notebook into `folder`, writes its page, and returns the cases that were asked for."""
         plans = [studies.plan("machine", self._shared["quick"]), *self.plans]
         with folders.exclusive(folder), _environment():
             for plan in reversed(plans):
@@ -45,7 +47,12 @@ class Request:
                     self._study(kernel, plan, folder, fresh, linked)
                 run = load(folder)
                 render.front(kernel, run, folder)
-        return Run(folder, {plan.study: run.records[plan.study] for plan in plans})
+        return Run(folder, {plan.study: self._asked(plan, run.records[plan.study]) for plan in plans})
+
+    def _asked(self, plan: Plan, record: Record) -> Record:
+        """A resumed folder may hold other cases, on which this request neither passes nor fails."""
+        names = {job.name for job in sweep.select(plan, self._shared["only"])}
+        return replace(record, cases={name: entry for name, entry in record.cases.items() if name in names})
 
     def _study(self, kernel: notebooks.Kernel, plan: Plan, folder: Path, fresh: bool, linked: set[str]) -> None:
         start, stem = time.perf_counter(), notebooks.NOTEBOOKS[plan.study]

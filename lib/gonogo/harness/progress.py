@@ -36,7 +36,7 @@ def progress(name: str, total: int) -> Iterator[tqdm]:
         if TERMINAL in os.environ:
             with suppress(OSError):
                 file = stack.enter_context(Path(os.environ[TERMINAL]).open("w", encoding="utf-8"))
-        elif "ipykernel" in sys.modules:
+        elif "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
             file = _CellOutput()
         elif sys.stderr.isatty():
             file = sys.stderr

@@ -19,6 +19,7 @@ _COLUMNS = {
     **{"gpu_float64_gflops": "GPU f64 GFLOP/s", "gpu_float32_gflops": "GPU f32 GFLOP/s", "launch_us": "launch µs"},
     **{"cpu_memory_gbs": "CPU GB/s", "cpu_float64_gflops": "CPU f64 GFLOP/s"},
 }
+_NOTABLE = 1.2
 _MACHINES_KEY = (
     "A * marks what stands out from the other runs. The kinds of case give their median time over the first run’s."
 )
@@ -80,6 +81,16 @@ def _drift(comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _remarks(comparison: Comparison) -> list[str]:
+    """The notes, and the slowdown that came nearest to being called."""
+    same = comparison.compared[(comparison.compared.outcome == "same") & (comparison.compared.ratio > _NOTABLE)]
+    if same.empty:
+        return comparison.notes
+    top = same.loc[(np.log(same.ratio) / np.log(same.limit)).idxmax()]
+    nearest = f"Within noise and drift, but nearest to being called: {top.case}, at {words.ratio(top.ratio)} the time."
+    return [*comparison.notes, nearest]
+
+
 def _machines(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     """A column a run."""
     values, odd = machines(comparisons)
@@ -102,14 +113,15 @@ def text(comparisons: Sequence[Comparison], tolerance: float) -> str:
     old, *news = _names(comparisons)
     lines = []
     for comparison, new in zip(comparisons, news, strict=True):
-        lines += [_summary(comparison, old, new), *comparison.notes]
+        lines += [_summary(comparison, old, new), *_remarks(comparison)]
         for outcome, rows in _listed(comparison):
             lines += [f"  {outcome:7} {case}  {detail}" for case, detail in rows]
         if len(news) == 1 and not comparison.compared.empty:
             lines += ["", _drift(comparison).to_string(index=False)]
         lines.append("")
     table = _machines(comparisons)
-    if len(news) > 1 or _standing_out(table):
+    # Of two runs the notes name the hardware, so the table is worth its room only if a ceiling stands out.
+    if len(news) > 1 or _standing_out(table[table.index.str.contains("/s|µs")]):
         # A model's name is too wide for a column of its own in each of eight runs.
         same = table.loc[table.index.intersection(["GPU", "CPU", "driver"])].nunique(axis=1) == 1
         lines += [f"{item}: {table.loc[item].iloc[0]}" for item in same.index[same]]
@@ -139,7 +151,7 @@ def write_page(comparisons: Sequence[Comparison], tolerance: float, path: Path) 
     rows = ([tables.cell(item), *map(_machine_cell, own)] for item, own in table.iterrows())
     parts += [tables.grid(["", *table.columns], rows), f"<p><small>{_MACHINES_KEY}</small></p>"]
     for comparison, new in zip(comparisons, news, strict=True):
-        parts += [f"<h2>{escape(new)} against {escape(old)}</h2>", *map(tables.warning, comparison.notes)]
+        parts += [f"<h2>{escape(new)} against {escape(old)}</h2>", *map(tables.warning, _remarks(comparison))]
         for outcome, cases in _listed(comparison):
             listing = tables.stacked(["case", outcome], (list(map(tables.cell, row)) for row in cases))
             parts += [

@@ -26,11 +26,12 @@ def _context(verdicts: pd.DataFrame, series: pd.DataFrame) -> str:
     top = line.iloc[-1]
     said = f"At {reasons.at(top)}, {reasons.where(name)}, the speed-up is {words.ratio(top.speedup)}"
     said += f", and a plain port’s {words.ratio(top.plain_speedup)}." if top.plain_speedup > 0 else "."
+    said += " The result stays on the GPU." * (name == "upload")
     rows = words.by_size(verdicts)
     others = [next(iter(reasons.ends(own).values())) for key, own in rows.groupby("series") if key != top.series]
     if others:
         count = sum(own.verdict.iloc[-1] == "GO" for own in others)
-        said += f" Of the other {len(others)} workloads, {count} are GO from the host at their largest size."
+        said += f" Other workloads that are GO from the host at their largest size: {count} of {len(others)}."
     return said
 
 

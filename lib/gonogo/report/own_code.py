@@ -46,9 +46,9 @@ def conclusion(run: Run) -> Iterator[str]:
 
 
 def _best_case(line: pd.DataFrame, share: float | None) -> str:
-    top = line.loc[line.speedup.idxmax()]
-    most = f"at best {words.ratio(top.speedup)}, at {reasons.at(top)}"
-    most += f", and {words.ratio(whole_gain(top.speedup, share))} for the whole program" if share else ""
+    top = line.loc[line.high.idxmax()]
+    most = f"at best {words.ratio(top.high)}, at {reasons.at(top)}"
+    most += f", and {words.ratio(whole_gain(top.high, share))} for the whole program" if share else ""
     if len(out := line[line.verdict == "NO-GO"]) == len(line):
         close = ", a close call" if line.close.any() else ""
         return f"NO-GO, as no port can reach {words.ratio(top.threshold)} at the sizes measured ({most}{close})"
@@ -73,7 +73,9 @@ def caveats(run: Run) -> Iterator[str]:
     if not (cpu := timings[(timings.placement == "cpu") & (timings.status == "ok")]).empty:
         top, cores = cpu.iloc[-1], machine["cores"]
         said = f"The rival is your CPU function as written, which kept {top.busy_cores:.1f} of {cores} cores busy"
-        yield f"{said} at {top.params.replace('=', ' = ')}."
+        yield f"{said} at {words.size_phrase(int(top.params.removeprefix('n=')), 'n')}."
+        if top.busy_cores < 0.8:
+            yield "It spent part of its time waiting, perhaps for other work on this machine, which flatters the GPU."
         spare = cores / max(top.busy_cores, 1)
         wins = run.verdicts[(run.verdicts.params == top.params) & (run.verdicts.verdict == "GO")]
         lost = [row.placement for row in wins.itertuples() if verdict(row.low / spare, row.high, row.threshold) != "GO"]
@@ -99,7 +101,7 @@ def _bounds_table(bounds: pd.DataFrame) -> Html:
                 "",
             ),
             *map(tables.cell, (words.duration(row.cpu_us), words.duration(row.least_us), row.bound_by)),
-            tables.cell(words.ratio(row.speedup)),
+            tables.cell(f"{words.ratio(row.speedup)} (with noise, {words.ratio(row.high)})"),
         ]
         for _, row in words.by_size(bounds).sort_values(["placement", "size"]).iterrows()
     ]

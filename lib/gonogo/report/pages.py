@@ -31,7 +31,8 @@ def write(notebook: Any, path: Path, studies: Collection[str]) -> None:
     # The injected cell names the user's folders. A page gives its parameters from the record instead.
     notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
     template = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
-    html, _ = HTMLExporter(template_name="basic", raw_template=template).from_notebook_node(notebook)
+    exporter = HTMLExporter(template_name="basic", raw_template=template, exclude_input=path.name == "index.html")
+    html, _ = exporter.from_notebook_node(notebook)
     html = re.sub(r'href="(\w+)\.ipynb"', r'href="\1.html"', html)
     if f'href="{RECORDED_LINK}' in html:
         _copy_recorded(path.parent / "recorded")

@@ -55,10 +55,12 @@ def claim(line: pd.DataFrame) -> str:
     """What one series at one placement comes to, and where another run could say otherwise."""
     go = line.verdict == "GO"
     close = line[line.close & (go if go.any() else line.verdict == "NO-GO")]
-    if close.empty:
-        return words.crossover(line)
-    sizes = " and ".join(words.size_name(int(size), line.axis.iloc[0]) for size in close["size"].iloc[1:])
-    return f"{words.crossover(line)} (a close call at {at(close.iloc[0])}{sizes and ' and ' + sizes})"
+    said, places = words.crossover(line), [at(row) for _, row in close.iterrows()]
+    if not places:
+        return said
+    if len(places) == 1 and said.endswith((f"GO from {places[0]}", f"GO at {places[0]}")):
+        return f"{said} (a close call there)"
+    return f"{said} (a close call at {' and '.join(places)})"
 
 
 def overall(line: pd.DataFrame) -> str:
@@ -75,13 +77,13 @@ def break_even(line: pd.DataFrame) -> str:
     winning = _first_lasting(line, (line.verdict == "GO") & ~line.close)
     limits = [] if losing.empty else [f"above {at(losing.iloc[-1])}"]
     limits += [] if winning is None else [f"below {at(winning)}"]
-    bracket = f"{' and '.join(limits)}, allowing for drift" if limits else "anywhere, allowing for drift"
+    bracket = " and ".join(limits) or "at any size"
     if below.empty or (last := below.iloc[-1]).speedup >= first.threshold:
-        return f"Crosses {bracket}"
+        return f"Allowing for drift, it crosses the threshold {bracket}"
     part = math.log(first.threshold / last.speedup) / math.log(first.speedup / last.speedup)
     size = round(float(f"{last['size'] * (first['size'] / last['size']) ** part:.2g}"))
     size = min(max(size, int(last["size"])), int(first["size"]))
-    return f"Crosses near {words.amount(1024 * size) if first.axis == 'kib' else f'{size:,}'}: {bracket}"
+    return f"Crosses near {words.amount(1024 * size) if first.axis == 'kib' else size}; with drift, {bracket}"
 
 
 def sentence(series: pd.DataFrame, share: float | None = None) -> str:
@@ -89,7 +91,11 @@ def sentence(series: pd.DataFrame, share: float | None = None) -> str:
     lines = ends(series)
     workload, _, others = series.series.iloc[0].partition(" ")
     subject = HEADLINES.get(workload, workload) + (f" ({others})" if others else "")
-    said = f"{subject}: " + "; ".join(f"{claim(line)} {where(name)}" for name, line in lines.items())
+    claims = {name: claim(line) for name, line in lines.items()}
+    if len(claims) > 1 and len(set(claims.values())) == 1 and claims.keys() <= _WHERE.keys():
+        said = f"{subject}: {claims.popitem()[1]}, whether the data {' or '.join(_WHERE[name] for name in lines)}"
+    else:
+        said = f"{subject}: " + "; ".join(f"{own} {where(name)}" for name, own in claims.items())
     if share:
         gains = [
             f"{words.ratio(whole_gain(line.speedup.iloc[-1], share))} as fast at {at(line.iloc[-1])} {where(name)}"

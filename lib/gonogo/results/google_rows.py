@@ -80,7 +80,9 @@ def _banner(banner: str) -> Entry:
 
 
 def _csv_rows(lines: list[str], start: int, columns: list[str], delimiter: str) -> list[Entry]:
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        (line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     needed = 1 + max(map(columns.index, ("name", "real_time", "time_unit")))
     rows = []
     try:

@@ -23,6 +23,17 @@ def is_close(low: float, high: float, threshold: float) -> bool:
     return verdict(low / DRIFT, high * DRIFT, threshold) == "UNCLEAR"
 
 
+def _bound(gpu: Any, residents: list[Any]) -> tuple[str, float]:
+    """What bounds a case, and its part of the call.
+
+    Copies of ordinary memory run far below the link's ceiling, so their part is taken from the resident twin.
+    """
+    copying = max((1 - twin.call_us / gpu.call_us for twin in residents if twin.impl == gpu.impl), default=0)
+    if gpu.bound_by not in ("", "launch") and copying > max(gpu.bound_share, 0.5):
+        return "link", copying
+    return gpu.bound_by, gpu.bound_share
+
+
 def _repay_calls(gpu: Any, rivals: list[Any]) -> float:
     """The calls after which the GPU has used less time than every rival, set-ups included. NaN is never.
 
@@ -61,7 +72,7 @@ def verdict_rows(timings: pd.DataFrame, cores: int, threshold: float) -> list[di
             plain = next((cpu.median_us / case.median_us for case in ports if case.impl in PLAIN_PORTS), float("nan"))
             figures = verdict(low, high, threshold), cpu.median_us / gpu.median_us, low, high, threshold, plain
             times = is_close(low, high, threshold), cpu.median_us, gpu.median_us
-            reasons = gpu.bound_by, gpu.bound_share, _repay_calls(gpu, rivals)
+            reasons = *_bound(gpu, placements.get("resident", [])), _repay_calls(gpu, rivals)
             values = (study, workload, placement, dtype, params, *figures, cpu.impl, cores, gpu.impl, *times, *reasons)
             rows.append(dict(zip(COLUMNS, values, strict=True)))
     return rows

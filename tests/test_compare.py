@@ -1,0 +1,126 @@
+"""`gonogo compare` sees real changes, and neither noise nor drift."""
+
+import re
+
+import numpy as np
+import pytest
+
+from gonogo.results.comparison import compare
+from simulated import case, run_of, study
+
+DRIFT = {"shift": 0.12, "scatter": 0.03}  # two runs then differ as two on an H100 do
+
+
+def changed(old, new, **options):
+    (comparison,) = compare(run_of(old), [run_of(new)], **options)
+    return comparison.cases.set_index("case").outcome.loc[lambda outcome: outcome != "same"].to_dict()
+
+
+def false_alarms(trials, tolerance=0.05, seed=0, **drift):
+    rng = np.random.default_rng(seed)
+    return np.mean(
+        [bool(changed(study(rng, **drift), study(rng, **drift), tolerance=tolerance)) for _ in range(trials)]
+    )
+
+
+@pytest.mark.parametrize("conditions", [{"tolerance": 0}, DRIFT], ids=["noise", "drift"])
+def test_two_runs_from_one_distribution_rarely_raise_any_alarm(conditions):
+    assert false_alarms(100, **conditions) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("drift", "ratio", "pattern"),
+    [
+        ({}, 1.15, "b/gonogo/host/float64/n=4$"),
+        ({}, 0.8, "b/scipy/cpu/float64/n=4$"),
+        (DRIFT, 2, "b/gonogo/host/float64/n=4$"),
+        (DRIFT, 1.5, "b/gonogo/host/"),
+        (DRIFT, 1.8, "/host/"),
+        (DRIFT, 1.8, ""),
+    ],
+)
+def test_a_real_change_is_found_and_nothing_else(drift, ratio, pattern):
+    def factor(impl, placement, workload, n):
+        return ratio if re.search(pattern, f"{workload}/{impl}/{placement}/float64/n={n}") else 1
+
+    rng = np.random.default_rng(1)
+    old, new = study(rng, **drift), study(rng, factor=factor, **drift)
+    expected = {own["case"] for own in old if re.search(pattern, own["case"])}
+    found = changed(old, new)
+    assert set(found.values()) == {"slower" if ratio > 1 else "faster"}
+    assert set(found) <= expected and len(found) >= 0.8 * len(expected)
+
+
+def steady(factor=1.0, **work):
+    return [case("gonogo", "resident", n, 1000 * factor, **work) for n in range(12)]
+
+
+def test_a_change_must_pass_both_the_tolerance_and_the_noise():
+    old = steady()
+    for samples, tolerance, called in [(1040, 0.05, False), (1040, 0.03, True), ([700, 1400] * 3, 0.03, False)]:
+        assert bool(changed(old, [*old, case("gonogo", "resident", 0, samples)], tolerance=tolerance)) == called
+
+
+def test_the_host_may_drift_and_long_kernels_may_not():
+    assert not changed(steady(), steady(1.2))
+    assert len(changed(steady(), steady(1.2), host_drift=0.1)) == 12
+    assert len(changed(steady(bytes=9 * 10**8), steady(1.2, bytes=9 * 10**8))) == 12
+
+
+def test_a_filter_does_not_turn_a_change_into_drift():
+    new = [*steady()[:3], *steady(1.2)[9:], *steady()[3:9]]
+    assert len(changed(steady(), new, only="n=(9|10|11)$")) == 3
+
+
+@pytest.mark.parametrize(
+    ("new", "arguments", "status", "said"),
+    [
+        (steady(), [], 0, "no change; 12 cases"),
+        ([*steady(), case("gonogo", "resident", 0, 500)], [], 0, r"faster +w/gonogo/resident/float64/n=0 +0.50×"),
+        ([*steady(), case("gonogo", "resident", 0, 1500)], [], 1, r"slower +w/.*n=0 +1.5× the time, 1 ms to 1.5 ms"),
+        ([*steady(), case("gonogo", "resident", 0, 1500)], ["--tolerance", "60"], 0, "no change"),
+        ([*steady(), case("cupy", "host", 0, 5)], [], 0, r"new +w/cupy/host"),
+        (steady()[1:], [], 1, r"gone +w/.*n=0"),
+        (steady()[1:], ["--filter", "n=1"], 0, "no change; 3 cases"),
+        ([*steady(), case("gonogo", "resident", 0, [], status="wrong", reason="NaN")], [], 1, "broken .* wrong: NaN"),
+        ([*steady(), case("gonogo", "resident", 0, [], status="skipped", reason="no GPU")], [], 1, "broken"),
+        ([case("cupy", "host", 0, 5)], ["--filter", "cupy"], 1, "share no case"),
+        (
+            [*steady(), case("gonogo", "resident", 0, [1000])],
+            [],
+            0,
+            "In 1 cases a single sample leaves the noise unknown",
+        ),
+        (steady(), ["--filter", "nothing"], 2, "No case of these runs matches"),
+        (steady(), ["--filter", "("], 2, "not a regular expression"),
+    ],
+)
+def test_the_command_lists_and_gates(cli, tmp_path, new, arguments, status, said):
+    run_of(steady(), tmp_path / "old"), run_of(new, tmp_path / "new")
+    code, out, error = cli("compare", tmp_path / "old", tmp_path / "new", *arguments)
+    assert code == status and re.search(said, out + error)
+    assert "machines differ" not in out
+
+
+@pytest.mark.parametrize("sick", [0, 5])
+def test_one_sick_node_among_eight_stands_out(cli, tmp_path, sick, page_faults):
+    rng = np.random.default_rng(2)
+    for node in range(8):
+        link = 2 if node == sick else 1
+        cases = study(rng, factor=lambda impl, placement, *_, link=link: link if placement == "host" else 1, **DRIFT)
+        machine = {"id": str(node), "pcie_width": 16 // link}
+        run_of(cases, tmp_path / f"node{node}", machine, {"upload_gbs": 50 / link * rng.uniform(0.97, 1.03)})
+    status, out, _ = cli("compare", *sorted(tmp_path.iterdir()), "--out", tmp_path / "page")
+    assert status == (1 if sick else 0)
+    assert re.findall(r"(\w+) stands out in: (.*)", out) == [
+        (f"node{sick}", "PCIe width; upload GB/s; GPU with transfers.")
+    ]
+    assert "The machines differ: pcie_width" in out
+    assert str(tmp_path) not in (tmp_path / "page/index.html").read_text()
+    assert page_faults(tmp_path / "page") == []
+
+
+def test_the_page_does_not_replace_a_runs_own(cli, tmp_path):
+    run_of(steady(), tmp_path)
+    status, _, error = cli("compare", tmp_path, tmp_path, "--out", tmp_path)
+    assert status == 2 and "front page would be lost" in error
