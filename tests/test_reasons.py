@@ -109,3 +109,11 @@ def test_the_roofline_draws_the_ceilings_and_the_rates():
     assert np.allclose(y, np.minimum(1000 * x, 10_000))
     assert ax.collections[0].get_offsets().tolist() == [[2, 50], [2, 1000]]
     assert "50% of it" in plot.title
+
+
+def test_two_types_in_one_record_get_a_verdict_each():
+    doubles = [case("scipy", "cpu", 1, 100), case("gonogo", "host", 1, 100)]
+    singles = [
+        own | {"case": f"{own['case']}f", "dtype": "float32"} for own in (case("scipy", "cpu", 1, 900), doubles[1])
+    ]
+    assert words.by_size(run_of([*doubles, *singles]).verdicts).series.tolist() == ["w float64", "w float32"]

@@ -146,7 +146,10 @@ def page_path(out: Path) -> Path:
 def write_page(comparisons: Sequence[Comparison], tolerance: float, path: Path) -> None:
     old, *news = _names(comparisons)
     table = _machines(comparisons)
-    parts = [f"<p><b>{escape(_summary(own, old, new))}</b></p>" for own, new in zip(comparisons, news, strict=True)]
+    summaries = zip(comparisons, news, strict=True)
+    parts: list[str] = [
+        (tables.warning if own.failure else tables.say)(_summary(own, old, new)) for own, new in summaries
+    ]
     parts += [tables.say(_rule(tolerance)), "<h2>Machines</h2>", *map(tables.warning, _standing_out(table))]
     rows = ([tables.cell(item), *map(_machine_cell, own)] for item, own in table.iterrows())
     parts += [tables.grid(["", *table.columns], rows), f"<p><small>{_MACHINES_KEY}</small></p>"]

@@ -102,9 +102,9 @@ def log_axes(axes: list[Any], label: str, unit: str = "") -> None:
 
 
 class Plot:
-    """A finished figure. Its title states its point, and is also its alt text."""
+    """A finished figure. Its title states its point, and is also its alt text. `source` joins the run's label."""
 
-    def __init__(self, figure: Figure, title: str, run: Run) -> None:
+    def __init__(self, figure: Figure, title: str, run: Run, source: str = "") -> None:
         self.figure, self.title = figure, title
         self._wide = figure.get_figwidth() > SMALL_WIDTH
         entries = {name: line for ax in figure.axes for line, name in zip(*ax.get_legend_handles_labels(), strict=True)}
@@ -115,7 +115,7 @@ class Plot:
                 figure.legend(entries.values(), entries.keys(), loc="outside right center")
             figure.suptitle(fill(title, 105), x=0.01, ha="left", fontsize=11, fontweight="bold")
         labels = dict.fromkeys(words.label(record.header) for record in run.records.values())
-        footer = "\n".join(fill(label, round(16 * figure.get_figwidth())) for label in labels)
+        footer = "\n".join(fill(label, round(16 * figure.get_figwidth())) for label in (*labels, source) if label)
         figure.supxlabel(footer, x=0.01, ha="left", fontsize=7.5, color="#666666")
 
     @styled

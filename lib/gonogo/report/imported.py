@@ -1,6 +1,7 @@
 """The page of an imported Google Benchmark file, with gonogo's twin of each case beside it."""
 
 import pandas as pd
+from matplotlib.ticker import LogLocator
 
 from gonogo.report import sections, tables, words
 from gonogo.report.figure import Plot, impl_style, panels, styled
@@ -30,6 +31,8 @@ def _plot(run: Run, cases: pd.DataFrame, ours: str) -> Plot:
     names = ["".join(filter(str.isprintable, name)) for name in drawn.case]
     ax.set_yticks(rows, [name if len(name) < 70 else f"{name[:45]}…{name[-22:]}" for name in names], fontsize=7)
     ax.set(xscale="log", xlabel="time (µs)", ylim=(len(drawn) - 0.5, -0.5))
+    narrow = ax.get_xlim()[1] < 300 * ax.get_xlim()[0]
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
     ax.xaxis.set_major_formatter(lambda value, _: words.digits(value))
     ax.xaxis.set_minor_formatter(lambda value, _: "")
     which = f"first {len(drawn)} of {len(cases)}" if len(cases) > len(drawn) else "imported"

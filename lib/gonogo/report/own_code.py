@@ -117,7 +117,7 @@ def section(run: Run) -> Html:
     if _shows_bound(run):
         bounds = words.by_size(run.bounds)
         title = f"The best speed-up that any port of {record.header['function']} could reach on {bounds.gpu.iloc[0]}"
-        parts += [plots.glance(run, bounds, title, "bound on the speed-up").html(), _bounds_table(run.bounds)]
+        parts += [plots.glance(run, bounds, title).html(), _bounds_table(run.bounds)]
         parts.append(reasons.baseline(bounds.assign(cpu_median_us=bounds.cpu_us), terms, "least_us", "GPU at best"))
     elif not run.verdicts.empty:
         series = words.by_size(run.verdicts)

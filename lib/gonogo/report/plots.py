@@ -79,14 +79,15 @@ def _draw_speedups(ax: Any, series: pd.DataFrame, labels: dict[str, str]) -> Non
 
 
 @styled
-def glance(run: Run, series: pd.DataFrame, title: str, quantity: str = "speed-up over the CPU") -> Plot:
-    """A small plot of one series, from the host and resident."""
+def glance(run: Run, series: pd.DataFrame, title: str) -> Plot:
+    """A small plot of one series of verdicts or of bounds, from the host and resident."""
     figure = Figure(figsize=(SMALL_WIDTH, 2.8), layout="constrained")
     ax = figure.subplots()
     plain = {"host": "from the host", "upload": "from the host", "resident": "on the GPU"}
     _draw_speedups(ax, series, {name: plain.get(name, name) for name in reasons.ends(series)})
-    log_axes([ax], quantity, "×")
-    return Plot(figure, title, run)
+    bound = "ceilings_date" in series
+    log_axes([ax], "bound on the speed-up" if bound else "speed-up over the CPU", "×")
+    return Plot(figure, title, run, f"Ceilings: {series.gpu.iloc[0]}, {series.ceilings_date.iloc[0]}" if bound else "")
 
 
 @styled

@@ -171,5 +171,5 @@ def baseline(series: pd.DataFrame, terms: dict[str, Any], gpu_us: str = "gpu_med
     if rows:
         head = ["size", "code", "time", "speed-up over yours", *["whole program"] * bool(share)]
         said = f"Your present code beside {series.series.iloc[0]}. What the CPU row gains over it needs no GPU."
-        parts += [tables.say(said), tables.table(pd.DataFrame(rows, columns=head))]
+        parts += [tables.say(said), tables.stacked(head, (map(tables.cell, row) for row in rows))]
     return tables.join(parts)

@@ -50,7 +50,7 @@ def _plain_page(run: Run, studies: list[str], path: Path, links: dict[str, str])
             titles.append(f"Timings imported from {header['imported']}")
             body = imported.section(run, study)
         else:
-            titles.append(f"Should {header['function']} run on the GPU?")
+            titles.append(f"Should “{header['function']}” run on the GPU?")
             body = own_code.section(run.study(study))
         parts += [f"<h1>{escape(titles[-1])}</h1>", body]
     frame.write(path, titles[0], links, "\n".join(parts))

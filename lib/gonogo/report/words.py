@@ -64,6 +64,9 @@ def by_size(table: pd.DataFrame) -> pd.DataFrame:
     """Adds `axis` and `size`, from the first parameter, and `series`: the workload with its other parameters."""
     pairs = [params.split() for params in table.params]
     others = [[pair for pair in own[1:] if not pair.startswith("ny=")] for own in pairs]  # ny follows from nx
+    if "dtype" in table:  # a resumed folder may hold a workload in two types, which must not share a line
+        mixed = table.groupby("workload")["dtype"].transform("nunique") > 1
+        others = [own + [dtype] * both for own, dtype, both in zip(others, table["dtype"], mixed, strict=True)]
     return table.assign(
         axis=[own[0].partition("=")[0] for own in pairs],
         size=[int(own[0].partition("=")[2]) for own in pairs],
