@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from gonogo.results.comparison import compare
-from simulated import case, run_of, study
+from simulated import MACHINE, case, run_of, study
 
-DRIFT = {"shift": 0.12, "scatter": 0.03}  # two runs then differ as two on an H100 do
+DRIFT = {"shift": 0.12, "scatter": 0.03}  # two runs then differ as those of two H100 machines do
 
 
-def changed(old, new, **options):
-    (comparison,) = compare(run_of(old), [run_of(new)], **options)
+def changed(old, new, machine="another", **options):
+    (comparison,) = compare(run_of(old), [run_of(new, machine={"id": machine})], **options)
     return comparison.cases.set_index("case").outcome.loc[lambda outcome: outcome != "same"].to_dict()
 
 
@@ -64,6 +64,8 @@ def test_a_change_must_pass_both_the_tolerance_and_the_noise():
 def test_the_host_may_drift_and_long_kernels_may_not():
     assert not changed(steady(), steady(1.2))
     assert len(changed(steady(), steady(1.2), host_drift=0.1)) == 12
+    assert len(changed(steady(), steady(1.2), machine=MACHINE["id"])) == 12
+    assert not changed(steady(), steady(1.1), machine=MACHINE["id"])
     assert len(changed(steady(bytes=9 * 10**8), steady(1.2, bytes=9 * 10**8))) == 12
 
 

@@ -106,7 +106,7 @@ def compare(
     tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="The least change that is called.")] = "5%",
     only: Annotated[str | None, typer.Option("--filter", metavar="REGEX", help="Only cases with such a name.")] = None,
     drift: Annotated[
-        str | None, typer.Option(metavar="PERCENT", help="How far the host's speed may drift between runs: 30%.")
+        str | None, typer.Option(metavar="PERCENT", help="The host's drift to allow: 15%, or 30% between machines.")
     ] = None,
 ) -> None:
     """List what is faster, slower, new and gone. Exit 1 if a case is slower, broken or gone."""

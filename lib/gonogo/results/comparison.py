@@ -69,7 +69,6 @@ def compare(
         raise ValueError(f"The filter {only!r} is not a regular expression: {error}") from None
     if only and not any(pattern.search(name) for run in (old, *news) for name in run.timings.case):
         raise ValueError(f"No case of these runs matches the filter {only!r}")
-    host_drift = drift.HOST_DRIFT if host_drift is None else host_drift
     return [_one(old, new, tolerance, pattern, host_drift, drift.FALSE_ALARMS / len(news)) for new in news]
 
 
@@ -104,7 +103,7 @@ def _pairs(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame) -> pd.
 
 
 def _one(
-    old_run: Run, new_run: Run, tolerance: float, pattern: re.Pattern, host_drift: float, false_alarms: float
+    old_run: Run, new_run: Run, tolerance: float, pattern: re.Pattern, host_drift: float | None, false_alarms: float
 ) -> Comparison:
     across = _is_imported(old_run) != _is_imported(new_run)
     old, new = _side(old_run, across), _side(new_run, across)
@@ -116,6 +115,9 @@ def _one(
 
     # Drift is measured on every case, so that a filter which keeps the changed ones does not hide their change.
     pairs = _pairs(old, new, new if _is_imported(old_run) and across else old)
+    if host_drift is None:
+        same = _header(old_run)["machine"].get("id") == _header(new_run)["machine"].get("id")
+        host_drift = drift.HOST_DRIFT if same else drift.MACHINES_DRIFT
     measured = drift.measure(pairs, host_drift)
     judged = drift.judge(pairs[pairs.index.isin(names[chosen])], measured, tolerance, false_alarms).reindex(names)
 
@@ -205,7 +207,7 @@ def machines(comparisons: Sequence[Comparison]) -> tuple[pd.DataFrame, pd.DataFr
     table.loc[0, kinds] = 1.0
     table = table[[name for name in (*_HARDWARE, *_CEILINGS, *kinds) if name in table]]
 
-    factors = _CEILINGS | {kind: 1 + (drift.HOST_DRIFT if drift.KINDS[kind].on_host else 0.1) for kind in kinds}
+    factors = _CEILINGS | {kind: 1 + (drift.MACHINES_DRIFT if drift.KINDS[kind].on_host else 0.1) for kind in kinds}
     odd = {}
     for name, values in table.items():
         known = values.dropna()

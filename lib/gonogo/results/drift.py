@@ -16,7 +16,8 @@ from gonogo.results.record import Entry
 from gonogo.results.statistics import FEWEST_SAMPLES, median_interval
 
 FALSE_ALARMS = 0.03  # of a whole comparison, shared between its cases, its series and its kinds
-HOST_DRIFT = 0.3  # the shared drift allowed in whatever the host takes part in
+# The shared drift allowed in whatever the host takes part in: on one machine, and between two.
+HOST_DRIFT, MACHINES_DRIFT = 0.15, 0.3
 _STEADY_DRIFT = 0.05  # and in the rest
 _TAILS = 8  # the scatter is taken as Student's t with this many degrees of freedom: single cases stray far
 _FEWEST_CASES = 8  # to measure drift on
@@ -75,7 +76,7 @@ def _scatter(pairs: pd.DataFrame) -> float:
     """
     spread = 1.48 * (pairs.change - pairs.change.median()).abs().median()
     steps = pairs.groupby("series").change.diff().dropna().abs()
-    if len(steps) >= 3 * _FEWEST_CASES:
+    if len(steps) >= 2 * _FEWEST_CASES:
         spread = max(spread, steps.quantile(0.9) / (1.645 * math.sqrt(2)))
     return math.sqrt(max(spread**2 - pairs.noise.median() ** 2, 0))
 
