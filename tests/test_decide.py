@@ -217,14 +217,17 @@ def any_gpu(request, monkeypatch):
     monkeypatch.setattr(decision, "_local_ceilings", lambda: CEILINGS)
     monkeypatch.setattr(decision.machine, "describe", lambda: MACHINE)
     monkeypatch.setattr(decision.machine, "disturbances", list)
-    monkeypatch.setattr(timing.values, "upload", timing.values.own_copy)
+    monkeypatch.setattr(timing.values, "upload", lambda value, plain=False: timing.values.own_copy(value))
+    monkeypatch.setattr(
+        timing.values, "download", lambda y, plain=False, out=None: y if out is None else np.copyto(out, y)
+    )
     monkeypatch.setattr(clocks, "wait", lambda: None)
     monkeypatch.setattr(clocks, "event_us", clocks.wall_us)
 
 
 def test_a_right_function_gets_a_verdict_at_both_placements(any_gpu, tmp_path):
     run = gonogo.decide(cpu=several, gpu=several, inputs=vector, sizes=[64, 4096], flops=lambda n: 3 * n, share=0.5)
-    times = run.timings.set_index(["params", "placement"]).median_us
+    times = run.timings.groupby(["params", "placement"]).median_us.min()
     assert len(run.verdicts) == 4
     for row in run.verdicts.itertuples():
         assert row.speedup == times[row.params, "cpu"] / times[row.params, row.placement]
@@ -232,6 +235,14 @@ def test_a_right_function_gets_a_verdict_at_both_placements(any_gpu, tmp_path):
     assert (host["upload_bytes"], host["download_bytes"]) == (8 * 64, 8 * 64 + 8 + 64)
     assert "whole program" in repr(run) and "<img" in run._repr_html_()
     assert gonogo.load(run.save(tmp_path).parent).verdicts.equals(run.verdicts)
+
+
+def test_an_in_place_function_gets_a_verdict(any_gpu):
+    def inputs(n, rng):
+        return np.asfortranarray(rng.random((n, n)))
+
+    run = gonogo.decide(cpu=double_in_place, gpu=double_in_place, inputs=inputs, sizes=[9, 1000])
+    assert set(run.timings.status) == {"ok"} and run.verdicts.plain_speedup.count() == 2
 
 
 def test_a_function_that_is_wrong_at_one_size_gets_no_speed_up_at_any(any_gpu):

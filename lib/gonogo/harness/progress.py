@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ def progress(name: str, total: int) -> Iterator[tqdm]:
         if TERMINAL in os.environ:
             with suppress(OSError):
                 file = stack.enter_context(Path(os.environ[TERMINAL]).open("w", encoding="utf-8"))
-        elif "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
+        elif "ipykernel" in sys.modules and import_module("IPython").get_ipython():
             file = _CellOutput()
         elif sys.stderr.isatty():
             file = sys.stderr

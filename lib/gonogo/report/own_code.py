@@ -88,6 +88,7 @@ def caveats(run: Run) -> Iterator[str]:
         skipped = timings[(timings.status == "skipped") & (timings.placement == "cpu")]
     yield from (f"{row.case} was skipped: {row.reason}." for row in skipped.itertuples())
     if run.verdicts.size:
+        yield "From the host, the copies are gonogo’s or CuPy’s own, whichever is faster; “plain” is CuPy’s."
         yield from sections.warnings(record)
 
 

@@ -48,9 +48,7 @@ def key(verdicts: pd.DataFrame) -> Html:
     meanings = "; ".join(f"<b>{name}</b>: {words.PLACEMENTS[name]}" for name in words.in_order(verdicts.placement))
     if verdicts.params.str.contains("rebuild_every=").any():
         meanings += ". With <b>rebuild_every</b>, each side is also charged one set-up for that many calls"
-    plain = (
-        "“Plain” is what a plain port gets, without gonogo’s kernels. " * verdicts.plain_speedup.notna().any().item()
-    )
+    plain = "“Plain” is what a plain port gets, without gonogo’s code. " * verdicts.plain_speedup.notna().any().item()
     return Html(
         f"<p><small>A speed-up is the fastest correct CPU time over the fastest correct GPU time. GO means that "
         f"its whole 95% interval is above {threshold}, NO-GO that it is below, and UNCLEAR neither. The interval "

@@ -24,7 +24,8 @@ from gonogo.user_code import timing, values
 from gonogo.user_code.timing import Function, Reference
 
 Inputs = Callable[[int, np.random.Generator], Any]
-_IMPLS = {"cpu": "as_written", "host": "port", "resident": "port"}
+_CPU = ("as_written", "cpu")
+_GPU = [("port", "host"), ("cupy", "host"), ("port", "resident")]  # `cupy` is the port with CuPy's own copies
 
 
 class Decision(Run):
@@ -145,9 +146,9 @@ class _Sweep:
         self, name: str, cpu: Function, gpu: Function | None, tolerance: float | None, flops: Function | None
     ) -> None:
         self._name, self._tolerance, self._flops = name, tolerance, flops
-        self._functions = {"cpu": cpu} | ({"host": gpu, "resident": gpu} if gpu else {})
+        self._functions = {_CPU: cpu} | (dict.fromkeys(_GPU, gpu) if gpu else {})
         self._gpu_stopped = why_no_gpu()
-        self._setup_us = dict.fromkeys(_IMPLS.values(), 0.0)
+        self._setup_us = {"cpu": 0.0, "gpu": 0.0}
         self.cases: dict[str, Entry] = {}
 
     def measure(self, n: int, reference: Callable[[int], Reference]) -> None:
@@ -155,7 +156,7 @@ class _Sweep:
         try:
             first, second = reference(0), reference(1)
         except MemoryError as error:
-            self._add(n, "cpu", {"dtype": "", "status": "skipped", "reason": f"not enough memory: {plain(error)}"})
+            self._add(n, *_CPU, {"dtype": "", "status": "skipped", "reason": f"not enough memory: {plain(error)}"})
             return
         arrays = values.arrays(first.arguments).values()
         work = {
@@ -165,21 +166,22 @@ class _Sweep:
             "read_bytes": first.read_bytes,
             "written_bytes": first.written_bytes,
         }
-        for placement in self._functions:
-            outcome = self._outcome(n, placement, first, second)
+        for impl, placement in self._functions:
+            outcome = self._outcome(n, impl, placement, first, second)
             if outcome["status"] == "ok":
                 # Compiling is paid by whichever size comes first, and a program at any later size would pay it too.
-                impl = _IMPLS[placement]
-                outcome["setup_us"] = self._setup_us[impl] = max(self._setup_us[impl], outcome["setup_us"])
-                if placement != "cpu":
+                side = "cpu" if placement == "cpu" else "gpu"
+                outcome["setup_us"] = self._setup_us[side] = max(self._setup_us[side], outcome["setup_us"])
+                if side == "gpu":
                     outcome["notes"] += _circumstances(first, second)
-            self._add(n, placement, work | outcome)
+            self._add(n, impl, placement, work | outcome)
 
-    def _outcome(self, n: int, placement: str, first: Reference, second: Reference) -> Entry:
+    def _outcome(self, n: int, impl: str, placement: str, first: Reference, second: Reference) -> Entry:
         if placement != "cpu" and self._gpu_stopped:
             return {"status": "skipped", "reason": self._gpu_stopped}
         try:
-            return timing.Bench(self._functions[placement], placement, self._tolerance).outcome(first, second)
+            bench = timing.Bench(self._functions[impl, placement], placement, self._tolerance, plain=impl == "cupy")
+            return bench.outcome(first, second)
         except MemoryError as error:
             return {"status": "skipped", "reason": f"not enough memory: {plain(error)}"}
         except timing.Wrong as wrong:
@@ -204,8 +206,8 @@ class _Sweep:
                 kept = {key: value for key, value in entry.items() if not key.endswith("_us")}
                 self.cases[name] = kept | {"status": "skipped", "reason": reason}
 
-    def _add(self, n: int, placement: str, entry: Entry) -> None:
-        names = {"workload": self._name, "impl": _IMPLS[placement], "placement": placement, "dtype": entry["dtype"]}
+    def _add(self, n: int, impl: str, placement: str, entry: Entry) -> None:
+        names = {"workload": self._name, "impl": impl, "placement": placement, "dtype": entry["dtype"]}
         case = "/".join([*names.values(), f"n={n}"])
         self.cases[case] = record.ending({"case": case, **names, "params": f"n={n}", "upstream": ""}, **entry)
 

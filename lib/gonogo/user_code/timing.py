@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,9 @@ def reference(cpu: Function, arguments: tuple, scratch: bool) -> Reference:
 class Bench:
     """One function at one placement. Inputs that it changes are put back between calls, off the clock."""
 
-    def __init__(self, function: Function, placement: str, tolerance: float | None) -> None:
+    def __init__(self, function: Function, placement: str, tolerance: float | None, plain: bool = False) -> None:
+        """`plain` makes the copies on the clock CuPy's own, in place of gonogo's."""
+        self._upload, self._download = partial(values.upload, plain=plain), partial(values.download, plain=plain)
         self._function, self._placement, self._tolerance = function, placement, tolerance
         self._arguments: tuple = ()
         self._arrays: dict[str, Any] = {}
@@ -98,14 +101,14 @@ class Bench:
             returned = self._function(*self._arguments)
             clocks.wait()
             return returned
-        on_gpu = values.mapped(values.upload, self._arguments)
+        on_gpu = values.mapped(self._upload, self._arguments)
         returned = self._function(*on_gpu)
         clocks.wait()  # the copies below would not wait for a stream of the function's own
         if self._updated:
             arrays = values.arrays(on_gpu)
             for name in self._updated:
-                arrays[name].get(order="A", out=self._arrays[name])
-        return values.mapped(values.download, returned)
+                self._download(arrays[name], out=self._arrays[name])
+        return values.mapped(self._download, returned)
 
     def _restore(self, sources: dict[str, Any]) -> None:
         for name, source in sources.items():

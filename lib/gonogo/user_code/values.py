@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gonogo.gpu import transfer
 from gonogo.gpu.device import cp, on_gpu
 
 Named = dict[str, np.ndarray]
@@ -38,15 +39,20 @@ def arrays(arguments: tuple) -> dict[str, Any]:
     return {name: value for name, value in leaves(arguments, "inputs") if is_array(value)}
 
 
-def upload(value: Any) -> Any:
-    return cp.asarray(value) if isinstance(value, np.ndarray) else value
+def upload(value: Any, plain: bool = False) -> Any:
+    """By gonogo's copy, or if `plain` by CuPy's."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return cp.asarray(value) if plain else transfer.upload(value)
 
 
-def download(value: Any) -> Any:
-    """Also for another library's GPU array, such as PyTorch's."""
-    if on_gpu(value):
-        return value.get(order="A")
-    return cp.asarray(value).get(order="A") if hasattr(value, "__cuda_array_interface__") else value
+def download(value: Any, plain: bool = False, out: np.ndarray | None = None) -> Any:
+    """As `upload`, and also for another library's GPU array, such as PyTorch's."""
+    if not on_gpu(value):
+        if not hasattr(value, "__cuda_array_interface__"):
+            return value
+        value = cp.asarray(value)
+    return value.get(order="A", out=out) if plain else transfer.to_host(value, out)
 
 
 def own_copy(value: Any) -> Any:
