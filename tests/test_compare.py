@@ -91,7 +91,7 @@ def test_a_filter_does_not_turn_a_change_into_drift():
             [*steady(), case("gonogo", "resident", 0, [1000])],
             [],
             0,
-            "In 1 cases a single sample leaves the noise unknown",
+            "In 1 of the cases a single sample leaves the noise unknown",
         ),
         (steady(), ["--filter", "nothing"], 2, "No case of these runs matches"),
         (steady(), ["--filter", "("], 2, "not a regular expression"),

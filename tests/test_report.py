@@ -79,9 +79,11 @@ def test_require_go_judges_the_cases_that_were_asked_for(cli, tmp_path, monkeypa
 
 def test_a_users_mask_gets_a_page_with_its_picture(command, tmp_path):
     (tmp_path / "duct.csv").write_text("1,1,1,1,1,1\n1,0,0,1,1,1\n1,1,1,1,1,1\n")
-    result = command("report", "--set", "mask=duct.csv", "--filter", "poisson_solve", "--out", "run", cwd=tmp_path)
+    settings = ("--set", "mask=duct.csv", "--set", "share=30%", "--set", "baseline_ms=6:2.5")
+    result = command("report", *settings, "--filter", "poisson_solve", "--out", "run", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert set(gonogo.load(tmp_path / "run").timings.params) == {"nx=6 ny=3 batch=1 domain=duct"}
+    assert gonogo.load(tmp_path / "run").terms("vcycle") == {"threshold": 2, "share": 0.3, "baseline_ms": {"6": 2.5}}
     assert 'alt="16 of 6 × 3 cells are active"' in (tmp_path / "run/05_vcycle.html").read_text()
 
 

@@ -37,7 +37,8 @@ def _summary(comparison: Comparison, old: str, new: str) -> str:
     found = ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES if outcome in counts)
     if comparison.compared.empty:
         return f"{new} against {old}: {comparison.failure}{found and f' ({found})'}."
-    return f"{new} against {old}: {found or 'no change'}; {len(comparison.compared)} cases have a time in both."
+    shared = "1 case has" if len(comparison.compared) == 1 else f"{len(comparison.compared)} cases have"
+    return f"{new} against {old}: {found or 'no change'}; {shared} a time in both."
 
 
 def _listed(comparison: Comparison) -> Iterator[tuple[str, list[tuple[str, str]]]]:
