@@ -154,7 +154,7 @@ def _one(
             "out. The two programs may differ in type and in what the clock covers."
         )
     if single := (cases.ratio.notna() & ~cases.noise_known).sum():
-        notes.append(f"In {single} of the cases a single sample leaves the noise unknown, so a change there may be chance.")
+        notes.append(f"In {single} of the cases a single sample leaves the noise unknown: a change may be chance.")
     measured = measured[measured.study.isin(cases.study) & measured.kind.isin(cases.kind)]
     return Comparison(old_run, new_run, cases.rename_axis("case").reset_index(), measured, notes)
 

@@ -6,7 +6,7 @@ import math
 import re
 from pathlib import Path
 
-from gonogo.files.reading import reading, text_lines
+from gonogo.files import reading
 from gonogo.results.record import Entry
 
 _JSON_START = re.compile(r'\{\s*"(?:context|benchmarks)"\s*:')
@@ -18,9 +18,9 @@ _NUMBERS = ("real_time", "bytes_per_second")
 
 def read(path: Path) -> tuple[Entry, dict[str, list[Entry]]]:
     """The context, and the rows that time each benchmark: its repetitions, or failing those its median or mean."""
-    with reading(path, "Google Benchmark results"):
-        lines = [line.decode(errors="replace") for line in text_lines(path.read_bytes())]
-        whole = "\n".join(lines)
+    with reading.reading(path, "Google Benchmark results") as file:
+        whole = reading.text(file).read().removesuffix("\x1a")
+        lines = whole.split("\n")
         context, rows = _json(whole) if '"benchmarks"' in whole or _JSON_START.search(whole) else _csv(lines)
         if not (benchmarks := _grouped(rows)):
             raise ValueError("it holds no benchmark")
