@@ -7,6 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from gonogo import studies
 from gonogo.harness import progress, resume, sweep
 from gonogo.harness.case import Plan
 from gonogo.report import notebooks, pages, render
-from gonogo.results import folders
+from gonogo.results import folders, terms
+from gonogo.results.record import Record
 from gonogo.results.run import Run, load, save_tables
-from gonogo.results.verdicts import check_threshold
 from gonogo.studies.parameters import unknown
 
 
@@ -24,8 +25,7 @@ class Request:
     def __init__(self, names: Sequence[str], settings: Sequence[str], quick: bool | None, only: str | None) -> None:
         given = _pairs(settings)
         self._shared: dict[str, Any] = {"quick": quick, "only": only}
-        if "threshold" in given:
-            self._shared["threshold"] = check_threshold(given.pop("threshold"))
+        self._shared |= terms.checked(**{name: given.pop(name, None) for name in terms.READERS})
         self._own = {
             name: {key: value for key, value in given.items() if key in studies.module(name).PARAMETERS}
             for name in _studies(names, given)
@@ -36,7 +36,7 @@ class Request:
             raise ValueError(f"No case matches the filter {only!r}. `gonogo cases` lists their names.")
 
     def carry_out(self, folder: Path, fresh: bool) -> Run:
-        """Runs each notebook into `folder`, writes its page, and returns the studies that were asked for."""
+        """Runs each notebook into `folder`, writes its page, and returns the cases that were asked for."""
         plans = [studies.plan("machine", self._shared["quick"]), *self.plans]
         with folders.exclusive(folder), _environment():
             for plan in reversed(plans):
@@ -47,7 +47,12 @@ class Request:
                     self._study(kernel, plan, folder, fresh, linked)
                 run = load(folder)
                 render.front(kernel, run, folder)
-        return Run(folder, {plan.study: run.records[plan.study] for plan in plans})
+        return Run(folder, {plan.study: self._asked(plan, run.records[plan.study]) for plan in plans})
+
+    def _asked(self, plan: Plan, record: Record) -> Record:
+        """A resumed folder may hold other cases, on which this request neither passes nor fails."""
+        names = {job.name for job in sweep.select(plan, self._shared["only"])}
+        return replace(record, cases={name: entry for name, entry in record.cases.items() if name in names})
 
     def _study(self, kernel: notebooks.Kernel, plan: Plan, folder: Path, fresh: bool, linked: set[str]) -> None:
         start, stem = time.perf_counter(), notebooks.NOTEBOOKS[plan.study]
@@ -70,6 +75,14 @@ def known_studies(names: Sequence[str]) -> list[str]:
     return [name for name in studies.STUDIES if name in names or not names]
 
 
+def terms_of(settings: Sequence[str]) -> dict[str, Any]:
+    """What `--set` can change without measuring."""
+    given = _pairs(settings)
+    for name in given.keys() - terms.READERS.keys():
+        raise unknown("parameter of render", name, terms.READERS)
+    return terms.checked(**given)
+
+
 def _pairs(settings: Sequence[str]) -> dict[str, str]:
     pairs = {}
     for setting in settings:
@@ -86,7 +99,7 @@ def _studies(names: Sequence[str], given: Mapping[str, str]) -> list[str]:
     known = dict.fromkeys(parameter for own in taken.values() for parameter in own)
     for parameter in given:
         if parameter not in known:
-            raise unknown(f"parameter of {' or '.join(names) or 'any study'}", parameter, [*known, "threshold"])
+            raise unknown(f"parameter of {' or '.join(names) or 'any study'}", parameter, [*known, *terms.READERS])
     chosen = [name for name, own in taken.items() if names or given.keys() <= own.keys()]
     if not chosen:
         raise ValueError(f"No study takes all of {', '.join(given)}: name the studies to run")
