@@ -76,29 +76,3 @@ def phases(run: Run, times: pd.DataFrame) -> Plot | Html:
         f"At {where} the transform is {words.digits(shares['transform'].iloc[-1])}% of a call from the host",
         run,
     )
-
-
-@styled
-def methods(run: Run, kernels: pd.DataFrame) -> Plot | Html:
-    """`kernels` has a row a block kernel, with its `share` of memcpy's rate."""
-    kernels = kernels.dropna(subset="share")
-    if kernels.empty:
-        return absent()
-    figure, axes = panels(kernels.operation.nunique(), 3, sharey=True)
-    order = sorted(kernels.method.unique())
-    for ax, (operation, own) in zip(axes, kernels.groupby("operation", sort=False), strict=True):
-        grid = 100 * own.pivot(index="method", columns="items", values="share").reindex(order)
-        ax.pcolormesh(grid.to_numpy(), cmap="cividis", vmin=0, vmax=100, edgecolor="white")
-        for (row, column), value in np.ndenumerate(grid.to_numpy()):
-            text = "" if np.isnan(value) else f"{value:.0f}%" if value >= 10 else f"{value:.1f}%"
-            weight = "bold" if value == grid.max(axis=None) else "normal"
-            ax.text(
-                column + 0.5, row + 0.5, text, ha="center", va="center", color="k" if value > 55 else "w", weight=weight
-            )
-        ax.set_xticks(np.arange(grid.shape[1]) + 0.5, grid.columns.astype(int))
-        ax.set_yticks(np.arange(len(grid)) + 0.5, grid.index)
-        ax.set(title=operation, xlabel="items a thread", ylim=(len(grid), 0))
-        ax.grid(False)
-    first = kernels[kernels.operation == kernels.operation.iloc[0]]
-    title = f"For {first.operation.iloc[0]}, the choice of method and items spans {first.share.min():.0%} "
-    return Plot(figure, title + f"to {first.share.max():.0%} of memcpy’s rate", run)
