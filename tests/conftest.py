@@ -55,6 +55,11 @@ def cli(monkeypatch, capsys):
 
 
 @pytest.fixture
+def no_ceilings(monkeypatch):
+    monkeypatch.setattr("gonogo.harness.ceilings.measure", lambda: {"cpu_memory_gbs": 10.0})
+
+
+@pytest.fixture
 def page_faults(request):
     """Opens pages with the network off, at a phone's width, a desktop's and in print, and lists what is wrong."""
     import browsing

@@ -214,7 +214,7 @@ def any_gpu(request, monkeypatch):
     if request.param == "real":
         return
     monkeypatch.setattr(decision, "why_no_gpu", str)
-    monkeypatch.setattr(decision, "_local_ceilings", lambda: CEILINGS)
+    monkeypatch.setattr(decision, "_local_ceilings", lambda _: CEILINGS)
     monkeypatch.setattr(decision.machine, "describe", lambda: MACHINE)
     monkeypatch.setattr(decision.machine, "disturbances", list)
     monkeypatch.setattr(timing.values, "upload", lambda value, plain=False: timing.values.own_copy(value))

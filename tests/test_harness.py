@@ -12,7 +12,6 @@ import gonogo
 from gonogo.gpu.device import cp
 from gonogo.harness import placement as where
 from gonogo.harness import resume, threads
-from gonogo.harness import sweep as sweeping
 from gonogo.harness.case import Plan, Skip, Trial, Workload
 from gonogo.harness.measure import measure
 from gonogo.harness.source import source_hash
@@ -166,11 +165,6 @@ def test_the_clock_covers_work_left_on_another_stream():
     assert all(idle)
 
 
-@pytest.fixture
-def no_ceilings(monkeypatch):
-    monkeypatch.setattr(sweeping.ceilings, "measure", lambda: {"cpu_memory_gbs": 10.0})
-
-
 def plan_of(steps, **changes):
     work = doubling()
     cases = [work.case(name, where.CPU, lambda step=step: step) for name, step in steps.items()]
@@ -208,6 +202,7 @@ class TestSweep:
         assert timings.reason[0] == "OSError: cannot open data.bin"
         assert (tmp_path / "timings.csv").read_text().count("\n") == 6
 
+    @pytest.mark.filterwarnings("ignore::gonogo.results.run.DamagedRunWarning")
     def test_resumes_after_an_interruption_and_a_cut_line(self, tmp_path):
         with pytest.raises(KeyboardInterrupt):
             sweep(plan_of({"a": double, "b": np.zeros_like, "c": raising(KeyboardInterrupt())}), tmp_path)

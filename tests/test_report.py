@@ -215,14 +215,15 @@ def test_a_source_notebook_has_no_outputs_and_offers_every_parameter(path):
 
 FATAL = """
 import os
-from test_harness import double, doubling, plan_of, sweep, sweeping, where
+from test_harness import double, doubling, plan_of, sweep, where
+from gonogo.harness import ceilings
 from gonogo.gpu.device import cp
 
 def fault(x):
     cp.RawKernel('extern "C" __global__ void stop() { __trap(); }', "stop")((1,), (1,), ())
     return x
 
-sweeping.ceilings.measure = dict
+ceilings.measure = dict
 placement = where.RESIDENT if gpu else where.CPU
 steps = {"before": double, "fatal": fault if gpu else lambda x: os._exit(9), "after": double}
 sweep(plan_of({}, jobs=[doubling().case(k, placement, lambda k=k: steps[k]) for k in steps]), run, fresh=fresh)

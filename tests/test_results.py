@@ -13,8 +13,9 @@ from gonogo.results.statistics import median_interval
 def stored(folder, cases, study="toy", cores=4):
     """A record with made-up samples: `cases` maps (impl, placement) to them, or to None for a wrong case."""
     path = folder / f"{study}.jsonl"
+    machine = {"cpu": "a CPU", "cores": cores, "gpu": "a GPU"}
     ceilings = {"gpu_memory_gbs": 100, "upload_gbs": 1}
-    record.create(path, {"study": study, "date": "", "machine": {"cores": cores}, "ceilings": ceilings})
+    record.create(path, {"study": study, "date": "", "machine": machine, "ceilings": ceilings})
     for (impl, placement), samples in cases.items():
         subject = {"case": f"{impl}/{placement}", "workload": "w", "impl": impl, "placement": placement}
         subject |= {"dtype": "float64", "params": "n=8", "bytes": 10**5, "upload_bytes": 5000 * (placement == "host")}

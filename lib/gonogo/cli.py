@@ -2,9 +2,12 @@
 
 import csv
 import io
+import shlex
 import signal
 import sys
+import warnings
 from collections import Counter
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -46,19 +49,27 @@ def report(
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A parameter, such as sizes=64,256.")
     ] = None,
+    device: Annotated[
+        int | None, typer.Option(metavar="INDEX", help="Which GPU, from 0 up. `gonogo doctor` lists them.")
+    ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Measure the studies again, and replace them.")] = False,
     require: Annotated[
         list[Requirement] | None, typer.Option(help="Exit 1 without a GPU, or unless every verdict is GO.")
     ] = None,
 ) -> None:
     """Measure the studies, and write their tables and pages."""
+    from gonogo.gpu.choice import choose_device
     from gonogo.gpu.device import why_no_gpu
     from gonogo.request import Request
     from gonogo.results.folders import new_folder
 
     if quick and full:
         raise ValueError("Choose --quick or --full, not both")
+    choose_device(device)  # the notebooks' process inherits the choice
     request = Request(studies or [], settings or [], quick if quick or full else None, only)
+    for why in dict.fromkeys(request.left_out.values()):
+        left_out = ", ".join(study for study, own in request.left_out.items() if own == why)
+        print(f"Leaving out {left_out}: {why}.", file=sys.stderr)
     if reason := why_no_gpu():
         if Requirement.gpu in (require or []):
             _stop(f"A GPU is required, but {reason}.", 1)
@@ -67,8 +78,10 @@ def report(
     folder = out or new_folder()
     try:
         run = request.carry_out(folder, fresh)
-    except KeyboardInterrupt:
-        _stop(f"Interrupted. The finished cases are kept: resume with --out {folder}", 130)
+    except (KeyboardInterrupt, RuntimeError, OSError) as error:
+        how = f"{'without --fresh, and ' * fresh}with --out {shlex.quote(str(folder))}"
+        status, cause = (130, "Interrupted") if isinstance(error, KeyboardInterrupt) else (1, str(error).rstrip("."))
+        _stop(f"{cause}. The finished cases are kept: to resume, run the command again {how}", status)
     print(folder / "index.html")
 
     if faults := [entry for record in run.records.values() for entry in record.faults]:
@@ -179,12 +192,28 @@ def _described(studies: list[str]) -> list[dict[str, Any]]:
     return [job.describe() | {"study": own.study} for own in plans for job in own.jobs if isinstance(job, Case)]
 
 
+def _plain_warning() -> Callable[..., None]:
+    """Says each warning once, without the line of source that Python would add."""
+    said = set()
+
+    def show(message: object, *where: object) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            print(f"gonogo: warning: {message}", file=sys.stderr)
+
+    return show
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a locale may lack µ and ×
     try:
-        app(prog_name="gonogo")
+        with warnings.catch_warnings():
+            warnings.showwarning = _plain_warning()
+            app(prog_name="gonogo")
     except ValueError as error:
         _stop(error, 2)
+    except MemoryError as error:
+        _stop(f"Not enough memory: {error}", 1)
     except (RuntimeError, OSError) as error:
         _stop(error, 1)

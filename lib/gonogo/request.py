@@ -20,15 +20,20 @@ from gonogo.results.record import Record
 from gonogo.results.run import Run, load, save_tables
 from gonogo.studies.parameters import unknown
 
+_FLAGS = {"device": "--device", "quick": "--quick or --full", "fresh": "--fresh", "only": "--filter", "run": "--out"}
+
 
 class Request:
     def __init__(self, names: Sequence[str], settings: Sequence[str], quick: bool | None, only: str | None) -> None:
         given = _pairs(settings)
         self._shared: dict[str, Any] = {"quick": quick, "only": only}
         self._shared |= terms.checked(**{name: given.pop(name, None) for name in terms.READERS})
-        self._own = {
+        _check_names(names, given)
+        self.left_out = {} if names else _refusals(given)
+        self._own: dict[str, dict[str, Any]] = {
             name: {key: value for key, value in given.items() if key in studies.module(name).PARAMETERS}
-            for name in _studies(names, given)
+            for name in known_studies(names)
+            if name not in self.left_out
         }
         plans = (studies.plan(name, quick, **own) for name, own in self._own.items())
         self.plans = [plan for plan in plans if sweep.select(plan, only)]
@@ -60,6 +65,7 @@ class Request:
         files = resume.paths(folder, plan.study)
         parameters = own | {"run": str(folder.absolute()), "fresh": fresh}
         notebook = kernel.execute_to_the_end(notebooks.FOLDER / f"{stem}.ipynb", parameters, files)
+        (folder / "index.html").unlink(missing_ok=True)  # if the run stops here, an earlier one's must not speak for it
         pages.write(notebook, folder / f"{stem}.html", linked)
         save_tables(run := load(folder), folder)
         counts = Counter(entry["status"] for entry in run.records[plan.study].cases.values())
@@ -93,17 +99,32 @@ def _pairs(settings: Sequence[str]) -> dict[str, str]:
     return pairs
 
 
-def _studies(names: Sequence[str], given: Mapping[str, str]) -> list[str]:
-    """Those named; or with none named, those that take every parameter given."""
-    taken = {name: studies.module(name).PARAMETERS for name in known_studies(names)}
-    known = dict.fromkeys(parameter for own in taken.values() for parameter in own)
+def _check_names(names: Sequence[str], given: Mapping[str, str]) -> None:
+    known = dict.fromkeys(parameter for name in known_studies(names) for parameter in studies.module(name).PARAMETERS)
     for parameter in given:
+        if parameter in _FLAGS:
+            raise ValueError(f"{parameter} is set with {_FLAGS[parameter]}, not with --set")
         if parameter not in known:
             raise unknown(f"parameter of {' or '.join(names) or 'any study'}", parameter, [*known, *terms.READERS])
-    chosen = [name for name, own in taken.items() if names or given.keys() <= own.keys()]
-    if not chosen:
-        raise ValueError(f"No study takes all of {', '.join(given)}: name the studies to run")
-    return chosen
+
+
+def _refusals(given: Mapping[str, str]) -> dict[str, str]:
+    """With no study named, those run that take every setting. This says why each of the others does not."""
+    refusals, errors = {}, []
+    for name in studies.STUDIES:
+        readers = studies.module(name).PARAMETERS
+        if foreign := [parameter for parameter in given if parameter not in readers]:
+            refusals[name] = f"no parameter {foreign[0]}"
+            continue
+        for parameter, value in given.items():
+            try:
+                readers[parameter](parameter, value)
+            except ValueError as error:
+                refusals[name] = f"{parameter} cannot be {value}"
+                errors.append(error)
+    if len(refusals) == len(studies.STUDIES):
+        raise errors[0] if errors else ValueError(f"No study takes all of {', '.join(given)}: name the studies to run")
+    return refusals
 
 
 @contextmanager

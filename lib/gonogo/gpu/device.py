@@ -1,5 +1,6 @@
 """Finds the GPU, and gives CuPy to the modules that need it."""
 
+import shlex
 import sys
 from functools import cache
 from importlib import import_module
@@ -25,16 +26,23 @@ def why_no_gpu() -> str:
         return f"{too_old}, and 12 or later is needed"
     for module, name in (("cupy", "CuPy"), ("nvmath", "nvmath-python")):
         if not find_spec(module):
-            return f"{name} is not installed: run pip install '.[{extra}]' in the gonogo folder"
+            return f"{name} is not installed: run pip install {shlex.join(lacking(extra))}"
     try:
         import_module("cupy").cuda.runtime.getDeviceCount()
     except ImportError:
-        return f"CuPy is installed but does not load: run pip install '.[{extra}]' in the gonogo folder"
+        return "CuPy is installed but does not load: run gonogo doctor"
     except RuntimeError as error:
         if getattr(error, "status", None) == _INSUFFICIENT_DRIVER:
-            return f"{too_old}, and this CuPy was built for a later one"
+            return f"{too_old}, and this CuPy was built for a later one: run gonogo doctor"
         return f"no NVIDIA GPU was found: {error}"
     return ""
+
+
+def lacking(extra: str) -> list[str]:
+    """What to install of an extra. A CuPy that is there already, such as conda's, must not get a second beside it."""
+    return [
+        wanted for module, wanted in driver.REQUIREMENTS[extra].items() if module != "cupy" or not find_spec(module)
+    ]
 
 
 class _CuPy:

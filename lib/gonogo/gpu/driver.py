@@ -5,6 +5,17 @@ The Makefile runs this file before anything is installed, so it uses the standar
 
 import ctypes
 
+_NOT_INITIALIZED = 3
+REQUIREMENTS = {
+    "cuda12": {
+        "cupy": "cupy-cuda12x[ctk]>=14,<15",
+        "cuda": "cuda-bindings>=12.9.2,<13",
+        "nvmath": "nvmath-python>=1,<2",
+    },
+    "cuda13": {"cupy": "cupy-cuda13x[ctk]>=14,<15", "cuda": "cuda-bindings>=13,<14", "nvmath": "nvmath-python>=1,<2"},
+}
+"""What each extra installs, by the module that it brings. A message names these, which work from any folder."""
+
 
 def cuda_version() -> int:
     """The newest CUDA that the driver supports, as 13000 for 13.0, or 0 with no driver."""
@@ -15,6 +26,13 @@ def cuda_version() -> int:
     version = ctypes.c_int()
     library.cuDriverGetVersion(ctypes.byref(version))
     return version.value
+
+
+def started() -> bool:
+    """Whether this process has initialized CUDA, after which it cannot change the GPUs that it sees."""
+    if not cuda_version():
+        return False
+    return ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _NOT_INITIALIZED
 
 
 def fitting_extra(version: int) -> str:

@@ -45,12 +45,17 @@ class Workload:
     flops: int
     bytes: int
     footprint: int = 0  # the memory touched, where `bytes` counts some of it more than once
+    copies: float = 14  # of that memory on the host at the peak: two inputs, their references, and a case's own
     steps: int = 1  # how many round trips the `host` placement makes
     read: Callable[[Any, Library], Any] = as_numpy  # from a case's result to what a trial judges
     by_events: bool = False  # the time is that between GPU events, over batches of launches
     batches: int | None = None  # a fixed number of those batches
     rebuild_every: int | None = None  # the verdict is charged one set-up for this many calls
     upstream: Mapping[str, str] = field(default_factory=dict)  # by placement
+
+    @property
+    def host_bytes(self) -> int:
+        return int(self.copies * (self.footprint or self.bytes))
 
     def case(
         self, impl: str, placement: Placement, set_up: SetUp, library: Library = CUPY, given: Given = tuple

@@ -9,7 +9,7 @@ from scipy.linalg.blas import get_blas_funcs
 from gonogo.gpu.device import cp, why_no_gpu
 from gonogo.gpu.kernels import Kernels
 from gonogo.gpu.pinned import empty_pinned
-from gonogo.harness import threads
+from gonogo.harness import room, threads
 from gonogo.harness.clocks import BATCH, event_us, typical_us, waited
 
 KERNELS = Kernels(Path(__file__).with_name("empty.cu"), ["empty"])
@@ -42,10 +42,10 @@ def link_us(size: int) -> dict[str, float]:
 
 def _cpu(rng: np.random.Generator) -> dict[str, float]:
     cores = threads.cores()
-    source = np.empty(_MEMORY_BYTES, np.uint8)
+    source = np.empty(int(min(_MEMORY_BYTES, room.available() / 4)), np.uint8)
     threads.in_parts(lambda part: source[part].fill(1), source.size)
     copy_us = typical_us(partial(threads.copy, source, np.empty_like(source)))
-    ceilings = {"cpu_memory_gbs": 2 * _MEMORY_BYTES / copy_us / 1e3}
+    ceilings = {"cpu_memory_gbs": 2 * source.nbytes / copy_us / 1e3}
     with threads.limit(cores):
         for dtype in _TYPES:
             a, c = (rng.random((_CPU_ORDER, _CPU_ORDER)).astype(dtype).T for _ in range(2))

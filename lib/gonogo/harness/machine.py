@@ -21,8 +21,13 @@ from gonogo.harness import threads
 _THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
 
-@cache
 def describe() -> dict[str, Any]:
+    """The host, with the GPU that is CuPy's current one."""
+    return _describe(None if why_no_gpu() else cp.cuda.runtime.getDevice())
+
+
+@cache
+def _describe(device: int | None) -> dict[str, Any]:
     model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     machine: dict[str, Any] = {
         "cpu": model[1] if model else platform.machine(),
@@ -34,8 +39,8 @@ def describe() -> dict[str, Any]:
     if reason := why_no_gpu():
         machine |= {"gpu": None, "no_gpu": reason}
     else:
-        gpu = cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())
-        identity += str(_nvml(pynvml.nvmlDeviceGetUUID) or gpu["name"])
+        gpu = cp.cuda.runtime.getDeviceProperties(device)
+        identity += str(_nvml(pynvml.nvmlDeviceGetUUID) or cp.cuda.runtime.deviceGetPCIBusId(device))
         machine |= {
             "gpu": gpu["name"].decode(),
             "compute_capability": f"{gpu['major']}.{gpu['minor']}",
@@ -74,14 +79,15 @@ def disturbances() -> list[str]:
 
 
 @cache
-def _handle() -> Any:
+def _handle(device: int) -> Any:
+    """By its place on the bus, since NVML and CUDA number the GPUs differently."""
     pynvml.nvmlInit()
-    return pynvml.nvmlDeviceGetHandleByPciBusId(cp.cuda.runtime.deviceGetPCIBusId(cp.cuda.runtime.getDevice()))
+    return pynvml.nvmlDeviceGetHandleByPciBusId(cp.cuda.runtime.deviceGetPCIBusId(device))
 
 
 def _nvml(query: Callable[[Any], Any]) -> Any:
     """NVML's answer about this GPU, or None: virtual machines and older cards refuse some questions."""
     try:
-        return query(_handle())
+        return query(_handle(cp.cuda.runtime.getDevice()))
     except pynvml.NVMLError:
         return None

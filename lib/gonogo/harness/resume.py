@@ -63,10 +63,10 @@ def _gpu_figures(old: Record) -> set[str]:
 
 def _differences(old: Entry, new: Entry) -> list[str]:
     same = {
-        "the machine": old["machine"]["id"] == new["machine"]["id"],
+        "the machine": old["machine"].get("id") == new["machine"]["id"],
         "the number of cores": old["machine"]["cores"] == new["machine"]["cores"],
-        "the versions": old["versions"] == new["versions"],
-        "the source code": old["source"] == new["source"],
-        "the input file": old["files"] == new["files"],
+        "the versions": old.get("versions") == new["versions"],
+        "the source code": old.get("source") == new["source"],
+        "the input file": old.get("files") == new["files"],
     }
     return [name for name, holds in same.items() if not holds]

@@ -5,14 +5,14 @@ import re
 import sys
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from os import PathLike
 from pathlib import Path
 
 from gonogo.gpu.device import cp, why_no_gpu
-from gonogo.harness import ceilings, clocks, machine, resume, threads
+from gonogo.harness import ceilings, clocks, machine, resume, room, threads
 from gonogo.harness.case import Case, Exhibit, Plan, Skip, Trial, Workload
 from gonogo.harness.measure import measure
 from gonogo.harness.progress import progress
@@ -79,7 +79,7 @@ def sweep(
         done = {name for name, entry in entries.items() if entry.get("attempt") == attempt}
         same = held.sweep.get("parameters") == header["parameters"]  # an exhibit's name does not say its sizes
         done |= {name for name, entry in (entries if same else held.cases).items() if entry["status"] == "ok"}
-        _measure_all(plan.study, [job for job in jobs if job.name not in done], path, attempt)
+        _measure_all(plan, [job for job in jobs if job.name not in done], path, attempt)
 
         seconds = round(time.perf_counter() - start, 1)
         record.append(path, record.exhibit_line("sweep", settings | {"finished": True, "seconds": seconds}))
@@ -98,9 +98,9 @@ def _ceilings(folder: Path, attempt: str) -> dict[str, float]:
     return ceilings.measure()
 
 
-def _measure_all(study: str, jobs: Sequence[Case | Exhibit], path: Path, attempt: str) -> None:
-    bench = _Bench()
-    with progress(study, len(jobs)) as bar:
+def _measure_all(plan: Plan, jobs: Sequence[Case | Exhibit], path: Path, attempt: str) -> None:
+    bench = _Bench(_exhibit_bytes(plan))
+    with progress(plan.study, len(jobs)) as bar:
         for job in jobs:
             subject = job.describe() | {"attempt": attempt}
             if job.needs_gpu and (reason := why_no_gpu()):
@@ -115,23 +115,44 @@ def _measure_all(study: str, jobs: Sequence[Case | Exhibit], path: Path, attempt
             bar.update()
 
 
+def _exhibit_bytes(plan: Plan) -> dict[str, int]:
+    """An exhibit is taken to need as much of the host's memory as the last of its workload's cases before it."""
+    latest, needs = {}, {}
+    for job in plan.jobs:
+        if isinstance(job, Case):
+            latest[job.workload.name] = job.workload.host_bytes
+        else:
+            needs[job.name] = latest.get(job.workload, 0)
+    return needs
+
+
 class _Bench:
     """Runs jobs, and keeps a workload's trials for as long as its cases last."""
 
-    def __init__(self) -> None:
+    def __init__(self, exhibit_bytes: Mapping[str, int]) -> None:
+        self._exhibit_bytes = exhibit_bytes
         self._workload: Workload | None = None
         self._trials: Sequence[Trial] | Exception = ()
         self._rehearsed: set[tuple] = set()
 
     def run(self, job: Case | Exhibit) -> Entry:
         try:
-            return self._case(job) if isinstance(job, Case) else {"status": "ok", "data": job.make()}
-        except Skip as reason:
-            return {"status": "skipped", "reason": str(reason)}
-        except MemoryError as error:
-            return {"status": "skipped", "reason": f"not enough memory: {plain(error)}"}
+            return self._case(job) if isinstance(job, Case) else self._exhibit(job)
+        except Skip as skip:
+            return {"status": "skipped", "reason": str(skip)}
         except Exception as error:
-            return {"status": "failed", "reason": f"{type(error).__name__}: {plain(error)}"}
+            if not room.ran_out(error):
+                return {"status": "failed", "reason": f"{type(error).__name__}: {plain(error)}"}
+            reason = f"not enough memory: {plain(error)}"
+            if isinstance(job, Case) and not re.search(r"\d (bytes|[KMGTPE]iB)", reason):
+                reason += f" (it needs more than {job.workload.footprint or job.workload.bytes:,} bytes)"
+        trim_pools()  # here the error, and the arrays that its traceback held, are gone
+        return {"status": "skipped", "reason": reason}
+
+    def _exhibit(self, exhibit: Exhibit) -> Entry:
+        self._workload, self._trials = None, ()
+        room.insist(self._exhibit_bytes[exhibit.name])
+        return {"status": "ok", "data": exhibit.make()}
 
     def _case(self, case: Case) -> Entry:
         work = case.workload
@@ -139,6 +160,7 @@ class _Bench:
             self._workload, self._trials = work, ()
             trim_pools()
             try:
+                room.insist(work.host_bytes)
                 with threads.limit(threads.cores()):
                     self._trials = work.trials()
             except Exception as error:

@@ -81,7 +81,7 @@ def machine(run: Run) -> Html:
 
 
 def warnings(run: Run) -> Html:
-    parts: list[str] = []
+    parts: list[str] = list(map(tables.warning, run.unreadable))
     for name in _studies(run):
         record = run.records[name]
         parts += [tables.warning(f"{name}: {text}") for text in sections.warnings(record)]

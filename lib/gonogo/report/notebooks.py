@@ -1,6 +1,7 @@
 """Runs notebooks through papermill, and again if a case takes their process down."""
 
 import logging
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,13 @@ NOTEBOOKS = {
     "vcycle": "05_vcycle",
 }
 RECORDED_LINK = "../results/h100/"  # as seen from a notebook; a page gets a copy beside itself
+
+# The kernel is killed with its parent (PR_SET_PDEATHSIG), or it would write on in a folder that is no longer held.
+# As in ipykernel's own launcher, the user's folder comes off the path, so that a random.py there does no harm.
+_LAUNCH = (
+    "import sys; sys.path[:] = filter(None, sys.path); import ctypes; ctypes.CDLL(None).prctl(1, 9);"
+    "from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
+)
 
 
 def has_plain_page(study: str) -> bool:
@@ -63,14 +71,10 @@ class Kernel:
     def execute(self, path: Path, parameters: Mapping[str, Any]) -> Any:
         """The notebook with its outputs."""
         import papermill
-        from jupyter_client.kernelspec import KernelSpecManager
-        from jupyter_client.manager import AsyncKernelManager
         from nbclient.exceptions import DeadKernelError
 
         logging.getLogger("papermill").setLevel(logging.CRITICAL)
-        self._manager = self._manager or AsyncKernelManager(
-            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), transport="ipc", ip=f"{self._sockets.name}/kernel"
-        )
+        self._manager = self._manager or _manager(self._sockets.name)
         source = str(path).replace("{", "{{").replace("}", "}}")  # papermill formats the path
         try:
             return papermill.execute_notebook(
@@ -81,6 +85,8 @@ class Kernel:
             raise _ProcessDied(f"The process that ran {path.name} died") from None
         except papermill.PapermillExecutionError as error:
             self._stop()
+            if error.ename == "OSError":  # a full disk, say, which is no fault of the notebook's
+                raise OSError(error.evalue) from None
             message = f"{path.name} stopped in cell {error.cell_index}: {error.ename}: {error.evalue}"
             raise (_DeviceLost if error.ename == "DeviceFault" else NotebookError)(message) from None
 
@@ -99,6 +105,21 @@ class Kernel:
                 reason = "the process ended during this case"
                 record.append(written, record.ending(started, status="failed", reason=reason))
             parameters = {**parameters, "fresh": False}
+
+
+def _manager(sockets: str) -> Any:
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import AsyncKernelManager
+
+    manager = AsyncKernelManager(
+        kernel_name="python3",
+        kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+        transport="ipc",
+        ip=f"{sockets}/kernel",
+    )
+    spec: Any = manager.kernel_spec
+    spec.argv = [sys.executable, "-c", _LAUNCH, "-f", "{connection_file}", "--HistoryManager.enabled=False"]
+    return manager
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

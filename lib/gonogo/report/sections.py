@@ -23,8 +23,12 @@ def warnings(record: Record) -> Iterator[str]:
     if faults := record.faults:
         first = faults[0].get("case") or faults[0]["exhibit"]
         yield f"{len(faults)} wrong or failed, and so without a time, such as {first}."
-    if record.damaged_lines:
-        yield f"Line {record.damaged_lines[0]} of {record.study}.jsonl is damaged and was passed over."
+    if record.damage:
+        yield record.damage
+    if unfit := [
+        name for name, entry in record.cases.items() if entry.get("reason", "").startswith("not enough memory")
+    ]:
+        yield f"{len(unfit)} skipped for lack of memory, such as {unfit[0]}."
     notes = Counter(note for entry in record.cases.values() for note in entry.get("notes", []) if note != "fits in L2")
     for note, count in notes.items():
         yield f"In {count} of {len(record.cases)} cases, {note}."

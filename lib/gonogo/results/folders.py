@@ -8,20 +8,34 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-PROJECT = Path(__file__).resolve().parents[3]
+_PACKAGE = Path(__file__).resolve().parents[1]
+PROJECT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
+"""What holds notebooks/ and results/h100/: a folder inside an installed package, or else the clone."""
 RECORDED = PROJECT / "results" / "h100"
 
 
 def _results() -> Path:
     """JupyterLab works in notebooks/, and its runs belong beside those of the command line."""
-    return (PROJECT if Path.cwd().is_relative_to(PROJECT) else Path.cwd()) / "results"
+    here = Path.cwd()
+    if (PROJECT / "pyproject.toml").exists() and here.is_relative_to(PROJECT):
+        return PROJECT / "results"
+    return (here.parent if here.name == "notebooks" else here) / "results"
 
 
 def new_folder() -> Path:
-    """A name under results/ that is not in use, from the date and time."""
+    """Makes a folder under results/, named by the date and time. Runs that start together get one each."""
     stamp = datetime.now().strftime("%Y-%m-%d_%H%M%S")
+    make_folder(_results())
     names = (_results() / (f"{stamp}_{n}" if n else stamp) for n in count())
-    return next(name for name in names if not name.exists())
+    return next(filter(_claim, names))
+
+
+def _claim(folder: Path) -> bool:
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True
 
 
 def newest_run() -> Path:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gonogo.results import soundness
 from gonogo.results.terms import READERS
 
 FORMAT = 1
@@ -44,6 +45,14 @@ class Record:
         return {name: value for name, value in self.sweep.items() if name in READERS}
 
     @property
+    def damage(self) -> str:
+        """What a reader should be told, or "" if every line was read."""
+        if not (lines := self.damaged_lines):
+            return ""
+        more = f", as were {len(lines) - 1} more" if lines[1:] else ""
+        return f"Line {lines[0]} of {self.study}.jsonl is damaged and was passed over{more}."
+
+    @property
     def faults(self) -> list[Entry]:
         """The cases and exhibits that were wrong or failed."""
         entries = (*self.cases.values(), *self.exhibits.values())
@@ -56,27 +65,35 @@ def read(path: Path) -> Record:
         first, *lines = path.read_bytes().splitlines()
         header = json.loads(first)
         version = header["format"]
-        if version == FORMAT and not {"study", "date", "machine", "ceilings"} <= header.keys():
-            raise KeyError
+        if type(version) is not int or version < 1 or (version == FORMAT and not soundness.header(header)):
+            raise ValueError
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise ValueError(f"{path} is not a gonogo record: its first line is missing or damaged") from None
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, and this gonogo reads format {FORMAT}: upgrade gonogo")
 
     record = Record(header)
     for number, line in enumerate(lines, start=2):
-        try:
-            entry = json.loads(line)
-            if entry["kind"] == "case":
-                record.cases[entry["case"]] = entry
-            elif entry["kind"] == "exhibit":
-                record.exhibits[entry["exhibit"]] = entry
-            record.unfinished = entry if entry["kind"] == "started" else None
-        except (ValueError, KeyError, TypeError):
+        if not line.strip():
+            continue
+        if not soundness.line(entry := _parsed(line)):
             record.damaged_lines.append(number)
+            continue
+        if entry["kind"] == "case":
+            record.cases[entry["case"]] = entry
+        elif entry["kind"] == "exhibit":
+            record.exhibits[entry["exhibit"]] = entry
+        record.unfinished = entry if entry["kind"] == "started" else None
     return record
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None
 
 
 def create(path: Path, header: Entry) -> None:
@@ -91,10 +108,15 @@ def write(path: Path, whole: Record) -> None:
 
 def append(path: Path, entry: Entry) -> None:
     """Adds a line. It is with the operating system when this returns, so it outlives the process."""
-    with path.open("r+b") as file:
-        file.seek(-1, os.SEEK_END)
-        cut_off = file.read(1) != b"\n"
-        file.write(b"\n" * cut_off + _line(entry))
+    with path.open("r+b", buffering=0) as file:
+        size = file.seek(-1, os.SEEK_END) + 1
+        rest = b"\n" * (file.read(1) != b"\n") + _line(entry)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:  # a full disk leaves no half of a line
+            file.truncate(size)
+            raise _unwritten(path, error) from None
 
 
 def ending(subject: Entry, **outcome: Any) -> Entry:
@@ -112,8 +134,14 @@ def write_whole(path: Path, content: bytes) -> None:
     try:
         partial.write_bytes(content)
         partial.replace(path)
+    except OSError as error:
+        raise _unwritten(path, error) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _unwritten(path: Path, error: OSError) -> OSError:
+    return OSError(f"Cannot write {path}: {error.strerror}")
 
 
 def _line(entry: Entry) -> bytes:

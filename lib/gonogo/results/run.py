@@ -1,6 +1,7 @@
 """A run: a folder of records, and the tables derived from them."""
 
 import math
+import warnings
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,12 +14,17 @@ from gonogo.results.record import Record
 from gonogo.results.timings import timings
 
 
+class DamagedRunWarning(UserWarning):
+    """A part of a run could not be read, and the rest was."""
+
+
 class Run:
     """`timings` has a row a case, and `verdicts` a row for each workload, size and placement."""
 
     def __init__(self, folder: Path | None, records: dict[str, Record], given: dict[str, Any] | None = None) -> None:
         self.folder = folder
         self.records = records
+        self.unreadable: list[str] = []  # why each record that is left out could not be read
         self._given = given or {}
 
     def terms(self, study: str) -> dict[str, Any]:
@@ -59,14 +65,27 @@ def load(
     if not folder.is_dir():
         hint = ": it is a file, and a run is a folder" if folder.exists() else ""
         raise ValueError(f"There is no folder {folder}{hint}")
-    records = {own.study: own for own in map(record.read, sorted(folder.glob("*.jsonl")))}
-    if not records:
-        raise ValueError(f"{folder} is not a run: it has no .jsonl file")
-    return Run(folder, records, terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms))
+    run = Run(folder, {}, terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms))
+    errors = []
+    for path in sorted(folder.glob("[!.]*.jsonl")):  # macOS leaves a hidden twin beside a file that it copies
+        try:
+            own = record.read(path)
+        except ValueError as error:
+            errors.append(error)
+            run.unreadable.append(f"{str(error).replace(str(path), path.name)}. It is left out.")
+        else:
+            run.records[own.study] = own
+    if not run.records:
+        raise errors[0] if errors else ValueError(f"{folder} is not a run: it has no .jsonl file")
+    for damage in filter(None, [*run.unreadable, *(own.damage for own in run.records.values())]):
+        warnings.warn(f"In {folder.absolute().name}: {damage}", DamagedRunWarning, stacklevel=2)
+    return run
 
 
 def save_tables(run: Run, folder: Path) -> None:
-    save_csv(run.timings.astype(dict.fromkeys(["samples", "flops", "bytes"], "Int64")), folder / "timings.csv")
+    counts = run.timings[["samples", "flops", "bytes"]]
+    whole = counts.where(counts < 2**63).round().astype("Int64")  # a size that was skipped can count more
+    save_csv(run.timings.assign(**whole), folder / "timings.csv")
     save_csv(run.verdicts, folder / "verdicts.csv")
     if run.bounds.empty:
         (folder / "bounds.csv").unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from gonogo.gpu.choice import choose_device
 from gonogo.gpu.device import why_no_gpu
 from gonogo.harness.case import Plan
 from gonogo.studies.parameters import unknown
@@ -19,8 +20,9 @@ def module(study: str) -> ModuleType:
     return import_module(f"gonogo.studies.{study}")
 
 
-def plan(study: str, quick: bool | None = None, **given: Any) -> Plan:
+def plan(study: str, quick: bool | None = None, device: int | None = None, **given: Any) -> Plan:
     """A study's cases. A parameter that is None takes its default, and `quick` that of having no GPU."""
+    choose_device(device)
     source = module(study)
     values = {}
     for name, value in given.items():

@@ -79,7 +79,7 @@ def _scale_cases(kib: int, dtype: np.dtype, seed: int) -> Iterator[Case]:
     def trials() -> list[Trial]:
         return [Trial((x,), mismatches(_doubled(x)), 0) for x in map(values, (0, 1))]
 
-    work = Workload("scale", dtype.name, {"kib": kib}, trials, flops=count, bytes=2 * 1024 * kib)
+    work = Workload("scale", dtype.name, {"kib": kib}, trials, flops=count, bytes=2 * 1024 * kib, copies=4)
     for placement in (HOST, RESIDENT):
         for impl, library in LIBRARIES.items():
             if impl in _DOUBLE and (impl, dtype.kind) != ("torch", "u"):  # it has no wide unsigned arithmetic
@@ -162,6 +162,7 @@ class _Tiles:
             lambda: [Trial((_source(*source),), partial(error, source), 0) for source in self._sources],
             flops=0,
             bytes=2 * moved * dtype.itemsize,
+            copies=3,
             read=lambda result, library: result,
             by_events=True,
             batches=self._batches,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gonogo.harness import threads
+from gonogo.harness import room, threads
 from gonogo.harness.case import Case, Exhibit, Trial, Workload
 from gonogo.harness.placement import CPU, GONOGO, HOST, PINNED, RESIDENT, Step
 from gonogo.multigrid import reference
@@ -41,6 +41,7 @@ _SOLVED = {(372, 1), (372, 8), (372, 16), (1488, 1)}  # the widths and batches o
 # coefficients read going down and again going up, and x written once. The levels have 4/3 of the finest's cells.
 _CYCLE_FLOPS, _CYCLE_BYTES = 66, 48
 _CYCLE_FOOTPRINT, _SOLVE_FOOTPRINT = 30, 120  # bytes a cell
+_SPARSE_BYTES = {"superlu": 1600, "pyamg": 700}  # a cell on the host, at the peak of the set-up
 
 
 def jobs(
@@ -125,6 +126,7 @@ def _cycle_cases(domain: Domain, batch: int, rebuild_every: int | None) -> Itera
         flops=_CYCLE_FLOPS * cells,
         bytes=_CYCLE_BYTES * cells,
         footprint=_CYCLE_FOOTPRINT * cells,
+        copies=10,
         rebuild_every=rebuild_every,
     )
     for placement in (HOST, PINNED, RESIDENT):
@@ -147,6 +149,10 @@ def _solve_cases(domain: Domain, batch: int, rtol: float, rebuild_every: int | N
     def peer(spread: Callable[..., Step], name: str) -> Step:
         return spread(name, _members(domain, batch), rtol)
 
+    def ready(name: str) -> tuple:
+        room.insist(_SPARSE_BYTES[name] * cells)
+        return sparse.start_workers(batch) if batch > 1 else ()
+
     # The iterations depend on the method, so the work counted is what any solver must do: read the three
     # coefficients and b, and write x.
     cells = batch * domain.nx * domain.ny
@@ -158,6 +164,7 @@ def _solve_cases(domain: Domain, batch: int, rtol: float, rebuild_every: int | N
         flops=0,
         bytes=40 * cells,
         footprint=_SOLVE_FOOTPRINT * cells,
+        copies=4,
         rebuild_every=rebuild_every,
     )
     for placement in (HOST, RESIDENT):
@@ -166,7 +173,6 @@ def _solve_cases(domain: Domain, batch: int, rtol: float, rebuild_every: int | N
     yield from _on_cpu(work, batch, partial(ours, "cpu"))
     for name in ("superlu", "pyamg"):  # neither has threads of its own
         if batch == 1:
-            yield work.case(f"{name}_serial", CPU, partial(peer, sparse.alone, name))
+            yield work.case(f"{name}_serial", CPU, partial(peer, sparse.alone, name), given=partial(ready, name))
         else:
-            started = partial(sparse.start_workers, batch)
-            yield work.case(name, CPU, partial(peer, sparse.in_workers, name), given=started)
+            yield work.case(name, CPU, partial(peer, sparse.in_workers, name), given=partial(ready, name))

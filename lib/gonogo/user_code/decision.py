@@ -91,7 +91,7 @@ def decide(
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "machine": machine.describe(),
         "versions": machine.versions(),
-        "ceilings": {} if why_no_gpu() else _local_ceilings(),
+        "ceilings": {} if why_no_gpu() else _local_ceilings(machine.describe()["id"]),
         "function": name,
     }
     sweep = _Sweep(name, cpu, gpu, tolerance, flops)
@@ -107,7 +107,8 @@ def decide(
 
 
 @cache
-def _local_ceilings() -> dict[str, float]:
+def _local_ceilings(machine_id: str) -> dict[str, float]:
+    """Measured once for each GPU."""
     return ceilings.measure()
 
 

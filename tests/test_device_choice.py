@@ -1,0 +1,89 @@
+"""Picking a GPU by index. No machine of the tests has two, so NVML's list is given."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from gonogo import studies
+from gonogo.gpu import choice, driver
+from gonogo.gpu.device import cp
+from gonogo.harness import machine
+
+VISIBLE, ORDER = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
+
+
+@pytest.fixture
+def three_gpus(monkeypatch):
+    choice.why_no_gpu()
+    monkeypatch.setattr(choice, "why_no_gpu", SimpleNamespace(cache_clear=list))
+    monkeypatch.setattr(os, "environ", {name: os.environ[name] for name in os.environ.keys() - {VISIBLE, ORDER}})
+    monkeypatch.setattr(choice, "installed", lambda: ["A", "B", "C"])
+    monkeypatch.setattr(choice, "_chosen", None)
+    monkeypatch.setattr(driver, "started", lambda: False)
+
+
+@pytest.mark.usefixtures("three_gpus")
+class TestChoice:
+    def test_a_notebooks_index_is_nvidia_smis(self):
+        studies.plan("machine", True, device=2)
+        assert (os.environ[VISIBLE], os.environ[ORDER]) == ("2", "PCI_BUS_ID")
+
+    def test_under_a_scheduler_it_counts_the_gpus_that_were_given(self):
+        os.environ[VISIBLE] = "GPU-aa,GPU-bb"
+        with pytest.raises(ValueError, match=r"no device 2: CUDA_VISIBLE_DEVICES shows 2.*Choose from 0, 1$"):
+            choice.choose_device(2)
+        choice.choose_device(1)
+        choice.choose_device(1)  # a cell is run again
+        assert os.environ[VISIBLE] == "GPU-bb" and ORDER not in os.environ
+        with pytest.raises(ValueError, match="Restart the kernel"):
+            choice.choose_device(0)
+
+    @pytest.mark.parametrize(("index", "message"), [("3", "Choose from 0, 1, 2"), ("-1", "from 0 up")])
+    def test_a_bad_index_is_refused_before_anything_is_made(self, cli, tmp_path, index, message):
+        status, _, error = cli("report", "--device", index, "--out", tmp_path / "run")
+        assert status == 2 and message in error and not list(tmp_path.iterdir())
+
+    def test_the_command_chooses_before_it_starts_the_notebooks(self, cli, tmp_path, monkeypatch):
+        def carry_out(*_):
+            raise RuntimeError(f"saw {os.environ[VISIBLE]}")
+
+        monkeypatch.setattr("gonogo.request.Request.carry_out", carry_out)
+        assert "saw 1" in cli("report", "fft", "--device", "1", "--out", tmp_path)[2]
+
+
+def test_the_readings_and_the_hash_follow_the_device(monkeypatch):
+    current = [0]
+    gpu = dict.fromkeys(["major", "minor", "multiProcessorCount", "totalGlobalMem", "l2CacheSize"], 1) | {"name": b"G"}
+    runtime = SimpleNamespace(
+        getDevice=lambda: current[0], getDeviceProperties=lambda _: gpu, deviceGetPCIBusId=lambda device: f"bus{device}"
+    )
+    monkeypatch.setattr(machine, "cp", SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
+    monkeypatch.setattr(machine, "why_no_gpu", str)
+    for name in ("_describe", "_handle"):
+        monkeypatch.setattr(machine, name, machine.cache(getattr(machine, name).__wrapped__))
+    answers = {
+        "Init": list,
+        "SystemGetDriverVersion": str,
+        "DeviceGetHandleByPciBusId": str,
+        "DeviceGetUUID": str,
+        "DeviceGetMaxPcieLinkGeneration": len,
+        "DeviceGetCurrPcieLinkWidth": {"bus0": 16, "bus1": 4}.get,
+        "DeviceGetCurrentClocksThrottleReasons": {"bus0": 0, "bus1": 0x04}.get,
+        "DeviceGetComputeRunningProcesses": lambda _: [],
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(machine.pynvml, f"nvml{name}", answer)
+    first, calm = machine.describe(), machine.disturbances()
+    current[0] = 1
+    second = machine.describe()
+    assert (first["pcie_width"], second["pcie_width"]) == (16, 4) and first["id"] != second["id"]
+    assert (calm, machine.disturbances()) == ([], ["clocks throttled: power cap"])
+
+
+@pytest.mark.gpu
+def test_a_process_that_has_used_a_gpu_cannot_change_it():
+    cp.zeros(1)
+    assert choice.offered()
+    with pytest.raises(ValueError, match="Restart the kernel"):
+        choice.choose_device(0)
