@@ -8,7 +8,9 @@ import scipy.linalg
 
 import gonogo
 from gonogo.dense import factor
-from gonogo.gpu.device import cp
+from gonogo.gpu import launch
+from gonogo.gpu.device import cp, generation
+from gonogo.gpu.kernels import Kernels
 from systems import assert_solves, system
 
 pytestmark = pytest.mark.gpu
@@ -17,10 +19,15 @@ real = pytest.mark.parametrize("dtype", ["float32", "float64"])
 SIZES = [1, 2, 31, 33, 64, 65, 129, 257, 515, 1138]
 
 
-@pytest.fixture(params=["kernels", "cusolver"])
+@pytest.fixture(params=["this GPU", "no clusters", "cuSOLVER"])
 def any_path(request, monkeypatch):
-    if request.param == "cusolver":
-        monkeypatch.setattr(factor, "_launch", lambda *_: None)
+    """Our kernels need sm_80, and LU's needs sm_90's clusters for tall panels."""
+    if older := {"no clusters": 80, "cuSOLVER": 75}.get(request.param):
+        monkeypatch.setattr(factor, "generation", lambda: min(older, generation()))
+        monkeypatch.setattr(launch, "overlaps", lambda: False)
+    factor._launch.cache_clear()
+    yield request.param
+    factor._launch.cache_clear()
 
 
 def factorize(a, lu):
@@ -46,6 +53,59 @@ def test_lu_reproduces_the_matrix_with_true_partial_pivoting(n, dtype):
     assert (abs(lower @ upper - swapped) <= (4 + n**0.5) * np.finfo(dtype).eps * (abs(lower) @ abs(upper))).all()
     assert abs(lower).max() <= 1
     assert dtype == "float32" or np.array_equal(swaps, scipy.linalg.lu_factor(a)[1])
+
+
+@both
+@pytest.mark.parametrize("n", [200, 500, 600])
+def test_every_path_solves_and_is_taken_where_it_fits(any_path, name, n):
+    a, b = system(name, n)
+    assert_solves(a, getattr(gonogo, name)(a).solve(b), b)
+    if generation() == 90:
+        by_cusolver = any_path == "cuSOLVER" or (any_path == "no clusters" and name == "LU" and n > 512)
+        assert (factor.last_profile() is None) == by_cusolver
+
+
+@both
+def test_a_gpu_without_the_shared_memory_uses_cusolver(monkeypatch, name):
+    monkeypatch.setattr(launch.Launch, "fits", lambda _: False)
+    monkeypatch.setattr(factor, "_launch", factor._launch.__wrapped__)
+    a, b = system(name, 100)
+    assert_solves(a, getattr(gonogo, name)(a).solve(b), b)
+    assert factor.last_profile() is None
+
+
+@both
+def test_the_product_without_tensor_cores(monkeypatch, name):
+    """What a GPU before Hopper compiles, run on this one."""
+    kernels = getattr(factor, name.upper())
+    source = kernels.source.replace("#if __CUDA_ARCH__ >= 900", "#if 0")
+    older = type("Older", (Kernels,), {"source": source})(kernels.path, kernels.names, singly=True)
+    monkeypatch.setattr(factor, name.upper(), older)
+    monkeypatch.setattr(factor, "_launch", factor._launch.__wrapped__)
+    monkeypatch.setattr(launch, "overlaps", lambda: False)
+    a, b = system(name, 201)
+    assert_solves(a, getattr(gonogo, name)(a).solve(b), b)
+
+
+@both
+@pytest.mark.parametrize(("n", "dtype"), [(2051, "float64"), (4099, "float32")])
+def test_large_odd_sizes_from_the_host(name, n, dtype):
+    """The upload is threaded, and for Cholesky partial. The second size needs more than eight blocks a cluster."""
+    rng = np.random.default_rng(n)
+    a, b = rng.uniform(-1, 1, (n, n)).astype(dtype), rng.normal(size=(n, 2)).astype(dtype)
+    if name == "Cholesky":
+        a = a + a.T + np.diag(np.full(n, 2 * n**0.5, dtype))
+    solver = getattr(gonogo, name)(a)
+    assert_solves(a, np.hstack([solver.solve(b), solver.prepare().solve(b)]), np.hstack([b, b]))
+
+
+@real
+@pytest.mark.parametrize("n", [20, 700])
+def test_equal_rows_cancel_exactly(n, dtype):
+    a, _ = system("LU", n, dtype)
+    a[-2] = a[3]
+    with pytest.raises(np.linalg.LinAlgError, match=f"pivot {n} of"):
+        gonogo.LU(a)
 
 
 @pytest.mark.parametrize("n", [64, 1024])
@@ -88,10 +148,10 @@ def test_nan_is_named_and_leaves_nothing_behind(any_path, name, n):
 )
 def test_matrices_at_the_ends_of_the_range(name, dtype, power):
     a, _ = system(name, 70, dtype)
-    expected, scaled = (factorize(m, name == "LU").factor.get().astype(float) for m in (a, np.ldexp(a, power)))
     part = np.triu if name == "LU" else np.tril
-    back = np.ldexp(part(scaled), -power if name == "LU" else -power // 2)
-    assert abs(back - part(expected)).max() <= 1000 * np.finfo(dtype).eps * abs(part(expected)).max()
+    expected, scaled = (part(factorize(m, name == "LU").factor.get()).astype(float) for m in (a, np.ldexp(a, power)))
+    back = np.ldexp(scaled, -power if name == "LU" else -power // 2)
+    assert abs(back - expected).max() <= 1000 * np.finfo(dtype).eps * abs(expected).max()
 
 
 @both

@@ -16,11 +16,11 @@ both = pytest.mark.parametrize("name", ["Cholesky", "LU"])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 @pytest.mark.parametrize("n", [1, 17, 65, 600])
 def test_any_size_type_and_width(name, dtype, n):
-    a, b = system(name, n, dtype, columns=37)
+    a, b = system(name, n, dtype, columns=70)
     solver = getattr(gonogo, name)(a)
     assert solver.path == "substitution"
     assert solver.prepare() is solver and solver.path in ("inverse", "refined")
-    for width in (1, 3, 16, 37):
+    for width in (1, 3, 16, 70):
         assert_solves(a, solver.solve(b[:, :width]), b[:, :width])
         assert_solves(a, solver.solve(cp.asarray(b[:, :width].copy("F"))).get(), b[:, :width])
 

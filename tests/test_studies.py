@@ -55,6 +55,7 @@ def test_the_default_cases():
         *(("chaining", {"sizes": 33, "lengths": 3, "dtype": dtype}) for dtype in ("float32", "complex128")),
         *(("fft", {"sizes": 15, "sides": 6, "dtype": dtype}) for dtype in ("complex64", "float64")),
         ("fft", {"sides": 512}),
+        ("fft", {"shapes": "2x3x10,7x4", "transforms": "ifft,rfft,irfft,fft2,fft2_roundtrip"}),
         ("vcycle", {"sizes": 99, "batch": 3}),
     ],
     ids=str,
@@ -75,6 +76,28 @@ def test_no_trial_accepts_zeros_nan_or_the_other_trials_answer(study):
         assert trials[1].error(second) <= trials[1].tolerance
         for wrong in (first, np.zeros_like(second), second * np.nan):
             assert not trials[1].error(wrong) <= trials[1].tolerance, case.name
+
+
+def test_a_users_shapes():
+    names = {case.name for case in cases("fft", shapes=[(2, 3, 10), 64]) if case.impl == "scipy"}
+    assert names == {"fft/scipy/cpu/complex64/n=10/batch=6", "fft/scipy/cpu/complex64/n=64"}
+    assert cases("fft", shapes="2x3x10", transforms="fft2")[0].name.endswith("/n=10/rows=3/batch=2")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"shapes": "(64,1000)"}, "written as in 64x1000"),
+        ({"shapes": "64x0"}, "whole numbers"),
+        ({"shapes": "64", "transforms": "fft2"}, "two last axes"),
+        ({"shapes": "65536x65536"}, "limit"),
+        ({"sizes": "64", "transforms": "fft2"}, "None of these"),
+        ({"transforms": "rftt"}, "Did you mean 'rfft'"),
+    ],
+)
+def test_an_unusable_shape_is_named(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        studies.plan("fft", **parameters)
 
 
 @pytest.fixture

@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(THREADS, 2)
   T(*shared)[PITCH] = dynamic_shared<T[PITCH]>();
   __shared__ int ticket;
   await_earlier_kernels();
-  if (threadIdx.x == 0) ticket = atomicAdd(&schedule->tickets, 1);
+  if (threadIdx.x == 0) ticket = take_ticket(schedule);
   __syncthreads();
   const int tiles = (n + TILE - 1) / TILE;
   int i = ticket, j = 0;  // tickets go down the columns of tiles
@@ -220,11 +220,13 @@ __global__ void __launch_bounds__(THREADS, 2)
     __syncthreads();
   }
 
+  const unsigned begun = nanoseconds();
   if (i == j) {
     finish_tile<true>(patch, factor, n, top, left, shared, schedule, report);
   } else {
     finish_tile<false>(patch, factor, n, top, left, shared, schedule, report);
   }
   publish(schedule->progress + i);
-  if (threadIdx.x == 0) finish(schedule, tiles);
+  if (i == j) count_panel(schedule, begun);
+  if (threadIdx.x == 0) finish(schedule, report, tiles);
 }

@@ -16,8 +16,8 @@ from gonogo.gpu.pinned import empty_pinned
 
 _TYPES = {"f": "float", "d": "double"}
 _HEADERS = ["instructions.cuh", "schedule.cuh"]
-_WARP, _THREADS, _TILE, _PAD, _WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 4, 32, 1028
-_LARGEST_CHOLESKY = 8192
+_WARP, _THREADS, _TILE, _PAD, _WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 4, 32, 1029
+_LARGEST = 8192  # a cluster of 16 blocks holds no taller panel, and it is as far as the kernels were measured
 CHOLESKY = Kernels(
     Path(__file__).with_name("cholesky.cu"), [f"cholesky<{t}>" for t in _TYPES.values()], headers=_HEADERS, singly=True
 )
@@ -38,17 +38,19 @@ class Factored(NamedTuple):
     finite: bool  # whether all that was read of the matrix is
 
 
-def _lu_shape(n: int, char: str) -> tuple[int, int, int] | None:
+def _lu_shape(n: int) -> tuple[int, int, int] | None:
     """Rows a thread, threads a block and blocks a cluster, or None if the panel does not fit."""
-    if n > 8192:
+    if n > _LARGEST:
         return None
-    rows = 1 if n <= 2048 else 2
-    threads = 256 if 128 < n <= 256 or n > 1024 else 128
+    rows = 1 if n <= 2048 and not 128 < n <= 256 else 2
+    threads = 128 if n <= 1024 else 256
+    if generation() < 90:  # no clusters
+        return (rows, threads, 1) if n <= 256 else (2, 256, 1) if n <= 512 else None
     return rows, threads, blocks(n, rows * threads)
 
 
 def _lu_launch(n: int, char: str) -> Launch | None:
-    if (shape := _lu_shape(n, char)) is None or (shape[2] > 1 and generation() < 90):
+    if (shape := _lu_shape(n)) is None:
         return None
     rows, threads, ranks = shape
     kernel = LU[f"lu<{_TYPES[char]}, {rows}, {str(ranks > 1).lower()}>"]
@@ -57,7 +59,7 @@ def _lu_launch(n: int, char: str) -> Launch | None:
 
 
 def _cholesky_launch(n: int, char: str) -> Launch | None:
-    if n > _LARGEST_CHOLESKY:
+    if n > _LARGEST:
         return None
     tiles, shared = blocks(n, _TILE), 2 * _TILE * (_TILE + _PAD) * np.dtype(char).itemsize
     kernel = CHOLESKY[f"cholesky<{_TYPES[char]}>"]
@@ -77,7 +79,7 @@ class _Desk:
 
     def __init__(self) -> None:
         self.schedule = cp.zeros(_SCHEDULE_WORDS, np.int32)
-        self.report = empty_pinned(2, np.int32)
+        self.report = empty_pinned(4, np.uint32)
         self.words = self.report.data
         self.addresses = self.schedule.data.ptr, self.report.ctypes.data
 
@@ -96,7 +98,7 @@ def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
     if (desk := _desks.by_device.get(device)) is None:
         desk = _desks.by_device[device] = _Desk()
     words = desk.words
-    words[0] = words[1] = 0
+    words[0] = words[1] = words[2] = 0
     memory = a.data if overwrite and (a.flags.f_contiguous or a.flags.c_contiguous) else cp.cuda.alloc(n * n * item)
     indices = cp.cuda.alloc(3 * 4 * n) if lu else None
     if launch := _launch(lu, n, a.dtype.char, device):
@@ -121,3 +123,9 @@ def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
     else:
         pivot = routines.potrf(factor, routines.potrf_workspace(factor))
     return Factored(factor, swaps, pivot, not words[1])
+
+
+def last_profile() -> tuple[float, float] | None:
+    """The microseconds of this thread's last factorization in its kernel, and in its panels. None for cuSOLVER."""
+    _, _, kernel_ns, panel_ns = _desks.by_device[cp.cuda.runtime.getDevice()].words
+    return (kernel_ns / 1e3, panel_ns / 1e3) if kernel_ns else None

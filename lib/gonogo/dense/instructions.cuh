@@ -44,6 +44,12 @@ __device__ inline float reciprocal_root(float a) {
 __device__ inline float2 pair_at(const float* first) { return *reinterpret_cast<const float2*>(first); }
 __device__ inline double2 pair_at(const double* first) { return *reinterpret_cast<const double2*>(first); }
 
+__device__ inline unsigned nanoseconds() {
+  unsigned now;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
+  return now;
+}
+
 // A counter that other blocks wait on. What they wrote before they raised it is then visible.
 __device__ inline int load_acquire(const int* counter) {
   int value;

@@ -39,6 +39,8 @@ struct Panel {
   using Column = T[HEIGHT + PAD];
 
   const Arrays<T> arrays;
+  Schedule* const schedule;  // progress[g] counts the blocks that have published group g of their panel
+  Report* const report;
   Shared<T, ROWS, CLUSTER>& shared;
   Column* const multipliers;  // this warp's
   const int left, rank, ranks;
@@ -67,16 +69,17 @@ struct Panel {
     return finite;
   }
 
-  // Each fetch commits one group of copies, wanted or not, so that the oldest of five is always the one
-  // needed next.
-  __device__ void fetch_corner(int from, int pivot_row, bool wanted) {
-    for (int k = warp; wanted && k < lane; k += warps) {
-      copy_async(&shared.corner[lane][k], arrays.work + ((from + k) * arrays.pitch + pivot_row));
+  // Each fetch commits one group of copies, wanted or not, so that counting groups tells which have arrived.
+  template <int COUNT>
+  __device__ void fetch_corner(int from, int pivot_row, bool wanted = true) {
+    const int p = lane - from % WIDTH;
+    for (int k = warp; wanted && k < p && p < COUNT; k += warps) {
+      copy_async(&shared.corner[p][k], arrays.work + ((from + k) * arrays.pitch + pivot_row));
     }
     commit_copies();
   }
 
-  __device__ void fetch_multipliers(int from, int first, bool wanted) {
+  __device__ void fetch_multipliers(int from, int first, bool wanted = true) {
     constexpr int LANES = HEIGHT / VECTOR;
     const int i = lane % LANES * VECTOR, k = first + lane / LANES;
     if (wanted && top + i < arrays.n) {
@@ -135,13 +138,16 @@ struct Panel {
     return rows;
   }
 
-  // Turns pivot rows into rows of U, four lanes a column, and stores them. The registers' first column is
-  // `start`. A panel's own triangle comes with its pivot rows, in their first columns.
-  template <int COUNT>
-  __device__ auto& solve_upper(int from, int pivot_row, int start) {
+  // Turns pivot rows into rows of U, four lanes a column, and stores them. This panel's OWN triangle comes
+  // with its pivot rows, in their first columns, and the warp that this leaves idle publishes the group
+  // meanwhile.
+  template <int COUNT, bool OWN = false>
+  __device__ auto& solve_upper(int from, int pivot_row) {
     auto& rows = share_pivot_rows<COUNT>(from, pivot_row);
-    const auto& triangle = COUNT == WIDTH ? shared.corner : rows;
-    const bool solves = warp < GROUPS && (COUNT == WIDTH || warp > 0);
+    if (OWN && threadIdx.x == 0) raise_release(schedule->progress + from / GROUP % GROUPS);
+    const auto& triangle = OWN ? rows : shared.corner;
+    const bool solves = warp < GROUPS && (!OWN || warp > 0);
+    const int start = OWN ? from : left;  // the column that the registers begin with
     const int c = warp * GROUP + lane / 4, quarter = lane % 4;
     T x[COUNT / 4];
     if (solves) {
@@ -215,23 +221,28 @@ struct Panel {
     }
   }
 
-  // While one panel is applied the next is fetched, if it is known to be published.
-  __device__ void apply_earlier_panels(const int* progress) {
+  // Waits until a group of the panel at `from` is published, and returns how many panels have that group so.
+  __device__ int await_group(int from, int group) const {
+    return await_count(schedule->progress + group, (from / WIDTH + 1) * ranks) / ranks;
+  }
+
+  // All but the last. While one is applied the next is fetched, if it is known to be published.
+  __device__ void apply_earlier_panels() {
     int published = 0, pivot_row = 0;
 #pragma unroll 1
-    for (int from = 0; from < left; from += WIDTH) {
+    for (int from = 0; from < left - WIDTH; from += WIDTH) {
       if (from >= published) {
-        published = min(await_count(progress, (from / WIDTH + 1) * ranks) / ranks * WIDTH, left);
+        published = min(await_group(from, GROUPS - 1) * WIDTH, left - WIDTH);
         pivot_row = __ldcg(arrays.rows + from + lane);
-        fetch_corner(from, pivot_row, true);
+        fetch_corner<WIDTH>(from, pivot_row);
 #pragma unroll 1
-        for (int first = 0; first < WIDTH; first += GROUP) fetch_multipliers(from, first, true);
+        for (int first = 0; first < WIDTH; first += GROUP) fetch_multipliers(from, first);
       }
       const bool ahead = from + WIDTH < published;
       const int next_row = ahead ? __ldcg(arrays.rows + from + WIDTH + lane) : 0;
       await_copies<GROUPS>();
-      const auto& upper = solve_upper<WIDTH>(from, pivot_row, left);
-      fetch_corner(from + WIDTH, pivot_row = next_row, ahead);
+      const auto& upper = solve_upper<WIDTH>(from, pivot_row);
+      fetch_corner<WIDTH>(from + WIDTH, pivot_row = next_row, ahead);
 #pragma unroll 1
       for (int first = 0; first < WIDTH; first += GROUP) {
         await_copies<GROUPS>();
@@ -243,10 +254,25 @@ struct Panel {
     }
   }
 
+  // Everything waits for this one, so it goes a group at a time, and only the last group's work is left at
+  // its end.
+  __device__ void apply_last_panel() {
+    const int from = left - WIDTH;
+#pragma unroll 1
+    for (int first = 0; first < WIDTH; first += GROUP) {
+      await_group(from, first / GROUP);
+      const int pivot_row = __ldcg(arrays.rows + from + first + lane % GROUP);
+      fetch_multipliers(from, first);
+      fetch_corner<GROUP>(from + first, pivot_row);
+      await_copies<0>();
+      add_product<0>(multipliers + first, solve_upper<GROUP>(from + first, pivot_row));
+    }
+    __syncwarp();
+  }
+
   // Factors the eight columns from `start` in `group`, and stores them. Each update shifts the columns down
   // by one, so the pivot's is always the first and this stays a short loop.
-  __device__ void factor_group(Column* group, int start, unsigned (&places)[ROWS], unsigned& pivot_place,
-                               Schedule* schedule, Report* report) {
+  __device__ void factor_group(Column* group, int start, unsigned (&places)[ROWS], unsigned& pivot_place) {
     T a[ROWS][GROUP];
     bool open[ROWS];
 #pragma unroll
@@ -293,7 +319,7 @@ struct Panel {
     }
   }
 
-  __device__ void factor(Schedule* schedule, Report* report) {
+  __device__ void factor() {
     unsigned places[ROWS], pivot_place = 0;
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
@@ -308,14 +334,17 @@ struct Panel {
         multipliers[column(0)][row(r)] = at[r][0], multipliers[column(1)][row(r)] = at[r][1];
       }
       __syncwarp();
-      factor_group(multipliers, start, places, pivot_place, schedule, report);
+      factor_group(multipliers, start, places, pivot_place);
+      if (const int j = left + lane; top == 0 && j >= start && j < min(start + GROUP, end)) {
+        arrays.swaps[j] = (pivot_place >> 16) + 1, arrays.rows[j] = pivot_place & 0xffff;
+      }
       if (start + GROUP >= end) break;
       __syncwarp();
 #pragma unroll
       for (int r = 0; r < HELD; ++r) {
         at[r][0] = multipliers[column(0)][row(r)], at[r][1] = multipliers[column(1)][row(r)];
       }
-      add_product<1>(multipliers, solve_upper<GROUP>(start, pivot_place & 0xffff, start));
+      add_product<1>(multipliers, solve_upper<GROUP, true>(start, pivot_place & 0xffff));
       __syncwarp();
 #pragma unroll
       for (int r = 0; r < HELD; ++r) {
@@ -326,9 +355,6 @@ struct Panel {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       if (const int i = top + r * WARP + lane; i < arrays.n) arrays.places[i] = places[r];
-    }
-    if (top == 0 && left + lane < end) {
-      arrays.swaps[left + lane] = (pivot_place >> 16) + 1, arrays.rows[left + lane] = pivot_place & 0xffff;
     }
   }
 
@@ -360,7 +386,7 @@ __global__ void __launch_bounds__(MOST_WARPS* WARP, 1)
   __shared__ Shared<T, ROWS, CLUSTER> shared;
   const int ranks = CLUSTER ? cluster_size : 1, rank = blockIdx.x % ranks;
   await_earlier_kernels();
-  if (threadIdx.x == 0 && rank == 0) shared.ticket = atomicAdd(&schedule->tickets, 1);
+  if (threadIdx.x == 0 && rank == 0) shared.ticket = take_ticket(schedule);
   if (CLUSTER && threadIdx.x < 2)
     shared.mailboxes[threadIdx.x].open(), shared.search.mailboxes[threadIdx.x].open();
   CLUSTER ? cluster_barrier() : __syncthreads();
@@ -371,15 +397,18 @@ __global__ void __launch_bounds__(MOST_WARPS* WARP, 1)
   const Arrays<T> arrays = {n,       (n + 3) / 4 * 4, work,
                             indices, indices + n,     reinterpret_cast<unsigned*>(indices) + 2 * n};
   auto* multipliers = dynamic_shared<typename Own::Column>() + threadIdx.x / WARP * WIDTH;
-  Own panel = {arrays, shared, multipliers, job % panels * WIDTH, rank, ranks};
+  Own panel = {arrays, schedule, report, shared, multipliers, job % panels * WIDTH, rank, ranks};
   if (job < panels) {
     if (!panel.load(source, row_step, column_step)) report->not_finite = 1;
-    panel.apply_earlier_panels(schedule->progress);
-    panel.factor(schedule, report);
-    publish(schedule->progress);
+    panel.apply_earlier_panels();
+    if (job > 0) panel.apply_last_panel();
+    const unsigned begun = nanoseconds();
+    panel.factor();
+    publish(schedule->progress + GROUPS - 1);
+    if (rank == 0) count_panel(schedule, begun);
   } else {
-    await_count(schedule->progress, panels * ranks);
+    panel.await_group(n - 1, GROUPS - 1);
     panel.gather(factor);
   }
-  if (threadIdx.x == 0) finish(schedule, 1);
+  if (threadIdx.x == 0) finish(schedule, report, GROUPS);
 }

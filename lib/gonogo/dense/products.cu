@@ -102,8 +102,8 @@ __device__ inline void warp_sums(const T* __restrict__ matrix, int n, const Step
 
 // Slots are n x columns in Fortran order, as x is, and `scratch` has room for all four. b's steps are in
 // elements, and it is read just once unless `b_is_slot`. x is written last of all, so it may be b.
-template <typename T, int COLUMNS, int WARPS, int UNROLL, int BLOCKS>
-__global__ void __launch_bounds__(WARPS* WARP, BLOCKS)
+template <typename T, int COLUMNS, int WARPS, int UNROLL>
+__global__ void __launch_bounds__(WARPS* WARP, 1)
     run_program(const __grid_constant__ Program program, const T* factor, const T* inverse,
                 const int* positions, int n, const T* b, T* x, T* scratch, long long row_step,
                 long long column_step, long long b_is_slot, long long columns) {

@@ -12,12 +12,12 @@ from gonogo.gpu.transfer import deliver, readable, writable
 
 TYPES = {"f": "float", "d": "double", "F": "Complex<float>", "D": "Complex<double>"}
 _STRIP, _WARP, _SLOTS, _PROGRAM_WORDS, _MOST_REPEATS = 16, 32, 4, 45, 64
-# For each type, from narrow to wide: columns at a time, warps, loads in flight over 4, and blocks on a multiprocessor.
+# For each type, from narrow to wide: columns at a time, warps, and loads in flight over 4.
 _SHAPES = {
-    "f": ((1, 16, 4, 2), (4, 16, 4, 1), (16, 8, 4, 2)),
-    "d": ((1, 16, 2, 2), (4, 16, 4, 1), (16, 8, 4, 1)),
-    "F": ((1, 16, 2, 2), (4, 16, 4, 1), (16, 8, 4, 1)),
-    "D": ((1, 16, 2, 1), (4, 8, 4, 1), (8, 8, 2, 1)),
+    "f": ((1, 16, 4), (4, 16, 4), (16, 8, 4)),
+    "d": ((1, 16, 4), (4, 16, 2), (16, 8, 2)),
+    "F": ((1, 16, 4), (4, 16, 2), (16, 8, 2)),
+    "D": ((1, 16, 2), (4, 8, 4), (8, 8, 2)),
 }
 
 
@@ -80,10 +80,12 @@ class Products:
         packed = np.zeros(_PROGRAM_WORDS, np.int32)
         packed[: len(words)] = words
 
-        shapes = _SHAPES[self._dtype.char]
-        shape = next((shape for shape in shapes if columns <= shape[0]), shapes[-1])
-        kernel, (width, warps, *_) = KERNELS[_name(self._dtype.char, shape)], shape
-        grid = min(blocks(self._n, _STRIP) * blocks(columns, width), resident_blocks(kernel, warps * _WARP))
+        single, narrow, wide = _SHAPES[self._dtype.char]
+        strips = blocks(self._n, _STRIP)
+        busy = strips * blocks(columns, wide[0]) >= cp.cuda.Device().attributes["MultiProcessorCount"]
+        width, warps, _ = shape = single if columns == 1 else wide if columns > narrow[0] and busy else narrow
+        kernel = KERNELS[_name(self._dtype.char, shape)]
+        grid = min(strips * blocks(columns, width), resident_blocks(kernel, warps * _WARP))
         arrays = [0 if array is None else array.data.ptr for array in self._arrays]
         launch = Launch(kernel, (grid,), (_WARP, warps), packed, *arrays, np.int32(self._n), cooperative=True)
         self._launches[path, trans, columns] = launch, program.pivot_before

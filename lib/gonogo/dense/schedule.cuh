@@ -4,16 +4,28 @@
 // running or done. No wait depends on a value in the matrix. So nothing can hang, whatever the input, the
 // order in which blocks start, and the room that other work leaves on the GPU.
 
-// All zero between launches.
+// The counts are zero between launches.
 struct Schedule {
-  int tickets, finished, failed, unused;
+  int tickets, finished, failed;
+  unsigned begun, panel_ns;
   int progress[1024];
 };
 
 // In pinned host memory.
 struct Report {
   int pivot, not_finite;
+  unsigned kernel_ns, panel_ns;  // the whole, and the part in which columns were factored
 };
+
+__device__ inline int take_ticket(Schedule* schedule) {
+  const int ticket = atomicAdd(&schedule->tickets, 1);
+  if (ticket == 0) schedule->begun = nanoseconds();
+  return ticket;
+}
+
+__device__ inline void count_panel(Schedule* schedule, unsigned begun) {
+  if (threadIdx.x == 0) atomicAdd(&schedule->panel_ns, nanoseconds() - begun);
+}
 
 // Returns once `*counter`, and `*second` if given, are at least `least`, with the smaller. The whole block
 // calls it.
@@ -41,9 +53,11 @@ __device__ inline void report_pivot(Schedule* schedule, Report* report, int colu
 }
 
 // Thread 0 calls it last. The last block to do so clears the schedule for the next launch.
-__device__ inline void finish(Schedule* schedule, int counters) {
+__device__ inline void finish(Schedule* schedule, Report* report, int counters) {
   __threadfence();
   if (atomicAdd(&schedule->finished, 1) + 1 < gridDim.x) return;
-  schedule->tickets = schedule->finished = schedule->failed = 0;
+  __threadfence();
+  report->kernel_ns = nanoseconds() - schedule->begun, report->panel_ns = schedule->panel_ns;
+  schedule->tickets = schedule->finished = schedule->failed = schedule->panel_ns = 0;
   for (int k = 0; k < counters; ++k) schedule->progress[k] = 0;
 }

@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gonogo.report import words
-from gonogo.report.figure import Plot, impl_style, log_axis, panels, size_axis, styled
+from gonogo.report.figure import Plot, impl_style, log_axis, panels, share_bars, size_axis, styled
 from gonogo.report.tables import Html, absent
 from gonogo.results.run import Run
 
-_PHASES = {"upload": "#882255", "transform": "#332288", "download": "#117733"}
 _LINKS = {
     "upload": ("upload, pinned", "#882255", "-"),
     "upload_pageable": ("upload, ordinary", "#882255", "--"),
@@ -63,16 +61,7 @@ def phases(run: Run, times: pd.DataFrame) -> Plot | Html:
     if times.empty:
         return absent()
     figure, (ax,) = panels(1, 1)
-    shares = 100 * times.div(times.sum(axis=1), axis=0)
-    names = [f"{words.size_name(int(n), 'n')}\n{words.duration(total)}" for n, total in times.sum(axis=1).items()]
-    bottom = np.zeros(len(times))
-    for phase, colour in _PHASES.items():
-        ax.bar(names, shares[phase], bottom=bottom, color=colour, edgecolor="white", label=phase)
-        bottom += shares[phase].to_numpy()
-    ax.set(xlabel="length n, and the sum of the three", ylabel="share of the time (%)")
-    where = words.size_phrase(int(times.index[-1]), "n")
-    return Plot(
-        figure,
-        f"At {where} the transform is {words.digits(shares['transform'].iloc[-1])}% of a call from the host",
-        run,
-    )
+    share_bars(ax, times[["upload", "transform", "download"]])
+    where, last = words.size_phrase(int(times.index[-1]), "n"), times.iloc[-1]
+    share = words.digits(100 * last["transform"] / last.sum())
+    return Plot(figure, f"At {where} the transform is {share}% of a call from the host", run)

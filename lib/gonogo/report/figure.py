@@ -101,6 +101,21 @@ def log_axes(axes: list[Any], label: str, unit: str = "") -> None:
             ax.set_ylabel(label)
 
 
+def share_bars(ax: Any, times: Any) -> None:
+    """A bar for each size n in the frame's index, split by its columns of microseconds."""
+    totals = times.sum(axis=1)
+    names = [f"{words.size_name(int(n), 'n')}\n{words.duration(total)}" for n, total in totals.items()]
+    bottom = np.zeros(len(times))
+    for part, colour in zip(times, ("#882255", "#332288", "#88CCEE", "#DDCC77"), strict=False):
+        shares = (100 * times[part] / totals).to_numpy()
+        ax.bar(names, shares, bottom=bottom, color=colour, edgecolor="white", label=part)
+        bottom += shares
+    ax.tick_params(axis="x", labelsize=7.5 if len(ax.figure.axes) > 1 else None)
+    ax.set_xlabel("size n, and the whole time")
+    if ax.get_subplotspec().is_first_col():
+        ax.set_ylabel("share of the time (%)")
+
+
 class Plot:
     """A finished figure. Its title states its point, and is also its alt text. `source` joins the run's label."""
 

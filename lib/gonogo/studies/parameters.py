@@ -37,6 +37,15 @@ def wholes(least: int) -> Callable[[str, Any], list[int]]:
     return read
 
 
+def shapes(name: str, value: Any) -> list[list[int]]:
+    """From text such as "64x1000,4096", or from a list of shapes."""
+    items = value.split(",") if isinstance(value, str) else value if isinstance(value, list) else [value]
+    if any(mark in str(item) for item in items if isinstance(item, str) for mark in "()[]") or not items:
+        raise ValueError(f"{name} is written as in 64x1000,4096, not {value!r}")
+    sides = [re.split("[xX×]", item) if isinstance(item, str) else np.atleast_1d(item).tolist() for item in items]
+    return [[whole(1)(name, side) for side in shape] for shape in sides]
+
+
 def one_of(*choices: str) -> Callable[[str, Any], str]:
     def read(name: str, value: Any) -> str:
         text = getattr(value, "__name__", str(value))

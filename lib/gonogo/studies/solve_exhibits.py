@@ -1,4 +1,4 @@
-"""What the solvers page shows beside its timings: the parts of a solve, and each path's accuracy."""
+"""What the solvers page shows beside its timings: where a call's time goes, and each path's accuracy."""
 
 import copy
 from functools import partial
@@ -7,18 +7,34 @@ from typing import Any
 import numpy as np
 
 from gonogo.dense import paths
+from gonogo.dense.factor import last_profile
 from gonogo.gpu.device import why_no_gpu
 from gonogo.gpu.graph import capture
 from gonogo.gpu.transfer import to_host, upload
 from gonogo.harness import clocks, threads
-from gonogo.harness.case import Trial
+from gonogo.harness.case import Skip, Trial
 from gonogo.studies.checks import backward_error, insist
 from gonogo.studies.peers import dense
 from gonogo.studies.peers.inverse import Inverted
 from gonogo.studies.systems import System, uniform
 
-_ORDER, _WIDTH, _COLUMNS = 256, 30, 8
+_ORDER, _WIDTH, _COLUMNS, _READINGS = 256, 30, 8, 15
 _PATHS = paths.INVERSE, paths.REFINED, paths.SUBSTITUTION
+
+
+def profile(system: System, trial: Trial) -> dict[str, Any]:
+    """A resident factorization by the wall clock, and by its kernel's own clock."""
+    factor = partial(dense.SOLVERS[system.kind], upload(system.matrix()))
+    insist(trial, factor().solve(trial.inputs[0]))
+    threads.settle()
+    readings = []
+    for _ in range(_READINGS):
+        call_us = clocks.wall_us(factor)
+        if (inside := last_profile()) is None:
+            raise Skip("cuSOLVER factors this matrix, and keeps no clock")
+        readings.append((call_us, *inside))
+    times = dict(zip(("call_us", "kernel_us", "panels_us"), sorted(readings)[_READINGS // 2], strict=True))
+    return {"workload": f"{system.kind}_factor", "n": system.n} | times
 
 
 def anatomy(system: System, trial: Trial) -> dict[str, Any]:

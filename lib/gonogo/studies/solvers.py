@@ -12,7 +12,7 @@ from gonogo.studies import parameters, systems, upstream
 from gonogo.studies.checks import backward_error
 from gonogo.studies.peers import dense
 from gonogo.studies.peers.libraries import LIBRARIES
-from gonogo.studies.solve_exhibits import accuracy, anatomy
+from gonogo.studies.solve_exhibits import accuracy, anatomy, profile
 from gonogo.studies.systems import System
 
 PARAMETERS = systems.PARAMETERS | {"nrhs": parameters.wholes(1)}
@@ -48,7 +48,12 @@ def _trial(timed_input: np.ndarray, a: np.ndarray, b: np.ndarray, lapack: dense.
     return Trial((timed_input,), error, 10 * max(error(lapack(b)), float(np.finfo(a.dtype).eps)))
 
 
-def _factor_cases(system: System) -> Iterator[Case]:
+def _solve_trial(system: System, nrhs: int, variant: int) -> Trial:
+    b = system.rhs(nrhs, variant)
+    return _trial(b, system.matrix(), b, systems.factored(system))
+
+
+def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
     def trials() -> list[Trial]:
         return [_trial(a, a, system.rhs(1, 0), system.lapack()(a)) for a in map(system.matrix, (0, 1))]
 
@@ -73,22 +78,21 @@ def _factor_cases(system: System) -> Iterator[Case]:
                 factor = partial(dense.ON_GPU[impl], system.kind, overwrite=placement is not RESIDENT)
                 yield work.case(impl, placement, factor, library)
     yield from work.on_cpu("scipy", system.lapack)
+    yield Exhibit(f"profile/{name}/n={system.n}", lambda: profile(system, _solve_trial(system, 1, 0)), name)
 
 
 def _solve_cases(system: System, nrhs: int) -> Iterator[Case | Exhibit]:
-    def trials() -> list[Trial]:
-        a = system.matrix()
-        return [_trial(b, a, b, systems.factored(system)) for b in (system.rhs(nrhs, 0), system.rhs(nrhs, 1))]
-
     name, params = f"{system.kind}_solve", system.params(nrhs=nrhs)
     work = Workload(
         name,
         system.dtype,
         params,
-        trials,
+        lambda: [_solve_trial(system, nrhs, variant) for variant in (0, 1)],
         flops=system.solve_flops * nrhs,
         bytes=system.nbytes + 2 * nrhs * system.nbytes // system.n,
         upstream=upstream.eigen(name, params),
     )
     yield from systems.solve_cases(work, system, nrhs, (HOST, DOWNLOAD, RESIDENT))
-    yield Exhibit(f"anatomy/{name}/n={system.n}/nrhs={nrhs}", lambda: anatomy(system, trials()[0]), name)
+    yield Exhibit(
+        f"anatomy/{name}/n={system.n}/nrhs={nrhs}", lambda: anatomy(system, _solve_trial(system, nrhs, 0)), name
+    )

@@ -55,7 +55,7 @@ _EIGEN: dict[str, tuple[Mapping[str, tuple[int, ...]], dict[str, str]]] = {
 
 def eigen(workload: str, params: Mapping[str, int | str]) -> dict[str, str]:
     """By placement. It is empty where Eigen does not run these parameters."""
-    axes, names = _EIGEN[workload]
+    axes, names = _EIGEN.get(workload, ({}, {}))
     if params.keys() != axes.keys() or any(params[name] not in values for name, values in axes.items()):
         return {}
     return {placement: "/".join([f"BM_{name}", *map(str, params.values())]) for placement, name in names.items()}

@@ -1,4 +1,4 @@
-"""Transforms. `IMPLEMENTATIONS[impl](name, n, cold)` returns a step that has no plan yet."""
+"""Transforms. `IMPLEMENTATIONS[impl](name, shape, cold)` returns a step that has no plan yet."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,8 +15,8 @@ from gonogo.harness.placement import Step
 from gonogo.studies.peers.libraries import TORCH
 
 
-def _from(namespace: Any, name: str, n: int) -> Step:
-    return partial(namespace.irfft, n=n) if name == "irfft" else getattr(namespace, name)
+def _from(namespace: Any, name: str, shape: tuple[int, ...]) -> Step:
+    return partial(namespace.irfft, n=shape[-1]) if name == "irfft" else getattr(namespace, name)
 
 
 def _replanned(step: Step, forget: Callable[[], None], cold: bool) -> Step:
@@ -38,10 +38,10 @@ def _forget_cupy_plans() -> None:
     cache.set_size(size)
 
 
-def _vendor(name: str, n: int, cold: bool) -> Step:
-    lengths = (n, n) if name.endswith("2") else (n,)
-    shape = (n // 2 + 1,) if name == "rfft" else lengths
-    inverse, scale = name.startswith("i"), 1 / n ** len(lengths)
+def _vendor(name: str, shape: tuple[int, ...], cold: bool) -> Step:
+    lengths = shape[-2:] if name.endswith("2") else shape[-1:]
+    batch, scale = math.prod(shape) // math.prod(lengths), 1 / math.prod(lengths)
+    result_shape, inverse = (*shape[:-1], shape[-1] // 2 + 1) if name == "rfft" else shape, name.startswith("i")
     direction = () if "rfft" in name else (plans.INVERSE if inverse else plans.FORWARD,)
     plan = None
 
@@ -50,8 +50,8 @@ def _vendor(name: str, n: int, cold: bool) -> Step:
         types = x.dtype.char + (x.dtype.char.swapcase() if "rfft" in name else x.dtype.char)
         if cold or plan is None:
             plan = None  # the old one goes first, as from the others' caches
-            plan = plans.Plan(plans.Shape(lengths, math.prod(x.shape[: -len(lengths)]), types))
-        y = cp.ndarray((*x.shape[: -len(lengths)], *shape), types[1])
+            plan = plans.Plan(plans.Shape(lengths, batch, types))
+        y = cp.ndarray(result_shape, types[1])
         if name == "irfft":  # cuFFT destroys this input, so the copy takes the scaling along
             x = x * scale
         plan.run(x.data.ptr, y.data.ptr, *direction)
@@ -71,12 +71,12 @@ def scipy_in_place(calls: Sequence[str], shape: tuple[int, ...], dtype: str) -> 
     ]
 
 
-IMPLEMENTATIONS: dict[str, Callable[[str, int, bool], Step]] = {
-    "scipy": lambda name, n, cold: _from(scipy.fft, name, n),  # its plans cannot be dropped
-    "gonogo": lambda name, n, cold: _replanned(_from(transforms, name, n), plans.clear_plans, cold),
-    "cupy": lambda name, n, cold: _replanned(_from(cp.fft, name, n), _forget_cupy_plans, cold),
+IMPLEMENTATIONS: dict[str, Callable[[str, tuple[int, ...], bool], Step]] = {
+    "scipy": lambda name, shape, cold: _from(scipy.fft, name, shape),  # its plans cannot be dropped
+    "gonogo": lambda name, shape, cold: _replanned(_from(transforms, name, shape), plans.clear_plans, cold),
+    "cupy": lambda name, shape, cold: _replanned(_from(cp.fft, name, shape), _forget_cupy_plans, cold),
     "vendor": _vendor,
-    "torch": lambda name, n, cold: _replanned(
-        _from(TORCH.torch.fft, name, n), TORCH.torch.backends.cuda.cufft_plan_cache[0].clear, cold
+    "torch": lambda name, shape, cold: _replanned(
+        _from(TORCH.torch.fft, name, shape), TORCH.torch.backends.cuda.cufft_plan_cache[0].clear, cold
     ),
 }
