@@ -360,16 +360,22 @@ struct Panel {
 
   __device__ void gather(T* factor) {
     const int n = arrays.n;
-#pragma unroll 1
-    for (int i = top + lane; i < min(top + HEIGHT, n); i += WARP) {
-      const T* source = arrays.work + __ldcg(arrays.rows + i);
-      T values[WIDTH];
+    const T* sources[ROWS];
 #pragma unroll
-      for (int c = 0; c < WIDTH; ++c)
-        values[c] = left + c < n ? __ldcg(source + (left + c) * arrays.pitch) : 0;
+    for (int r = 0; r < ROWS; ++r)
+      sources[r] = arrays.work + __ldcg(arrays.rows + min(top + r * WARP + lane, n - 1));
+    T values[ROWS][WIDTH];
 #pragma unroll
-      for (int c = 0; c < WIDTH; ++c) {
-        if (left + c < n) factor[(left + c) * n + i] = values[c];
+    for (int c = 0; c < WIDTH; ++c) {
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) values[r][c] = sources[r][min(left + c, n - 1) * arrays.pitch];
+    }
+#pragma unroll
+    for (int c = 0; c < WIDTH; ++c) {
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) {
+        if (const int i = top + r * WARP + lane; i < n && left + c < n)
+          factor[(left + c) * n + i] = values[r][c];
       }
     }
   }

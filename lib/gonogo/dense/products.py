@@ -44,7 +44,7 @@ class Products:
         self._device = factor.data.device_id
 
     def apply(self, path: str, trans: int, b: Array, out: Array | None, held: list | None = None) -> Array:
-        """b has the factor's type and at least one column. `held` is given what the launch uses."""
+        """b has the factor's type and at least one column. During a capture, `held` is given what the launch uses."""
         columns, item = b.size // self._n, b.itemsize
         launch, pivots_b = self._launches.get((path, trans, columns)) or self._prepare(path, trans, columns)
         # The kernel reads and writes pinned memory itself, which saves two copies' worth of latency.
@@ -53,8 +53,11 @@ class Products:
         scratch = cp.cuda.alloc(_SLOTS * b.nbytes)
         steps, is_slot = source.strides, not pivots_b and on_gpu(source) and source.flags.f_contiguous
         form = steps[0] // item, steps[-1] // item, is_slot, columns
-        launch(address(source), address(x), scratch.ptr, *form)
-        if held is not None:
+        words = address(source), address(x), scratch.ptr, *form
+        if held is None:
+            launch.replay(cp.cuda.get_current_stream().ptr, *words)
+        else:
+            launch(*words)
             held += source, x, scratch
         if on_gpu(b) and len(self._repeats) < _MOST_REPEATS:
             self._repeats[path, trans, b.shape, steps, b.dtype] = launch, form
