@@ -34,7 +34,7 @@ styled = mpl.rc_context(_STYLE)
 # Okabe and Ito's colours for implementations, and Paul Tol's for placements. CPU rivals are grey or black.
 _IMPLS = {"gonogo": "#0072B2", "cupy": "#E69F00", "vendor": "#009E73", "torch": "#CC79A7", "stepwise": "#D55E00"}
 _IMPL_MARKERS = dict(zip(_IMPLS, "os^vD", strict=True)) | {"blas": "x", "superlu": "1", "pyamg": "+"}
-_IMPL_MARKERS |= {"numba_split": "x", "scipy_inplace": "x"}
+_IMPL_MARKERS |= {"numba_split": "x", "scipy_inplace": "x", "inverse": "+"}
 _PLACEMENTS = {
     "host": ("#CC6677", "o"),
     "host_once": ("#AA4499", "s"),

@@ -3,6 +3,7 @@
 from typing import Any
 
 import pandas as pd
+from matplotlib.ticker import LogLocator
 
 from gonogo.report import words
 from gonogo.report.figure import Plot, panels, share_bars, styled
@@ -50,6 +51,7 @@ def accuracy(run: Run, exhibit: dict[str, Any] | None) -> Plot | Html:
         ax.plot(own.condition, own.allowed, color="black", linestyle=":", label="allowed")
         ax.plot(own.condition, own.taken, "ko", markerfacecolor="none", markersize=9, label="the guard’s choice")
         ax.set(title={"lu": "LU"}.get(str(kind), "Cholesky"), xlabel="condition number")
+        ax.xaxis.set_major_locator(LogLocator(numticks=6))
         ax.xaxis.set_major_formatter("{x:.0e}")
         ax.yaxis.set_major_formatter("{x:.0e}")
     axes[0].set_ylabel("backward error")
