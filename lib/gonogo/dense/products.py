@@ -12,12 +12,12 @@ from gonogo.gpu.transfer import deliver, readable, writable
 
 TYPES = {"f": "float", "d": "double", "F": "Complex<float>", "D": "Complex<double>"}
 _STRIP, _WARP, _SLOTS, _PROGRAM_WORDS, _MOST_REPEATS = 16, 32, 4, 45, 64
-# For each type, from narrow to wide: columns at a time, warps, loads in flight over 4, and blocks on a multiprocessor.
+# For each type, from narrow to wide: columns at a time, warps, and loads in flight over 4.
 _SHAPES = {
-    "f": ((1, 16, 4, 2), (4, 16, 4, 1), (16, 8, 4, 2)),
-    "d": ((1, 16, 2, 2), (4, 16, 4, 1), (16, 8, 4, 1)),
-    "F": ((1, 16, 2, 2), (4, 16, 4, 1), (16, 8, 4, 1)),
-    "D": ((1, 16, 2, 1), (4, 8, 4, 1), (8, 8, 2, 1)),
+    "f": ((1, 16, 4), (4, 16, 4), (16, 8, 4)),
+    "d": ((1, 16, 4), (4, 16, 2), (16, 8, 2)),
+    "F": ((1, 16, 4), (4, 16, 2), (16, 8, 2)),
+    "D": ((1, 16, 2), (4, 8, 4), (8, 8, 2)),
 }
 
 
@@ -44,7 +44,7 @@ class Products:
         self._device = factor.data.device_id
 
     def apply(self, path: str, trans: int, b: Array, out: Array | None, held: list | None = None) -> Array:
-        """b has the factor's type and at least one column. `held` is given what the launch uses."""
+        """b has the factor's type and at least one column. During a capture, `held` is given what the launch uses."""
         columns, item = b.size // self._n, b.itemsize
         launch, pivots_b = self._launches.get((path, trans, columns)) or self._prepare(path, trans, columns)
         # The kernel reads and writes pinned memory itself, which saves two copies' worth of latency.
@@ -53,8 +53,11 @@ class Products:
         scratch = cp.cuda.alloc(_SLOTS * b.nbytes)
         steps, is_slot = source.strides, not pivots_b and on_gpu(source) and source.flags.f_contiguous
         form = steps[0] // item, steps[-1] // item, is_slot, columns
-        launch(address(source), address(x), scratch.ptr, *form)
-        if held is not None:
+        words = address(source), address(x), scratch.ptr, *form
+        if held is None:
+            launch.replay(cp.cuda.get_current_stream().ptr, *words)
+        else:
+            launch(*words)
             held += source, x, scratch
         if on_gpu(b) and len(self._repeats) < _MOST_REPEATS:
             self._repeats[path, trans, b.shape, steps, b.dtype] = launch, form
@@ -80,10 +83,12 @@ class Products:
         packed = np.zeros(_PROGRAM_WORDS, np.int32)
         packed[: len(words)] = words
 
-        shapes = _SHAPES[self._dtype.char]
-        shape = next((shape for shape in shapes if columns <= shape[0]), shapes[-1])
-        kernel, (width, warps, *_) = KERNELS[_name(self._dtype.char, shape)], shape
-        grid = min(blocks(self._n, _STRIP) * blocks(columns, width), resident_blocks(kernel, warps * _WARP))
+        single, narrow, wide = _SHAPES[self._dtype.char]
+        strips = blocks(self._n, _STRIP)
+        busy = strips * blocks(columns, wide[0]) >= cp.cuda.Device().attributes["MultiProcessorCount"]
+        width, warps, _ = shape = single if columns == 1 else wide if columns > narrow[0] and busy else narrow
+        kernel = KERNELS[_name(self._dtype.char, shape)]
+        grid = min(strips * blocks(columns, width), resident_blocks(kernel, warps * _WARP))
         arrays = [0 if array is None else array.data.ptr for array in self._arrays]
         launch = Launch(kernel, (grid,), (_WARP, warps), packed, *arrays, np.int32(self._n), cooperative=True)
         self._launches[path, trans, columns] = launch, program.pivot_before

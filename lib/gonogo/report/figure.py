@@ -34,7 +34,7 @@ styled = mpl.rc_context(_STYLE)
 # Okabe and Ito's colours for implementations, and Paul Tol's for placements. CPU rivals are grey or black.
 _IMPLS = {"gonogo": "#0072B2", "cupy": "#E69F00", "vendor": "#009E73", "torch": "#CC79A7", "stepwise": "#D55E00"}
 _IMPL_MARKERS = dict(zip(_IMPLS, "os^vD", strict=True)) | {"blas": "x", "superlu": "1", "pyamg": "+"}
-_IMPL_MARKERS |= {"numba_split": "x", "scipy_inplace": "x"}
+_IMPL_MARKERS |= {"numba_split": "x", "scipy_inplace": "x", "inverse": "+"}
 _PLACEMENTS = {
     "host": ("#CC6677", "o"),
     "host_once": ("#AA4499", "s"),
@@ -99,6 +99,21 @@ def log_axes(axes: list[Any], label: str, unit: str = "") -> None:
         log_axis(ax, unit)
         if ax.get_subplotspec().is_first_col():
             ax.set_ylabel(label)
+
+
+def share_bars(ax: Any, times: Any) -> None:
+    """A bar for each size n in the frame's index, split by its columns of microseconds."""
+    totals = times.sum(axis=1)
+    names = [f"{words.size_name(int(n), 'n')}\n{words.duration(total)}" for n, total in totals.items()]
+    bottom = np.zeros(len(times))
+    for part, colour in zip(times, ("#882255", "#332288", "#88CCEE", "#DDCC77"), strict=False):
+        shares = (100 * times[part] / totals).to_numpy()
+        ax.bar(names, shares, bottom=bottom, color=colour, edgecolor="white", label=part)
+        bottom += shares
+    ax.tick_params(axis="x", labelsize=7.5 if len(ax.figure.axes) > 1 else None)
+    ax.set_xlabel("size n, and the whole time")
+    if ax.get_subplotspec().is_first_col():
+        ax.set_ylabel("share of the time (%)")
 
 
 class Plot:
