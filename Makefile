@@ -11,7 +11,7 @@ TO_TEST := .venv/installed-test-$(or $(CUDA),nvrtc)
 endif
 
 .DEFAULT_GOAL := help
-.PHONY: help report test lab record
+.PHONY: help report test lab doctor record
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-8s %s\n", $$1, $$2}'
@@ -28,6 +28,9 @@ test: $(TO_TEST) ## Lint, check types, compile every kernel, and run the tests a
 
 lab: $(TO_RUN) ## Open the notebooks in JupyterLab
 	$(PYTHON) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks $(ARGS)
+
+doctor: $(TO_RUN) ## List what is installed, and how to mend what is missing
+	$(PYTHON) -m gonogo doctor
 
 record: $(TO_TEST) ## Run the GPU tests, then measure afresh into results/h100
 	$(PYTHON) -m pytest -m gpu --require-gpu -q

@@ -6,7 +6,8 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - cupy>=14
+  - cupy>=14,<15
+  - cuda-bindings  # from here and not from pip, so that its CUDA is CuPy's
   - ipykernel>=6.29
   - jupyterlab>=4
   - matplotlib-base>=3.9
@@ -23,10 +24,13 @@ dependencies:
   - threadpoolctl>=3.5
   - tqdm>=4.66
   - typer>=0.15
-  - hypothesis>=6.100
-  - mypy
-  - pytest>=8
-  - ruff
   - pip
   - pip:
       - nvmath-python>=1,<2
+      # For make test.
+      - hatchling>=1.27
+      - hypothesis>=6.100
+      - mypy>=2.5,<2.6
+      - playwright>=1.45
+      - pytest>=8
+      - ruff>=0.17,<0.18

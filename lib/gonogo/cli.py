@@ -182,6 +182,37 @@ def cases(studies: Studies = None) -> None:
     writer.writerows(rows)
 
 
+@app.command()
+def notebooks(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="It gets notebooks/ and results/h100/.")] = Path(),
+) -> None:
+    """Copy the notebooks and the recorded run out, to edit them in JupyterLab."""
+    from gonogo.bundle import copy_out
+
+    for path in copy_out(folder):
+        print(f"Keeping {path}, which differs from gonogo's.", file=sys.stderr)
+    print(folder / "notebooks")
+
+
+@app.command()
+def doctor() -> None:
+    """List what is installed, what is missing, and the command that mends it."""
+    from gonogo.doctor import findings
+
+    faults = 0
+    for subject, state, remedy in findings():
+        print(
+            f"{'MEND' if remedy else '':5}{subject:19} {state}",
+            *[f"     {remedy}"] * bool(remedy),
+            sep="\n",
+            flush=True,
+        )
+        faults += bool(remedy)
+    if faults:
+        _stop(f"{faults} to mend.", 1)
+    print("Nothing to mend.")
+
+
 def _described(studies: list[str]) -> list[dict[str, Any]]:
     """Every case of these studies, or of all."""
     from gonogo.harness.case import Case
@@ -213,6 +244,8 @@ def main() -> None:
             app(prog_name="gonogo")
     except ValueError as error:
         _stop(error, 2)
+    except ImportError as error:
+        _stop(f"{error}. `gonogo doctor` gives the command that mends it.", 1)
     except MemoryError as error:
         _stop(f"Not enough memory: {error}", 1)
     except (RuntimeError, OSError) as error:

@@ -1,0 +1,154 @@
+"""What is installed, what is missing, and the command that mends it. It must work where the rest does not."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import sys
+import tomllib
+from collections.abc import Callable, Iterator
+from importlib import import_module, metadata
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import gonogo
+from gonogo.gpu import driver
+from gonogo.gpu.device import Array, cp, lacking, why_no_gpu
+from gonogo.results.folders import PROJECT
+
+_MODULES = {"pillow": "PIL", "nvidia-ml-py": "pynvml"}
+_CUPYS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")  # the first is conda's
+_OPTIONAL = {"torch": "a peer in the studies", "cuda-bench": "checks the harness's clock"}
+
+
+class Finding(NamedTuple):
+    subject: str
+    state: str
+    remedy: str = ""  # empty if nothing is wrong
+
+
+def findings() -> Iterator[Finding]:
+    yield Finding("gonogo", f"{gonogo.__version__} on Python {platform.python_version()}, {sys.executable}")
+    yield from (packages := list(map(_package, dependencies())))
+    yield from _gpu(sound=not any(own.remedy for own in packages))
+    for name, use in _OPTIONAL.items():
+        yield Finding(name, _version(name) or f"not installed, and optional: {use}")
+
+
+def dependencies() -> list[str]:
+    if (path := PROJECT / "pyproject.toml").exists():  # a clone need not be installed
+        return tomllib.loads(path.read_text(encoding="utf-8"))["project"]["dependencies"]
+    return [wanted for wanted in metadata.requires("gonogo") or [] if ";" not in wanted]
+
+
+def _pip(verb: str, *arguments: str) -> str:
+    """For this very interpreter, whichever pip is on the PATH."""
+    if not find_spec("pip") and shutil.which("uv"):
+        return shlex.join(["uv", "pip", verb, "--python", sys.executable, *arguments])
+    return shlex.join([sys.executable, "-m", "pip", verb, *["-y"] * (verb == "uninstall"), *arguments])
+
+
+def _version(name: str) -> str:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+def _failure(attempt: Callable[[], object]) -> str:
+    try:
+        attempt()
+    except Exception as error:
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return ""
+
+
+def _package(wanted: str) -> Finding:
+    name, _, least = wanted.partition(">=")
+    if not (version := _version(name)):
+        return Finding(name, "not installed", _pip("install", wanted))
+    if _numbers(version) < _numbers(least):
+        return Finding(name, f"{version}, where {least} or later is needed", _pip("install", wanted))
+    if failure := _failure(lambda: import_module(_MODULES.get(name, name))):
+        return Finding(name, f"{version} does not load: {failure}", _pip("install", "--force-reinstall", wanted))
+    return Finding(name, version)
+
+
+def _numbers(version: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", version)))
+
+
+def _gpu(sound: bool) -> Iterator[Finding]:
+    if not (version := driver.cuda_version()):
+        yield Finding("NVIDIA driver", "none, so only the CPU is measured. In a container, pass the GPU in: --gpus all")
+        return
+    supports = f"supports CUDA {version // 1000}.{version % 1000 // 10}"
+    if not (extra := driver.fitting_extra(version)):
+        yield Finding("NVIDIA driver", f"too old: it {supports}", "install NVIDIA's driver 525 or later")
+        return
+    yield Finding("NVIDIA driver", supports)
+    if sound:
+        yield from _devices()
+    yield (cupy := _cupy(extra))
+    if cupy.remedy:
+        return
+    for name, module in (("cuda-bindings", "cuda.bindings.driver"), ("nvmath-python", "nvmath")):
+        if failure := _failure(lambda module=module: import_module(module)):  # type: ignore[misc]
+            yield Finding(name, failure, _pip("install", *lacking(extra)))
+            return
+        yield Finding(name, _version(name))
+    if reason := why_no_gpu():
+        hidden = "CUDA_VISIBLE_DEVICES" in os.environ
+        yield Finding("GPU", reason, "unset CUDA_VISIBLE_DEVICES" if hidden else "see what nvidia-smi says")
+    elif sound:
+        for name, attempt in {"a solve on the GPU": _solve, "an FFT on the GPU": _transform}.items():
+            failure = _failure(attempt)
+            yield Finding(name, failure or "right", failure and _fresh_cupy(extra))
+
+
+def _devices() -> Iterator[Finding]:
+    from gonogo.gpu import choice
+
+    names = dict(enumerate(choice.installed()))
+    for index, own in enumerate(choice.offered()):
+        yield Finding(f"--device {index}", names.get(int(own), own) if own.isdecimal() else own)
+
+
+def _cupy(extra: str) -> Finding:
+    found = [f"{name} {_version(name)}" for name in _CUPYS if _version(name)]
+    if not find_spec("cupy"):
+        return Finding("CuPy", "not installed", _pip("install", *lacking(extra)))
+    if len(found) > 1:
+        return Finding("CuPy", f"installed more than once: {', '.join(found)}", _fresh_cupy(extra))
+    if failure := _failure(lambda: import_module("cupy")):
+        return Finding("CuPy", f"does not load: {failure}", _fresh_cupy(extra))
+    if _numbers(version := import_module("cupy").__version__) < [14]:
+        return Finding("CuPy", f"{version}, where 14 or later is needed", _fresh_cupy(extra))
+    if "too old" in why_no_gpu():
+        return Finding("CuPy", "built for a later CUDA than the driver's", _fresh_cupy(extra))
+    return Finding("CuPy", ", ".join(found) or version)
+
+
+def _fresh_cupy(extra: str) -> str:
+    """The command that leaves one CuPy, for this driver and with CUDA's libraries."""
+    found = [name for name in _CUPYS if _version(name)]
+    if found == ["cupy"] and (metadata.distribution("cupy").read_text("INSTALLER") or "").strip() == "conda":
+        wanted = f"'cupy>=14' cuda-bindings cuda-version={extra.removeprefix('cuda')}"
+        return f"conda install -c conda-forge {wanted} && conda activate {shlex.quote(sys.prefix)}"
+    removal = [_pip("uninstall", *found)] if found else []
+    return " && ".join([*removal, _pip("install", *driver.REQUIREMENTS[extra].values())])
+
+
+def _solve() -> None:
+    """It compiles a kernel, and loads cuSOLVER."""
+    _insist(gonogo.Cholesky(4 * cp.eye(2)).solve(cp.ones(2)).get(), [0.25, 0.25])
+
+
+def _transform() -> None:
+    _insist(gonogo.fft.fft(cp.ones(2, "complex64")).get(), [2, 0])
+
+
+def _insist(found: Array, expected: list[float]) -> None:
+    if not abs(found - expected).max() < 1e-6:
+        raise ArithmeticError(f"it gives {found}, and not {expected}")
