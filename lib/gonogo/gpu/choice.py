@@ -45,7 +45,8 @@ def choose_device(device: int | str | None) -> None:
     if index >= len(choices := offered()):
         where = f"{_VISIBLE} shows" if _VISIBLE in os.environ else "this machine has"
         hint = f". Choose from {', '.join(map(str, range(len(choices))))}" if choices else ""
-        raise ValueError(f"There is no device {index}: {where} {len(choices) or 'no'} NVIDIA GPU(s){hint}")
+        count = f"{len(choices) or 'no'} NVIDIA GPU{'s' * (len(choices) > 1)}"
+        raise ValueError(f"There is no device {index}: {where} {count}{hint}")
     if _VISIBLE not in os.environ:
         os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
     os.environ[_VISIBLE], _chosen = choices[index], index
