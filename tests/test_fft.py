@@ -134,7 +134,7 @@ def test_an_odd_real_signal_comes_back():
 
 @gpu
 def test_plans_are_reused_and_bounded(monkeypatch):
-    monkeypatch.setattr(pinned, "_pool", pinned._Pool(2**18))
+    monkeypatch.setattr(pinned, "_results", pinned._Pool(2**18))
     gonogo.fft.clear_plans()
     gonogo.fft.fft(np.ones(64))
     (first,) = plans._kept.values()
@@ -142,7 +142,7 @@ def test_plans_are_reused_and_bounded(monkeypatch):
         assert gonogo.fft.fft(np.ones((batch + 1, 8), np.float32))[-1, 0] == 8
         gonogo.fft.ifft(np.ones(64))
     assert len(plans._kept) == plans.MOST_PLANS and first in plans._kept.values()
-    assert pinned._pool.held <= 2**18
+    assert pinned._results.held <= 2**18
 
     monkeypatch.setattr(plans, "MOST_BYTES", 2**20)
     for batch in range(1, 5):  # a prime length needs a work area
@@ -204,6 +204,8 @@ def test_as_a_scipy_backend(call):
     ("call", "message"),
     [
         (lambda: gonogo.fft.fft([]), "at least one point"),
+        (lambda: gonogo.fft.fft([1], 8.0), "n takes whole numbers"),
+        (lambda: gonogo.fft.fft2(np.ones((2, 2, 2)), axes=None), "two entries"),
         (lambda: gonogo.fft.fft([1], norm="unit"), "'unit'"),
         (lambda: gonogo.fft.fft2([1, 2]), "out of bounds"),
         (lambda: gonogo.fft.rfft([1j]), "real input"),

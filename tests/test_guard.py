@@ -51,6 +51,13 @@ def test_a_hilbert_matrix(kind):
     assert_solves(a, inverted(kind, a)(b := awkward_columns(a)), b)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_badly_scaled_matrix_with_its_own_columns_as_b(seed):
+    scales = 10 ** np.random.default_rng(seed).uniform(-4, 4, 40)
+    a = gaussian(40, 30, 1e-10) * np.outer(scales, scales)
+    assert_solves(a, inverted("cholesky", a)(a), a)
+
+
 def test_an_inverse_that_overflows_is_not_used():
     a = (np.eye(200) - np.tri(200, k=-1).T).astype(np.float32)
     assert inverted("lu", a).path == "substitution"

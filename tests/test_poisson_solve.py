@@ -210,8 +210,7 @@ def test_gpu_arrays_on_another_thread_and_stream(lacking, monkeypatch):
     if lacking == "early launch":
         monkeypatch.setattr(launch, "overlaps", lambda: False)
     if lacking == "pinned memory":
-        monkeypatch.setattr(pinned, "LIMIT", 0)
-        monkeypatch.setattr(pinned, "_pool", pinned._Pool())
+        monkeypatch.setattr(pinned, "_results", pinned._Pool(0))
     problem, b = channel(187, 31)
     solver, z = Multigrid(problem), reference.vcycle(problem, b)
     on_gpu, out = cp.asarray(b.astype(np.float32)), gonogo.empty_pinned(b.shape)

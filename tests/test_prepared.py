@@ -76,6 +76,23 @@ def test_a_loop_of_solves_reuses_memory_but_no_result(name):
 
 
 @both
+def test_a_thread_that_is_new_to_cuda_repeats_a_solve(name):
+    a, b = system(name, 50)
+    solver, on_gpu = getattr(gonogo, name)(a).prepare(), cp.asarray(b)
+    for _ in range(4):
+        solver.solve(on_gpu)
+    with ThreadPoolExecutor(1) as pool:
+        assert_solves(a, pool.submit(solver.solve, on_gpu).result().get(), b)
+
+
+@both
+def test_single_precision_near_underflow(name):
+    a, b = system(name, 256, "float32")
+    b *= np.float32(1e-34)
+    assert_solves(a, getattr(gonogo, name)(a).prepare().solve(b), b)
+
+
+@both
 def test_at_most_three_matrices_are_held(name):
     a, _ = system(name, 256, "float32")
     pool = cp.get_default_memory_pool()
@@ -87,15 +104,20 @@ def test_at_most_three_matrices_are_held(name):
 
 @both
 @pytest.mark.parametrize("prepare", [False, True])
-def test_a_chain_in_the_users_graph(name, prepare):
+@pytest.mark.parametrize("unit", [1, 1 + 2j])
+def test_a_chain_in_the_users_graph(name, prepare, unit):
     a, b = system(name, 90)
+    b = unit * b
     with cp.cuda.Stream(non_blocking=True) as stream:
-        solver, on_gpu = getattr(gonogo, name)(a), cp.zeros(b.shape)
+        solver, on_gpu = getattr(gonogo, name)(a), cp.zeros(b.shape, b.dtype)
         solve = solver.prepare().solve if prepare else solver.solve
+        solve(on_gpu)  # kernels load on first use
         stream.begin_capture()  # a wait would now be an error
         x = solve(solve(on_gpu))
         graph = stream.end_capture()
-        others = [cp.full(size, 7.0) for size in (b.size, 4 * b.size) * 4]  # would take memory that was let go
+        others = [
+            cp.full(size, 7.0) for size in (b.size, 2 * b.size, 4 * b.size) * 4
+        ]  # would take memory that was let go
         for values in (b, -2 * b):
             on_gpu.set(values)
             graph.launch(stream)

@@ -59,21 +59,21 @@ def test_an_array_may_change_once_it_is_uploaded(make, size):
 
 @gpu
 def test_results_stay_the_users_past_the_pools_limit(monkeypatch):
-    monkeypatch.setattr(pinned, "_pool", pinned._Pool(2**20))
-    assert gonogo.set_pinned_limit(2**16) == 2**20
+    monkeypatch.setattr(pinned, "_results", pinned._Pool(2**16))
+    monkeypatch.setattr(pinned, "_staging", pinned._Pool(2**22))
     solver = gonogo.LU(np.eye(4))
     solver.solve(np.ones((4, 2000)))  # its block must make room for smaller ones
     kept = [solver.solve(np.full(4, k))[1:] for k in range(40)]
     assert [x[0] for x in kept] == list(range(40))
     assert [pinned.is_pinned(x) for x in kept] == [True] * 16 + [False] * 24
     assert solver.prepare().solve(np.ones(4)).tolist() == [1] * 4
-    large = np.arange(2.0**20)
+    large = np.arange(2.0**21)
     assert np.array_equal(gonogo.download(gonogo.upload(large)).result(), large)
     del kept
     assert pinned.is_pinned(solver.solve(np.ones(4)))
-    assert pinned._pool.held == 2**16
-    gonogo.set_pinned_limit(0)
-    assert pinned._pool.held == 0
+    assert (pinned._results.held, pinned._staging.held) == (2**16, 2**22)
+    assert gonogo.set_pinned_limit(0) == 2**16 + 2**22
+    assert pinned._results.held == pinned._staging.held == 0
 
 
 @pytest.mark.parametrize("limit", [-1, 0.5, "1 GiB"])

@@ -1,4 +1,4 @@
-// What the factorizations need of the hardware beyond plain CUDA C++.
+// What the dense kernels need of the hardware beyond plain CUDA C++.
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = ~0u;
@@ -9,7 +9,10 @@ __device__ inline float fused(float a, float b, float c) { return __fmaf_ieee_rn
 __device__ inline double times(double a, double b) { return a * b; }
 __device__ inline float times(float a, float b) { return fused(a, b, 0.0f); }
 __device__ inline double negated(double a) { return -a; }
-__device__ inline float negated(float a) { return __uint_as_float(__float_as_uint(a) ^ 0x80000000u); }
+__device__ inline float negated(float a) {
+  asm("neg.f32 %0, %0;" : "+f"(a));
+  return a;
+}
 __device__ inline double divided(double a, double b) { return a / b; }
 __device__ inline float divided(float a, float b) {
   asm("div.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -5,23 +5,22 @@ struct alignas(2 * sizeof(Real)) Complex {
   Real re, im;
 };
 
+// As in instructions.cuh, no operation flushes a subnormal number.
 template <typename R>
-__device__ inline Complex<R> operator+(Complex<R> a, Complex<R> b) {
-  return {a.re + b.re, a.im + b.im};
+__device__ inline R plus(R a, R b) {
+  return fused(a, R(1), b);
 }
 template <typename R>
-__device__ inline Complex<R> operator-(Complex<R> a) {
-  return {-a.re, -a.im};
-}
-
-// a * b + c
-template <typename R>
-__device__ inline R multiply_add(R a, R b, R c) {
-  return a * b + c;
+__device__ inline Complex<R> plus(Complex<R> a, Complex<R> b) {
+  return {plus(a.re, b.re), plus(a.im, b.im)};
 }
 template <typename R>
-__device__ inline Complex<R> multiply_add(Complex<R> a, Complex<R> b, Complex<R> c) {
-  return {a.re * b.re + (c.re - a.im * b.im), a.re * b.im + (c.im + a.im * b.re)};
+__device__ inline Complex<R> negated(Complex<R> a) {
+  return {negated(a.re), negated(a.im)};
+}
+template <typename R>
+__device__ inline Complex<R> fused(Complex<R> a, Complex<R> b, Complex<R> c) {
+  return {fused(a.re, b.re, fused(negated(a.im), b.im, c.re)), fused(a.re, b.im, fused(a.im, b.re, c.im))};
 }
 
 template <typename R>
@@ -30,11 +29,8 @@ __device__ inline R conjugate(R a) {
 }
 template <typename R>
 __device__ inline Complex<R> conjugate(Complex<R> a) {
-  return {a.re, -a.im};
+  return {a.re, negated(a.im)};
 }
-
-constexpr int WARP = 32;
-constexpr unsigned ALL_LANES = ~0u;
 
 template <typename R>
 __device__ inline R exchange(R a, int lane_bits) {

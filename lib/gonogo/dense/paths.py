@@ -98,21 +98,29 @@ class _Probes:
     """Right-hand sides that expose an inverse.
 
     Its error grows with b, and is judged against x. So random b is harmless, and the worst b is the largest for
-    its x: the image of a vector, and above all of one that the matrix stretches most.
+    its x: the image of a vector, and above all of one that the matrix stretches most. On a nearly singular matrix
+    rounding inflates the x of an image, which would hide an error that another b reveals. So the inverse is judged
+    against the vector that the image came from.
     """
 
     def __init__(self, apply: Apply, n: int, dtype: np.dtype, trans: int) -> None:
         def times(x: np.ndarray, how: int) -> np.ndarray:
             return apply(PRODUCT, how, np.asfortranarray(x / _largest(x), dtype))
 
+        def units(places: np.ndarray) -> np.ndarray:
+            return (np.arange(n)[:, None] == places).astype(dtype)
+
         plain = np.random.default_rng(0).uniform(-1, 1, (n, 4)).astype(dtype)
         plain[:, 0] = 1
         images = times(plain, trans)
-        peaks = (np.arange(n)[:, None] == abs(images).argmax(axis=0)).astype(dtype)
-        stretched, rows = np.hsplit(times(np.hstack([images, peaks]), ADJOINT - trans), 2)
-        signs = np.sign(rows) + (rows == 0)
+        stretched, rows = np.hsplit(times(np.hstack([images, units(abs(images).argmax(axis=0))]), ADJOINT - trans), 2)
+        signs = np.sign(rows[:, :2]) + (rows[:, :2] == 0)
+        columns = units(np.array([*abs(stretched[:, :2]).argmax(axis=0), n // 2, n - 1]))
         self._norm = abs(rows).sum(axis=0, dtype=float).max()  # at most ‖A‖∞, so errors never look too small
-        self._b = np.asfortranarray(np.hstack([plain, images, times(np.hstack([stretched, signs]), trans)]))
+        self._b = np.asfortranarray(
+            np.hstack([plain, images, times(np.hstack([stretched[:, :2], signs, columns]), trans)])
+        )
+        self._known_sizes = np.repeat([np.inf, 1], [4, 12])
         self._apply, self._trans, self._eps = apply, trans, np.finfo(dtype).eps
         self._errors: dict[str, np.ndarray] = {}
 
@@ -120,12 +128,13 @@ class _Probes:
         if path not in self._errors:
             x = self._apply(path, self._trans, self._b)
             residual = self._b - self._apply(PRODUCT, self._trans, x)
-            self._errors[path] = _largest(residual) / (self._norm * _largest(x) + _largest(self._b))
+            sizes = np.minimum(_largest(x), self._known_sizes) if path == INVERSE else _largest(x)
+            self._errors[path] = _largest(residual) / (self._norm * sizes + _largest(self._b))
         return self._errors[path]
 
     def passes(self, path: str) -> bool:
-        """Refining an inverse that is far off can suit the probes by luck, so that is not tried."""
-        if not (np.isfinite(self._norm) and self._error(INVERSE).max() <= np.cbrt(self._eps)):
+        """A step of refinement squares the error. From above √ε it would suit the probes only by luck."""
+        if not (np.isfinite(self._norm) and self._error(INVERSE).max() <= np.sqrt(self._eps)):
             return False
         error = self._error(path) / _MARGINS[path]
         return bool(error.max() <= self._eps or (error <= np.fmax(self._error(SUBSTITUTION), self._eps)).all())

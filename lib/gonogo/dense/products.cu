@@ -36,7 +36,7 @@ __device__ inline int sum_over_lanes(T (&sum)[ROWS][COLUMNS]) {
 #pragma unroll
       for (int c = 0; c < KEPT; ++c) {
         const T first = sum[r][c], second = sum[r][c + HALF];
-        sum[r][c] = (high ? second : first) + exchange(high ? first : second, BIT);
+        sum[r][c] = plus(high ? second : first, exchange(high ? first : second, BIT));
       }
     }
     return (!high ? 0 : HALF ? HALF : -COLUMNS) + sum_over_lanes<2 * BIT, END, KEPT>(sum);
@@ -85,7 +85,7 @@ __device__ inline void warp_sums(const T* __restrict__ matrix, int n, const Step
         T value = k < end && c < live ? source[c * n + k] : T{};
         if (TRANSPOSED && step.trans == ADJOINT) value = conjugate(value);
 #pragma unroll
-        for (int r = 0; r < ROWS; ++r) sum[r][c] = multiply_add(a[d][r], value, sum[r][c]);
+        for (int r = 0; r < ROWS; ++r) sum[r][c] = fused(a[d][r], value, sum[r][c]);
       }
     }
   }
@@ -152,9 +152,9 @@ __global__ void __launch_bounds__(WARPS* WARP, 1)
       if (!mine) continue;
       T total = {};
 #pragma unroll
-      for (int w = 0; w < WARPS; ++w) total = total + partial[w][c][r];
-      total = (step.trans == ADJOINT ? conjugate(total) : total) + diagonal;
-      target[i] = addend + (step.addend != NOTHING && !step.inverted ? -total : total);
+      for (int w = 0; w < WARPS; ++w) total = plus(total, partial[w][c][r]);
+      total = plus(step.trans == ADJOINT ? conjugate(total) : total, diagonal);
+      target[i] = plus(addend, step.addend != NOTHING && !step.inverted ? negated(total) : total);
     }
     if (last) return;
     cooperative_groups::this_grid().sync();

@@ -28,7 +28,7 @@ def _name(char: str, shape: tuple[int, ...]) -> str:
 KERNELS = Kernels(
     Path(__file__).with_suffix(".cu"),
     [_name(char, shape) for char, shapes in _SHAPES.items() for shape in shapes],
-    headers=["numbers.cuh"],
+    headers=["instructions.cuh", "numbers.cuh"],
     singly=True,
 )
 

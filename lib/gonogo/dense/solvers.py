@@ -24,6 +24,11 @@ def _working_type(dtype: np.dtype) -> np.dtype:
     return working
 
 
+def _capturing() -> bool:
+    stream = cp.cuda.get_current_stream()
+    return bool(stream.ptr) and stream.is_capturing()
+
+
 class _Solver:
     _lu: ClassVar[bool]
     _failure: ClassVar[str]
@@ -38,7 +43,7 @@ class _Solver:
         self._device = cp.cuda.runtime.getDevice()
         self._path, self._prepared = paths.SUBSTITUTION, False
         self._products: Products | None = None
-        self._captured: list[object] = []
+        self._captured: list[object] = []  # a graph keeps addresses, so these must not go back to CuPy's pool
         self._in_double: Self | None = None
 
         source = to_gpu(a, self._dtype, lower_only=not self._lu)
@@ -104,9 +109,7 @@ class _Solver:
         return self._apply(self._products, path, trans, b, out)
 
     def _apply(self, products: Products | None, path: str, trans: int, b: Array, out: Array | None = None) -> Array:
-        # A user's graph keeps addresses, so what a captured solve uses must not go back to CuPy's pool.
-        stream = cp.cuda.get_current_stream()
-        held = self._captured if stream.ptr and stream.is_capturing() else None
+        held = self._captured if _capturing() else None
         if products is not None and path != paths.SUBSTITUTION:
             return products.apply(path, trans, b, out, held)
         x = duplicate(b, "F") if on_gpu(b) else to_gpu(b, self._dtype, "F")
@@ -130,6 +133,8 @@ class _Solver:
         # A real matrix solves the real and imaginary parts as columns of their own.
         parts = b.astype(dtype, order="C").reshape(self._n, b.size // self._n).view(self._dtype)
         x = self._solve(parts, trans, None).copy("C").view(dtype).reshape(b.shape)
+        if _capturing():
+            self._captured += b, x
         if out is None:
             return x
         out[...] = x
@@ -143,6 +148,8 @@ class _Solver:
                     f"A {self._dtype} factor would drop digits of a {given} b, and the matrix was overwritten: "
                     "convert b, or factor without overwrite=True"
                 )
+            if _capturing():
+                raise ValueError(f"A {given} b needs a factor in double precision: solve with one before the capture")
             self._in_double = type(self)(matrix.astype(np.promote_types(self._dtype, np.float64)), overwrite=True)
             self._matrix = None
         return self._in_double

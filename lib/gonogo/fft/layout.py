@@ -1,7 +1,6 @@
 """What follows from a transform's shapes and types alone."""
 
 import math
-import operator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -42,7 +41,7 @@ def layout_of(
 ) -> Layout:
     axes = normalize_axis_tuple(axes, len(shape))
     own = [2 * (shape[axis] - 1) if kind == "irfft" else shape[axis] for axis in axes]
-    lengths = tuple(default if n is None else operator.index(n) for n, default in zip(sizes, own, strict=True))
+    lengths = tuple(default if n is None else n for n, default in zip(sizes, own, strict=True))
     if min(lengths) < 1:
         raise ValueError(f"A transform needs at least one point, not {min(lengths)}")
     if kind == "rfft" and dtype.kind == "c":

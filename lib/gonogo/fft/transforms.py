@@ -1,8 +1,10 @@
 """The transforms: each checks its arguments, lays the data out for cuFFT, and runs a kept plan."""
 
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,50 +26,66 @@ KERNELS = Kernels(
 
 def fft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = None, out: Array | None = None) -> Array:
     """The discrete Fourier transform along one axis."""
-    return _transform("fft", a, (n,), (axis,), norm, out)
+    return _transform("fft", a, *_one_axis(n, axis), norm, out)
 
 
 def ifft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = None, out: Array | None = None) -> Array:
     """The inverse of `fft`."""
-    return _transform("ifft", a, (n,), (axis,), norm, out)
+    return _transform("ifft", a, *_one_axis(n, axis), norm, out)
 
 
 def rfft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = None, out: Array | None = None) -> Array:
     """The n // 2 + 1 non-negative frequencies of real input."""
-    return _transform("rfft", a, (n,), (axis,), norm, out)
+    return _transform("rfft", a, *_one_axis(n, axis), norm, out)
 
 
 def irfft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = None, out: Array | None = None) -> Array:
     """The inverse of `rfft`. An odd length must be given as `n`."""
-    return _transform("irfft", a, (n,), (axis,), norm, out)
+    return _transform("irfft", a, *_one_axis(n, axis), norm, out)
 
 
 def fft2(
     a: Array,
     s: Sequence[int] | None = None,
-    axes: Sequence[int] = (-2, -1),
+    axes: Sequence[int] | None = (-2, -1),
     norm: str | None = None,
     out: Array | None = None,
 ) -> Array:
     """The discrete Fourier transform over two axes."""
-    return _transform("fft", a, *_two_axes(s, axes), norm, out)
+    return _transform("fft", a, *_two_axes(a, s, axes), norm, out)
 
 
 def ifft2(
     a: Array,
     s: Sequence[int] | None = None,
-    axes: Sequence[int] = (-2, -1),
+    axes: Sequence[int] | None = (-2, -1),
     norm: str | None = None,
     out: Array | None = None,
 ) -> Array:
     """The inverse of `fft2`."""
-    return _transform("ifft", a, *_two_axes(s, axes), norm, out)
+    return _transform("ifft", a, *_two_axes(a, s, axes), norm, out)
 
 
-def _two_axes(s: Sequence[int] | None, axes: Sequence[int]) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
+def _whole(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} takes whole numbers, not {value!r}") from None
+
+
+def _one_axis(n: int | None, axis: int) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
+    return (None if n is None else _whole(n, "n"),), (axis if type(axis) is int else _whole(axis, "axis"),)
+
+
+def _two_axes(
+    a: Array, s: Sequence[int] | None, axes: Sequence[int] | None
+) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
+    if axes is None:
+        axes = range(-np.ndim(a), 0) if s is None else (-2, -1)
     if len(axes) != 2 or (s is not None and len(s) != 2):
-        raise ValueError(f"s and axes must have two entries each, not {s} and {axes}")
-    return (None, None) if s is None else tuple(None if n == -1 else n for n in s), tuple(axes)
+        raise ValueError(f"s and axes must have two entries each, not {s} and {tuple(axes)}")
+    sizes = (None, None) if s is None else tuple(None if n in (-1, None) else _whole(n, "s") for n in s)
+    return sizes, (_whole(axes[0], "axes"), _whole(axes[1], "axes"))
 
 
 def _transform(
@@ -124,7 +142,8 @@ def _execute(layout: Layout, device: int, source: int, target: int, target_on_gp
     kind, scaled = layout.kind, layout.factor != 1
     direction = plans.FORWARD if kind == "fft" else plans.INVERSE
     if scaled and layout.nbytes >= columns.SMALLEST and "rfft" not in kind and (both := columns.passes(layout, device)):
-        plans.plan(both[0], device).run(source, target, direction)
+        plan = plans.plan(both[0], device)  # held, since another thread may evict it meanwhile
+        plan.run(source, target, direction)
         return both[1](target)
     plan = plans.plan(layout.plan, device)
     if kind == "irfft":

@@ -120,16 +120,16 @@ class Launch:
 
         `stream` is the current one, and must not be capturing.
         """
-        if (graph := self._graphs.get(words)) is not None:
-            return _checked(self._driver.cuGraphLaunch(graph, stream))
-        self(*words)
+        graph = self._graphs.get(words)
+        if graph is not None and not self._driver.cuGraphLaunch(graph, stream)[0]:
+            return
+        self(*words)  # which also serves a thread that has no context yet, and reports any other error
         with self._lock:
-            if words in self._seen and len(self._graphs) < _MOST_GRAPHS:
+            if graph is None and words in self._seen and len(self._graphs) < _MOST_GRAPHS:
                 self._graphs[words] = self._graph(words)
             if len(self._seen) == _MOST_SEEN:
                 self._seen.clear()
             self._seen.add(words)
-        return None
 
     def _graph(self, words: tuple[int, ...]) -> Any:
         """It is built and not captured, since a capture makes other threads' waits for the device fail."""

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from gonogo.gpu.device import cp
 
+STAGING_BYTES = 2**25
 _SMALLEST = 2**12
 _PORTABLE = _HOST_MEMORY = 1  # a flag of cudaHostAlloc, and a type of cudaPointerGetAttributes
 
@@ -29,7 +30,7 @@ def is_pinned(array: np.ndarray) -> bool:
 
 
 class _Pool:
-    """Blocks for staging and for results, `limit` bytes at most, lent or free. Locking memory takes milliseconds."""
+    """Blocks of `limit` bytes at most, lent or free. Locking memory takes milliseconds."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.held = limit, 0
@@ -64,15 +65,17 @@ class _Pool:
                 self.held -= size
 
 
-_pool = _Pool(2**30)
+# Staging has a part of the limit to itself, or results that a user holds would slow every transfer.
+_results, _staging = _Pool(2**30 - STAGING_BYTES), _Pool(STAGING_BYTES)
 
 
 def set_pinned_limit(nbytes: int) -> int:
     """Sets how much memory gonogo may page-lock for transfers and results, and returns the earlier limit."""
     if not isinstance(nbytes, Integral) or nbytes < 0:
         raise ValueError(f"The limit must be a whole number of bytes, not {nbytes!r}")
-    before = _pool.limit
-    _pool.resize(int(nbytes))
+    before = _results.limit + _staging.limit
+    _staging.resize(min(STAGING_BYTES, int(nbytes) // 4))
+    _results.resize(int(nbytes) - _staging.limit)
     return before
 
 
@@ -99,11 +102,12 @@ def _loan_type(size: int) -> Any:
     return type("Loan", (_Loan, ctypes.c_char * size), {"_type_": ctypes.c_char, "_length_": size})
 
 
-def borrow(shape: tuple[int, ...], dtype: DTypeLike, order: str = "C") -> np.ndarray | None:
+def borrow(shape: tuple[int, ...], dtype: DTypeLike, order: str = "C", staging: bool = False) -> np.ndarray | None:
     """A pinned array that is the caller's for as long as it is held, or None if the pool is all lent."""
     size = _size(shape, dtype)  # type: ignore[arg-type]
-    if (block := _pool.take(size)) is None:
+    pool = _staging if staging else _results
+    if (block := pool.take(size)) is None:
         return None
     memory = _loan_type(size).from_address(block.ptr)
-    memory.block, memory.home = block, _pool.free[size]
+    memory.block, memory.home = block, pool.free[size]
     return np.ndarray(shape, dtype, memory, 0, None, order)  # type: ignore[arg-type]

@@ -12,11 +12,11 @@ from functools import cache
 import numpy as np
 
 from gonogo.gpu.device import Array, cp
-from gonogo.gpu.pinned import borrow
+from gonogo.gpu.pinned import STAGING_BYTES, borrow
 
 SMALLEST = 2**24  # bytes; below this, waking threads takes longer than they save
 _PIECE = 2**22
-_THREADS = min(len(os.sched_getaffinity(0)), 8)
+_THREADS = min(len(os.sched_getaffinity(0)), STAGING_BYTES // _PIECE)
 _TO_GPU, _TO_HOST = 1, 2  # cudaMemcpyKind
 
 Piece = tuple[np.ndarray, int, int]
@@ -30,7 +30,7 @@ def send(host: np.ndarray, device: Array, lower_only: bool = False) -> None:
 
 def receive(device: Array, host: np.ndarray) -> None:
     """Copies from a contiguous array, and waits. The threads share a new array's page faults too."""
-    _move(_whole(host, device), device.dtype, _TO_HOST)
+    _move(_whole(np.asarray(host), device), device.dtype, _TO_HOST)
 
 
 def _whole(host: np.ndarray, device: Array) -> Iterator[Piece]:
@@ -81,7 +81,7 @@ def _move(pieces: Iterator[Piece], dtype: np.dtype, kind: int) -> None:
 def _work(queue: Iterator[Piece], dtype: np.dtype, kind: int, device: int) -> None:
     runtime, stream = cp.cuda.runtime, cp.cuda.Stream.ptds.ptr  # a stream for each thread
     runtime.setDevice(device)
-    if (buffer := borrow((_PIECE,), np.uint8)) is None:
+    if (buffer := borrow((_PIECE,), np.uint8, staging=True)) is None:
         buffer = np.empty(_PIECE, np.uint8)
     start = buffer.ctypes.data
     for part, place, pitch in queue:

@@ -201,4 +201,4 @@ def download(array: Array) -> Download:
     """
     if not on_gpu(array):
         raise ValueError(f"download takes a CuPy array, not {type(array).__name__}")
-    return Download(array)
+    return Download(as_array(array, "The array"))
