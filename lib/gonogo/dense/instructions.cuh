@@ -92,6 +92,18 @@ __device__ inline void copy_async(uint4* shared, const uint4* global) {
   const unsigned place = __cvta_generic_to_shared(shared);
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(place), "l"(global) : "memory");
 }
+__device__ inline unsigned long long cache_policy(bool streamed) {
+  unsigned long long first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return streamed ? first : normal;
+}
+__device__ inline void copy_async(uint4* shared, const uint4* global, unsigned long long policy) {
+  const unsigned place = __cvta_generic_to_shared(shared);
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(place), "l"(global),
+               "l"(policy)
+               : "memory");
+}
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING>
 __device__ inline void await_copies() {

@@ -9,6 +9,8 @@
 // earlier panels does.
 
 constexpr int WIDTH = 32, GROUPS = WIDTH / GROUP;
+// Panels more columns back than this are streamed, so that the later ones, which all wait for, stay in L2.
+constexpr int RECENT = 512;
 constexpr int PAD = 4;  // spreads the four rows or columns that a warp reads at once over the banks
 
 template <typename T, int ROWS, bool CLUSTER>
@@ -46,6 +48,8 @@ struct Panel {
   const int left, rank, ranks;
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
   const int top = (rank * warps + warp) * HEIGHT;
+  // Which fours of U's rows this block stores.
+  const unsigned own_quarters = __ballot_sync(ALL_LANES, lane % ranks == rank);
   int round = 0, search_round = 0;
   T at[HELD]
       [2 * GROUPS];  // rows that have been pivots are done, and what they compute from then on is never used
@@ -83,11 +87,12 @@ struct Panel {
     constexpr int LANES = HEIGHT / VECTOR;
     const int i = lane % LANES * VECTOR, k = first + lane / LANES;
     if (wanted && top + i < arrays.n) {
+      const auto policy = cache_policy(from < left - RECENT);
       const T* source = arrays.work + ((from + k) * arrays.pitch + top + i);
 #pragma unroll
       for (int step = 0; step < GROUP; step += WARP / LANES) {
         copy_async(reinterpret_cast<uint4*>(&multipliers[k + step][i]),
-                   reinterpret_cast<const uint4*>(source + step * arrays.pitch));
+                   reinterpret_cast<const uint4*>(source + step * arrays.pitch), policy);
       }
     }
     commit_copies();
@@ -172,9 +177,10 @@ struct Panel {
       for (int i = 0; i < COUNT / 4; ++i) rows[4 * i + quarter][c] = x[i];
     }
     __syncthreads();
-    if (solves && rank == (round & 1) * (ranks - 1)) {
+    if (solves) {
 #pragma unroll
       for (int i = 0; i < COUNT / 4; ++i) {
+        if (!(own_quarters >> i & 1)) continue;
         const int own_row = __shfl_sync(ALL_LANES, pivot_row, from + 4 * i + quarter);
         if (start + c < min(left + WIDTH, arrays.n))
           arrays.work[(start + c) * arrays.pitch + own_row] = negated(x[i]);
@@ -283,7 +289,7 @@ struct Panel {
     }
     T* target = arrays.work + (start * arrays.pitch + top + lane);
     const unsigned end = min(start + GROUP, arrays.n);
-#pragma unroll 1
+#pragma unroll 2
     for (unsigned j = start; j < end; ++j, ++group, target += arrays.pitch) {
       Candidate<T> winner = shared.search.template find<false>(a, places, search_round++, rank, ranks);
       T quotients[ROWS];
