@@ -249,7 +249,7 @@ struct Panel {
       await_copies<GROUPS>();
       const auto& upper = solve_upper<WIDTH>(from, pivot_row);
       fetch_corner<WIDTH>(from + WIDTH, pivot_row = next_row, ahead);
-#pragma unroll 1
+#pragma unroll
       for (int first = 0; first < WIDTH; first += GROUP) {
         await_copies<GROUPS>();
         __syncwarp();

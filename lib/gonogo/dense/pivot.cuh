@@ -77,6 +77,7 @@ struct Search {
                                int ranks) {
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP,
               turn = round & 1;
+    static_assert(ROWS <= 2, "a key has room for the index of 64 rows");
     T values[ROWS], inverses[ROWS];
     unsigned keys[ROWS], best = 0;
 #pragma unroll
@@ -92,14 +93,20 @@ struct Search {
     for (int r = 0; r < ROWS; ++r) rival |= keys[r] != best && !((keys[r] ^ best) & LEADING);
     const unsigned offered = (best & LEADING) | (__any_sync(ALL_LANES, rival) ? TIED : 0) | warp;
 
+    Candidate<T> offer;
+    bool won = false;
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const bool won = EXACT ? places[r] == best && (best != NOWHERE || r + lane == 0) : keys[r] == best;
-      Candidate<T> offer = {{}, inverses[r], places[r], offered};
+      const bool wins = EXACT ? places[r] == best && (best != NOWHERE || r + lane == 0) : keys[r] == best;
+      won |= wins;
+      if (r > 0 && !(EXACT ? wins : keys[r] > keys[0]))
+        continue;  // the rough choice need not wait for `best`
+      offer.inverse = inverses[r], offer.place = places[r];
 #pragma unroll
       for (int c = 0; c < GROUP; ++c) offer.row[c] = a[r][c];
-      store_if(won, &of_warps[turn][warp], offer);
     }
+    offer.key = offered;
+    store_if(won, &of_warps[turn][warp], offer);
     __syncthreads();
 
     unsigned key;
