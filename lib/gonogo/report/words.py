@@ -53,6 +53,7 @@ def amount(count: float) -> str:
 def size_name(size: int, axis: str) -> str:
     if axis == "kib":
         return amount(1024 * size)
+    size = int(size)  # a table gives NumPy's integers
     return "2" + str(size.bit_length() - 1).translate(_POWERS) if size > 8192 and size.bit_count() == 1 else str(size)
 
 
