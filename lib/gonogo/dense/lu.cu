@@ -4,7 +4,7 @@
 // warp, in the tensor cores' layout. It applies each earlier panel as soon as that is published, and then
 // factors its own, eight columns at a time with a row to a thread. So later panels are updated while one is
 // factored. Rows never move: a thread tracks where LAPACK's interchanges would have put its own, and the last
-// jobs gather them into that order. Shared memory holds the block's part of a panel of multipliers, and 42
+// jobs gather them into that order. Shared memory holds the block's part of a panel of multipliers, and 44
 // KiB at most beside it. The search for each pivot bounds it, until at some thousands of rows the reading of
 // earlier panels does.
 
@@ -299,8 +299,8 @@ struct Panel {
         const T rough = times(a[r][0], winner.inverse);
         quotients[r] = fused(fused(negated(rough), winner.row[0], a[r][0]), winner.inverse, rough);
       }
-      const bool extreme =
-          (winner.key >> 24 & 127) - 2 >= 124;  // the reciprocal may have left the normal range
+      // The reciprocal of an extreme pivot may have left the normal range.
+      const bool extreme = (winner.key >> 24 & 127) - 2 >= 124;
       if (__builtin_expect(winner.key & TIED || extreme, 0)) {
         winner = shared.search.template find<true>(a, places, search_round++, rank, ranks);
         const T pivot = winner.row[0];
@@ -311,8 +311,8 @@ struct Panel {
       }
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
-        const bool done =
-            places[r] == NOWHERE || places[r] == winner.place;  // such a row keeps its part of U
+        // A row that is done keeps its part of U.
+        const bool done = places[r] == NOWHERE || places[r] == winner.place;
         const T finished = done ? a[r][0] : quotients[r], scale = done ? 0 : quotients[r];
 #pragma unroll
         for (int k = 1; k < GROUP; ++k) a[r][k - 1] = fused(negated(scale), winner.row[k], a[r][k]);

@@ -57,6 +57,10 @@ class Workload:
     def host_bytes(self) -> int:
         return int(self.copies * (self.footprint or self.bytes))
 
+    @property
+    def pairs(self) -> list[str]:
+        return [f"{name}={value}" for name, value in self.params.items()]
+
     def case(
         self, impl: str, placement: Placement, set_up: SetUp, library: Library = CUPY, given: Given = tuple
     ) -> "Case":
@@ -93,8 +97,8 @@ class Case:
 
     @property
     def name(self) -> str:
-        params = [f"{name}={value}" for name, value in self.workload.params.items()]
-        return "/".join([self.workload.name, self.impl, self.placement.name, self.workload.dtype, *params])
+        work = self.workload
+        return "/".join([work.name, self.impl, self.placement.name, work.dtype, *work.pairs])
 
     def describe(self) -> dict[str, Any]:
         work = self.workload
@@ -104,7 +108,7 @@ class Case:
             "impl": self.impl,
             "placement": self.placement.name,
             "dtype": work.dtype,
-            "params": " ".join(f"{name}={value}" for name, value in work.params.items()),
+            "params": " ".join(work.pairs),
             "upstream": work.upstream.get(self.placement.name, ""),
             "flops": work.flops,
             "bytes": work.bytes,

@@ -69,6 +69,7 @@ def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
         trials,
         flops=system.factor_flops,
         bytes=system.nbytes * (1 if system.kind == "cholesky" else 2),
+        copies=10 if system.kind == "cholesky" else 5,
         read=solution,
         upstream=upstream.eigen(name, params),
     )

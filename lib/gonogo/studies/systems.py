@@ -11,7 +11,7 @@ from scipy.linalg.blas import get_blas_funcs
 
 from gonogo.dense.solvers import LU, Cholesky
 from gonogo.files.matrix import read_matrix
-from gonogo.harness import threads
+from gonogo.harness import room, threads
 from gonogo.harness.case import Case, Skip, Workload
 from gonogo.harness.placement import GONOGO, Placement, Step
 from gonogo.studies import parameters
@@ -112,6 +112,7 @@ def from_file(path: Path, sizes: Sequence[int] | None, dtype: str | None, seed: 
         raise ValueError("Set either matrix or sizes: a matrix has one size")
     a = read_matrix(path)
     dtype = dtype or a.dtype.name
+    room.insist(4 * a.size * np.dtype(dtype).itemsize)
     if a.shape[0] != a.shape[1]:
         raise ValueError(f"{path.name} is {a.shape[0]} × {a.shape[1]}, and the solvers need a square matrix")
     if a.dtype.kind == "c" and "complex" not in dtype:
