@@ -13,6 +13,7 @@ import nvtx
 from gonogo.harness import clocks, threads
 from gonogo.harness.case import Case, Trial
 from gonogo.harness.placement import OVERLAPPED, refill, stage
+from gonogo.harness.quiet import WATCH
 from gonogo.harness.trace import traced
 from gonogo.results.statistics import FEWEST_SAMPLES
 
@@ -118,7 +119,7 @@ class _Measurement:
         if second_us > _SLOW_US and self._case.placement is not OVERLAPPED and (third_us := clock()) > _SLOW_US:
             return [second_us, third_us, *clocks.sample(clock, FEWEST_SAMPLES - 3)]
         clocks.warm_up(self._whole)
-        return clocks.sample(clock)
+        return clocks.sample(clock, watch=None if self._case.threaded else WATCH)
 
     def _gpu_figures(self, samples: list[float]) -> dict[str, float]:
         """Events and NVTX ranges would slow the samples, so they get calls of their own."""
