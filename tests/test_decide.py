@@ -259,6 +259,19 @@ def test_a_function_that_raises_is_failed_with_its_message(any_gpu):
     assert run.verdicts.empty and "failed at n = 8 (host): AttributeError" in repr(run)
 
 
+def test_a_librarys_own_out_of_memory_error_is_a_skip(any_gpu):
+    def port(x):
+        raise RuntimeError("CUFFT_ALLOC_FAILED")
+
+    timings = gonogo.decide(cpu=double, gpu=port, inputs=vector, sizes=[8]).timings
+    assert set(timings.reason[timings.placement != "cpu"]) == {"not enough memory: CUFFT_ALLOC_FAILED"}
+    assert timings.status.tolist() == ["ok", "skipped", "skipped", "skipped"]
+
+
+def test_a_function_named_like_a_workload_keeps_its_name(any_gpu):
+    assert repr(gonogo.decide(cpu=double, gpu=double, inputs=vector, sizes=[8], name="scale")).startswith("scale: ")
+
+
 def test_what_flatters_a_port_is_said(any_gpu):
     def single(x):
         return double_and_return(x).astype("f4")

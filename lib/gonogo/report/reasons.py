@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from gonogo.report import tables, words
+from gonogo.report.notebooks import has_plain_page
 from gonogo.report.tables import Html
 from gonogo.results.terms import LARGEST, whole_gain
 
@@ -90,7 +91,8 @@ def sentence(series: pd.DataFrame, share: float | None = None) -> str:
     """The verdict on one series, for a reader who reads nothing else."""
     lines = ends(series)
     workload, _, others = series.series.iloc[0].partition(" ")
-    subject = HEADLINES.get(workload, workload) + (f" ({others})" if others else "")
+    subject = workload if has_plain_page(series.study.iloc[0]) else HEADLINES.get(workload, workload)
+    subject += f" ({others})" if others else ""
     claims = {name: claim(line) for name, line in lines.items()}
     if len(claims) > 1 and len(set(claims.values())) == 1 and claims.keys() <= _WHERE.keys():
         said = f"{subject}: {claims.popitem()[1]}, whether the data {' or '.join(_WHERE[name] for name in lines)}"

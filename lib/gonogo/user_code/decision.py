@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gonogo.gpu.device import why_no_gpu
-from gonogo.harness import ceilings, machine
+from gonogo.harness import ceilings, machine, room
 from gonogo.harness.progress import progress
 from gonogo.harness.sweep import plain, probe_device, trim_pools
 from gonogo.report import own_code
@@ -183,8 +183,6 @@ class _Sweep:
         try:
             bench = timing.Bench(self._functions[impl, placement], placement, self._tolerance, plain=impl == "cupy")
             return bench.outcome(first, second)
-        except MemoryError as error:
-            return {"status": "skipped", "reason": f"not enough memory: {plain(error)}"}
         except timing.Wrong as wrong:
             if placement == "cpu":
                 raise ValueError(
@@ -194,6 +192,8 @@ class _Sweep:
             self._withhold(f"gpu is wrong at n = {n}")
             return {"status": "wrong", "reason": str(wrong)}
         except Exception as error:
+            if room.ran_out(error):
+                return {"status": "skipped", "reason": f"not enough memory: {plain(error)}"}
             if placement == "cpu":
                 raise ValueError(f"cpu cannot be called again at n = {n}: {type(error).__name__}: {error}") from error
             probe_device(f"gpu at n = {n}")
