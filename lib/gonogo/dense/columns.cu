@@ -8,6 +8,7 @@
 constexpr int TILE = 32;
 constexpr int WARPS = 8;
 
+// A matrix element as 1 or 2 real numbers. The kernel only moves them and checks each.
 template <typename Real, int PARTS>
 struct alignas(sizeof(Real) * PARTS) Element {
   Real part[PARTS];

@@ -3,15 +3,10 @@
 from pathlib import Path
 
 from gonogo.gpu.device import Array
-from gonogo.gpu.kernels import Kernels, blocks
+from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 
 _TILE, _WARPS = 32, 8
-_NAMES = {
-    "f": "to_columns<float, 1>",
-    "d": "to_columns<double, 1>",
-    "F": "to_columns<float, 2>",
-    "D": "to_columns<double, 2>",
-}
+_NAMES = {char: f"to_columns<{C_TYPES[char.lower()]}, {2 if char in 'FD' else 1}>" for char in "fdFD"}
 KERNELS = Kernels(Path(__file__).with_suffix(".cu"), _NAMES.values())
 
 

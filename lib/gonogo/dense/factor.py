@@ -10,20 +10,20 @@ import numpy as np
 from gonogo.dense import cusolver
 from gonogo.dense.columns import to_columns
 from gonogo.gpu.device import Array, cp, generation
-from gonogo.gpu.kernels import Kernels, blocks
+from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch
 from gonogo.gpu.pinned import empty_pinned
 
-_TYPES = {"f": "float", "d": "double"}
+_REAL = ("f", "d")  # the kernels take no complex matrix
 _HEADERS = ["instructions.cuh", "schedule.cuh"]
 _WARP, _THREADS, _TILE, _PAD, _WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 4, 32, 1029
 _LARGEST = 8192  # a cluster of 16 blocks holds no taller panel, and it is as far as the kernels were measured
 CHOLESKY = Kernels(
-    Path(__file__).with_name("cholesky.cu"), [f"cholesky<{t}>" for t in _TYPES.values()], headers=_HEADERS, singly=True
+    Path(__file__).with_name("cholesky.cu"), [f"cholesky<{C_TYPES[t]}>" for t in _REAL], headers=_HEADERS, singly=True
 )
 LU = Kernels(
     Path(__file__).with_name("lu.cu"),
-    [f"lu<{t}, {rows}, {cluster}>" for t in _TYPES.values() for rows in (1, 2) for cluster in ("false", "true")],
+    [f"lu<{C_TYPES[t]}, {rows}, {cluster}>" for t in _REAL for rows in (1, 2) for cluster in ("false", "true")],
     headers=[*_HEADERS, "pivot.cuh"],
     singly=True,
 )
@@ -53,7 +53,7 @@ def _lu_launch(n: int, char: str) -> Launch | None:
     if (shape := _lu_shape(n)) is None:
         return None
     rows, threads, ranks = shape
-    kernel = LU[f"lu<{_TYPES[char]}, {rows}, {str(ranks > 1).lower()}>"]
+    kernel = LU[f"lu<{C_TYPES[char]}, {rows}, {str(ranks > 1).lower()}>"]
     grid, shared = (2 * blocks(n, _WIDTH) * ranks,), threads * (rows * _WARP + _PAD) * np.dtype(char).itemsize
     return Launch(kernel, grid, (threads,), np.int32(n), np.int32(ranks), cluster=ranks, shared=shared)
 
@@ -62,13 +62,13 @@ def _cholesky_launch(n: int, char: str) -> Launch | None:
     if n > _LARGEST:
         return None
     tiles, shared = blocks(n, _TILE), 2 * _TILE * (_TILE + _PAD) * np.dtype(char).itemsize
-    kernel = CHOLESKY[f"cholesky<{_TYPES[char]}>"]
+    kernel = CHOLESKY[f"cholesky<{C_TYPES[char]}>"]
     return Launch(kernel, (tiles * (tiles + 1) // 2,), (_THREADS,), np.int32(n), shared=shared)
 
 
 @lru_cache(maxsize=64)
 def _launch(lu: bool, n: int, char: str, device: int) -> Launch | None:
-    if char not in _TYPES or generation() < 80:
+    if char not in _REAL or generation() < 80:
         return None
     launch = (_lu_launch if lu else _cholesky_launch)(n, char)
     return launch if launch and launch.fits() else None

@@ -1,11 +1,6 @@
-// Complex numbers, and the few operations that let one kernel serve real and complex matrices.
+// Arithmetic on real and Complex numbers, so that one kernel serves both. As in instructions.cuh, no
+// operation flushes a subnormal number to zero.
 
-template <typename Real>
-struct alignas(2 * sizeof(Real)) Complex {
-  Real re, im;
-};
-
-// As in instructions.cuh, no operation flushes a subnormal number.
 template <typename R>
 __device__ inline R plus(R a, R b) {
   return fused(a, R(1), b);

@@ -6,11 +6,11 @@ import numpy as np
 
 from gonogo.dense import paths
 from gonogo.gpu.device import Array, cp, on_gpu
-from gonogo.gpu.kernels import Kernels, blocks
+from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch, address, resident_blocks
 from gonogo.gpu.transfer import deliver, readable, writable
 
-TYPES = {"f": "float", "d": "double", "F": "Complex<float>", "D": "Complex<double>"}
+TYPES = {char: C_TYPES[char] for char in "fdFD"}
 _STRIP, _WARP, _SLOTS, _PROGRAM_WORDS, _MOST_REPEATS = 16, 32, 4, 45, 64
 # For each type, from narrow to wide: columns at a time, warps, and loads in flight over 4.
 _SHAPES = {

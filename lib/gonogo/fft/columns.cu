@@ -8,13 +8,17 @@
 constexpr int POINTS = 16;
 
 template <typename Real>
-struct alignas(2 * sizeof(Real)) Complex {
-  Real re, im;
-
-  __device__ Complex operator+(Complex b) const { return {re + b.re, im + b.im}; }
-  __device__ Complex operator-(Complex b) const { return {re - b.re, im - b.im}; }
-  __device__ Complex operator*(Complex b) const { return {re * b.re - im * b.im, re * b.im + im * b.re}; }
-};
+__device__ inline Complex<Real> operator+(const Complex<Real>& a, Complex<Real> b) {
+  return {a.re + b.re, a.im + b.im};
+}
+template <typename Real>
+__device__ inline Complex<Real> operator-(const Complex<Real>& a, Complex<Real> b) {
+  return {a.re - b.re, a.im - b.im};
+}
+template <typename Real>
+__device__ inline Complex<Real> operator*(const Complex<Real>& a, Complex<Real> b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
 
 // exp(-2 pi i turns)
 template <typename Real>

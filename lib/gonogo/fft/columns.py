@@ -10,11 +10,10 @@ import numpy as np
 
 from gonogo.fft.layout import Layout
 from gonogo.fft.plans import Shape
-from gonogo.gpu.kernels import Kernels, blocks
+from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch
 
 _POINTS = 16
-_REALS = {"F": "float", "D": "double"}
 # The columns in a block, by type and length.
 _COLUMNS = {
     "F": {256: 16, 512: 16, 1024: 8, 2048: 4, 4096: 4},
@@ -25,7 +24,7 @@ _WIDEST = 4096  # of a folded signal: cuFFT needs more than one pass for longer 
 
 
 def _name(char: str, length: int) -> str:
-    return f"transform_columns<{_REALS[char]}, {length}, {_COLUMNS[char][length]}>"
+    return f"transform_columns<{C_TYPES[char.lower()]}, {length}, {_COLUMNS[char][length]}>"
 
 
 KERNELS = Kernels(

@@ -11,16 +11,15 @@ import numpy as np
 from gonogo.fft import columns, plans
 from gonogo.fft.layout import Layout, layout_of
 from gonogo.gpu.device import Array, cp, on_gpu
-from gonogo.gpu.kernels import Kernels, blocks
+from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch, address
 from gonogo.gpu.transfer import as_array, check_out, deliver, readable, to_gpu, writable
 
 _THREADS = 256
 _BRIEF = 2**18  # bytes up to which cuFFT reads and writes pinned memory itself, with no copy before or after
-_VECTORS = {"F": "float2", "D": "double2"}
 KERNELS = Kernels(
     Path(__file__).with_name("scaling.cu"),
-    [f"{kernel}<{vector}>" for kernel in ("rescale", "copy_spectrum") for vector in _VECTORS.values()],
+    [f"{kernel}<{C_TYPES[char]}>" for kernel in ("rescale", "copy_spectrum") for char in "FD"],
 )
 
 
@@ -167,5 +166,5 @@ def _scaling(layout: Layout, device: int) -> Launch:
     char = types[0].upper()
     count = layout.nbytes // np.dtype(char).itemsize
     name, *others = ("copy_spectrum", lengths[0]) if layout.kind == "irfft" else ("rescale",)
-    kernel = KERNELS[f"{name}<{_VECTORS[char]}>"]
+    kernel = KERNELS[f"{name}<{C_TYPES[char]}>"]
     return Launch(kernel, (blocks(count, _THREADS),), (_THREADS,), count, layout.factor, *others)

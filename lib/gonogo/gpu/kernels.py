@@ -7,6 +7,15 @@ from typing import Any
 from gonogo.gpu.device import cp
 
 OPTIONS = ("--std=c++17",)
+C_TYPES = {  # by NumPy's `dtype.char`
+    "I": "unsigned",
+    "L": "unsigned long long",
+    "f": "float",
+    "d": "double",
+    "F": "Complex<float>",
+    "D": "Complex<double>",
+}
+_SHARED_HEADERS = [Path(__file__).with_name(name) for name in ("launch.cuh", "complex.cuh")]
 
 
 class Kernels:
@@ -18,7 +27,7 @@ class Kernels:
     def __init__(self, path: Path, names: Iterable[str], *, headers: Iterable[str] = (), singly: bool = False) -> None:
         self.path = path
         self.names = tuple(names)
-        self._parts = [Path(__file__).with_name("launch.cuh"), *map(path.with_name, headers), path]
+        self._parts = [*_SHARED_HEADERS, *map(path.with_name, headers), path]
         self._singly = singly
         self._loaded: dict[str, Any] = {}
 

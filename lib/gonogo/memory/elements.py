@@ -3,14 +3,12 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gonogo.gpu import kernels
+
 # Signed integers run as unsigned ones: the bits are the same, and overflow is then defined.
 C_TYPES = {
-    "uint32": "unsigned",
-    "int32": "unsigned",
-    "uint64": "unsigned long long",
-    "int64": "unsigned long long",
-    "float32": "float",
-    "float64": "double",
+    name: kernels.C_TYPES[np.dtype(f"u{name}" if name.startswith("int") else name).char]
+    for name in ("uint32", "int32", "uint64", "int64", "float32", "float64")
 }
 _BY_DTYPE = {np.dtype(name): c_type for name, c_type in C_TYPES.items()}
 
