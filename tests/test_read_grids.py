@@ -17,7 +17,7 @@ def grey(light=200, dark=60, dtype=np.uint8):
     return Image.fromarray(np.where(PICTURE, light, dark).astype(dtype))
 
 
-def on_nothing():
+def on_transparent():
     """Black ink on transparent black, as drawing programs save it."""
     return Image.merge("RGBA", [grey(0, 0)] * 3 + [grey(0, 255)])
 
@@ -28,10 +28,10 @@ IMAGES = {
     "16-bit.png": lambda: grey(60000, 9000, np.uint16),
     "palette.gif": lambda: grey().convert("RGB").quantize(2),
     "rgb.bmp": lambda: grey().convert("RGB"),
-    "transparent.png": on_nothing,
-    "transparent palette.png": lambda: on_nothing().quantize(2),
+    "transparent.png": on_transparent,
+    "transparent palette.png": lambda: on_transparent().quantize(2),
     "plain.pgm": grey,
-    "grey and alpha.png": lambda: on_nothing().convert("LA"),
+    "grey and alpha.png": lambda: on_transparent().convert("LA"),
     "floats.tif": lambda: grey(0.9, 0.1, np.float32),
     "1-bit.pbm": lambda: Image.fromarray(PICTURE),
 }

@@ -60,7 +60,7 @@ def market(side):
 
 
 def table(side):
-    """Its first line and its number of lines make the promise."""
+    """A small file whose first line and number of lines imply a side × side table."""
     return b"1," * side + b"\n" + b"1,1\n" * (side - 1)
 
 

@@ -17,18 +17,18 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(staging, "_PIECE", 2**12)
 
 
-@given(shape=st.lists(st.integers(1, 9), min_size=1, max_size=4), most=st.integers(1, 100))
-def test_parts_cover_an_array_in_order(shape, most):
+@given(shape=st.lists(st.integers(1, 9), min_size=1, max_size=4), limit=st.integers(1, 100))
+def test_parts_cover_an_array_in_order(shape, limit):
     array = np.arange(np.prod(shape)).reshape(shape).T
-    parts = list(staging._parts(array, most))
-    assert max(part.size for part in parts) <= most
+    parts = list(staging._parts(array, limit))
+    assert max(part.size for part in parts) <= limit
     assert np.array_equal(np.concatenate([part.ravel() for part in parts]), array.ravel())
 
 
 @gpu
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("view", VIEWS)
-def test_any_layout_goes_up_and_comes_down(small_pieces, order, view):
+def test_any_layout_is_uploaded_and_downloaded(small_pieces, order, view):
     x = np.random.default_rng(0).random((37, 1501)).copy(order)[view]
     assert np.array_equal(gonogo.upload(x).get(), x)
     assert np.array_equal(gonogo.upload(x.astype(">f8")).get(), x)
@@ -39,7 +39,7 @@ def test_any_layout_goes_up_and_comes_down(small_pieces, order, view):
 
 @gpu
 @pytest.mark.parametrize("order", "CF")
-def test_a_triangle_goes_up_alone(small_pieces, order):
+def test_only_the_lower_triangle_is_uploaded(small_pieces, order):
     x, on_gpu = np.random.default_rng(0).random((203, 203)).copy(order), cp.zeros((203, 203), order=order)
     staging.send(x, on_gpu, lower_only=True)
     assert np.array_equal(np.tril(on_gpu.get()), np.tril(x))
@@ -58,11 +58,11 @@ def test_an_array_may_change_once_it_is_uploaded(make, size):
 
 
 @gpu
-def test_results_stay_the_users_past_the_pools_limit(monkeypatch):
+def test_results_stay_valid_when_the_pinned_pool_is_exhausted(monkeypatch):
     monkeypatch.setattr(pinned, "_results", pinned._Pool(2**16))
     monkeypatch.setattr(pinned, "_staging", pinned._Pool(2**22))
     solver = gonogo.LU(np.eye(4))
-    solver.solve(np.ones((4, 2000)))  # its block must make room for smaller ones
+    solver.solve(np.ones((4, 2000)))  # its block must be freed for smaller ones
     kept = [solver.solve(np.full(4, k))[1:] for k in range(40)]
     assert [x[0] for x in kept] == list(range(40))
     assert [pinned.is_pinned(x) for x in kept] == [True] * 16 + [False] * 24

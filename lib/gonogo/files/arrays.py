@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 from gonogo.files.limits import Limit
 
 NPY, ZIP = npy.MAGIC_PREFIX, (b"PK\x03\x04", b"PK\x05\x06")
-_MOST_ARRAYS = 1000
+_MAX_ARRAYS = 1000
 
 
 def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], np.dtype]:
@@ -35,7 +35,7 @@ def read_npy(file: IO[bytes], limit: Limit, name: str = "it") -> np.ndarray:
 
 
 class Archive:
-    """A .npz file. `shapes` has each array's, by name."""
+    """A .npz file. `shapes` maps each array's name to its shape."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -46,17 +46,14 @@ class Archive:
         names = [name.removesuffix(".npy") for name in self._zip.namelist() if name.endswith(".npy")]
         if not names:
             raise ValueError("it is a zip file with no NumPy array: unpack it, or save a spreadsheet as CSV")
-        if len(names) > _MOST_ARRAYS:
-            raise ValueError(f"it holds {len(names)} arrays, and the limit is {_MOST_ARRAYS}")
-        headers = {name: _header(self._open(name), name) for name in names}
+        if len(names) > _MAX_ARRAYS:
+            raise ValueError(f"it holds {len(names)} arrays, and the limit is {_MAX_ARRAYS}")
+        headers = {name: _header(self._zip.open(f"{name}.npy"), name) for name in names}
         self.shapes = {name: shape for name, (shape, _) in headers.items()}
         self._bytes = {name: math.prod(shape) * dtype.itemsize for name, (shape, dtype) in headers.items()}
 
-    def _open(self, name: str) -> IO[bytes]:
-        return self._zip.open(f"{name}.npy")
-
     def read(self, name: str, limit: Limit) -> np.ndarray:
-        return read_npy(self._open(name), limit, name)
+        return read_npy(self._zip.open(f"{name}.npy"), limit, name)
 
     def only_array(self, limit: Limit) -> np.ndarray | scipy.sparse.sparray:
         """The sparse matrix that SciPy saved, or the one 2D array."""
@@ -64,18 +61,20 @@ class Archive:
             return self._sparse(limit)
         found = [name for name, shape in self.shapes.items() if len(shape) == 2]
         if len(found) != 1:
-            held = ", ".join(f"{name} {shape}" for name, shape in list(self.shapes.items())[:10])
-            raise ValueError(f"it holds {held}, and must hold exactly one 2D array")
+            listing = ", ".join(f"{name} {shape}" for name, shape in list(self.shapes.items())[:10])
+            raise ValueError(f"it holds {listing}, and must hold exactly one 2D array")
         return self.read(found[0], limit)
 
     def _sparse(self, limit: Limit) -> scipy.sparse.sparray:
         if self.shapes["shape"] != (2,) or max(self._bytes["shape"], self._bytes["format"]) > 16:
             raise ValueError("it is not a 2D matrix as scipy.sparse.save_npz writes one")
-        rows, columns = npy.read_array(self._open("shape")).tolist()
+        rows, columns = npy.read_array(self._zip.open("shape.npy")).tolist()
         limit.check((rows, columns))
         # Repeated entries and padded diagonals may outnumber the cells, but not by much.
-        if max(self._bytes.values()) > (most := 64 * rows * columns + 2**26):
-            raise ValueError(f"it holds an array of more than {most} bytes, the limit for {rows} × {columns} cells")
+        if max(self._bytes.values()) > (max_bytes := 64 * rows * columns + 2**26):
+            raise ValueError(
+                f"it holds an array of more than {max_bytes} bytes, the limit for {rows} × {columns} cells"
+            )
         self._file.seek(0)
         try:
             matrix = scipy.sparse.load_npz(self._file)

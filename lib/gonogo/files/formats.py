@@ -1,4 +1,4 @@
-"""A 2D array from a file of any format that holds one. The content tells the format, not the name."""
+"""Reads a 2D array from a file in any supported format, which is detected from the content."""
 
 import re
 from os import PathLike, fspath
@@ -14,7 +14,7 @@ from gonogo.files.reading import head, is_text, text
 from gonogo.files.table import counts, read_table
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
-_ABOVE_BANNER = 2**16  # characters
+_BANNER_SEARCH = 2**16  # characters in which a Matrix Market banner is looked for
 
 
 def read_numbers(file: IO[bytes], path: str | PathLike[str], limit: Limit) -> np.ndarray | scipy.sparse.sparray:
@@ -26,11 +26,13 @@ def read_numbers(file: IO[bytes], path: str | PathLike[str], limit: Limit) -> np
     if _PICKLE.match(start):
         raise ValueError("it holds pickled Python objects, which could run code when read: use numpy.save")
     if not is_text(file):
-        formats = "Matrix Market, a table in text, .npy or .npz" + ", and not an image" * (limit is not MATRIX)
-        raise ValueError("it is a tar archive: unpack it" if start[257:262] == b"ustar" else f"it is not {formats}")
+        if start[257:262] == b"ustar":
+            raise ValueError("it is a tar archive: unpack it")
+        nor_image = "" if limit is MATRIX else ", and not an image"
+        raise ValueError(f"it is not Matrix Market, a table in text, .npy or .npz{nor_image}")
     stream = text(file)
-    # Without its banner, such a file would pass for a table of three columns.
-    if BANNER.search(stream.read(_ABOVE_BANNER)) or re.search(r"(?i)\.mtx(\.gz)?$", fspath(path)):
+    # The name counts too: a .mtx file that has lost its banner would be misread as a table of three columns.
+    if BANNER.search(stream.read(_BANNER_SEARCH)) or re.search(r"(?i)\.mtx(\.gz)?$", fspath(path)):
         return read_market(stream, limit)
     table = read_table(stream, limit)
     _refuse_numbering(table, limit is MATRIX)
@@ -38,9 +40,9 @@ def read_numbers(file: IO[bytes], path: str | PathLike[str], limit: Limit) -> np
 
 
 def _refuse_numbering(table: np.ndarray, is_matrix: bool) -> None:
-    """Column or row numbers cannot be told from cells for certain. But a square matrix may well start 1, 2, 3."""
+    """Refuses a first row or column that may be an index. A square matrix, though, may well start 1, 2, 3."""
     for name, (edge, *rest) in (("line", table), ("column", table.T)):
-        plausible = is_matrix and (len(rest) + 1 == len(edge) or (edge[0] != 0 and len(rest) != len(edge)))
-        if len(edge) > 2 and counts(edge) and not plausible:
+        may_be_data = is_matrix and (len(rest) + 1 == len(edge) or (edge[0] != 0 and len(rest) != len(edge)))
+        if len(edge) > 2 and counts(edge) and not may_be_data:
             first = ", ".join(f"{value:g}" for value in edge[:3].real)
             raise ValueError(f"its first {name} counts {first}…: remove the numbering, or if it is data save as .npy")

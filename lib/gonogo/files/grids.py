@@ -1,4 +1,4 @@
-"""Reads a user's geometry, or their whole pressure problem."""
+"""Reads a mask of fluid cells, or a whole Poisson problem."""
 
 from os import PathLike
 from pathlib import Path
@@ -11,8 +11,7 @@ from gonogo.files.image import read_light
 from gonogo.files.limits import GRID
 from gonogo.files.reading import head, is_text, reading
 
-_PROBLEM_ARRAYS = ("east", "north", "extra", "b", "x0")
-_TEXT_IMAGES = (".pbm", ".pgm", ".ppm", ".pnm")  # told by name, since a table's header may start with P1 too
+_TEXT_IMAGES = (".pbm", ".pgm", ".ppm", ".pnm")  # detected by name, since a table's header may start with P1 too
 
 
 def read_mask(path: str | PathLike[str]) -> np.ndarray:
@@ -29,8 +28,8 @@ def read_mask(path: str | PathLike[str]) -> np.ndarray:
         values = values if isinstance(values, np.ndarray) else values.toarray()
         if values.dtype.kind == "c":
             raise ValueError("it holds complex numbers")
-        if (unknown := np.isnan(values)).any():
-            raise ValueError("it holds NaN at [{}, {}]".format(*np.unravel_index(unknown.argmax(), values.shape)))
+        if (is_nan := np.isnan(values)).any():
+            raise ValueError("it holds NaN at [{}, {}]".format(*np.unravel_index(is_nan.argmax(), values.shape)))
         return np.not_equal(values, 0, order="C")
 
 
@@ -41,15 +40,14 @@ def read_problem(path: str | PathLike[str]) -> dict[str, np.ndarray]:
             raise ValueError("it is not a .npz file, such as numpy.savez writes")
         archive = arrays.Archive(file)
         shapes = archive.shapes
-        if not set(_PROBLEM_ARRAYS[:3]) <= shapes.keys() <= set(_PROBLEM_ARRAYS):
-            raise ValueError(
-                f"it holds {', '.join(shapes)}, and must hold east, north and extra, and may hold b and x0"
-            )
+        if shapes.keys() - {"b", "x0"} != {"east", "north", "extra"}:
+            names = ", ".join(shapes)
+            raise ValueError(f"it holds {names}, and must hold east, north and extra, and may hold b and x0")
         for name, shape in shapes.items():
             if shape != shapes["east"]:
                 raise ValueError(f"{name} has shape {shape}, and east {shapes['east']}")
-        found = {name: archive.read(name, GRID) for name in shapes}
-        for name, array in found.items():
+        problem = {name: archive.read(name, GRID) for name in shapes}
+        for name, array in problem.items():
             if array.dtype.kind == "c":
                 raise ValueError(f"{name} holds complex numbers")
-        return found
+        return problem

@@ -1,4 +1,4 @@
-"""A mask as a picture."""
+"""Reads a mask from an image."""
 
 import warnings
 from typing import IO
@@ -12,8 +12,8 @@ _FORMATS = ("PNG", "BMP", "GIF", "TIFF", "JPEG", "PPM", "WEBP")
 
 
 def read_light(file: IO[bytes]) -> np.ndarray | None:
-    """The light or transparent pixels, with the picture's top as the last row, or None if it is no picture."""
-    with warnings.catch_warnings(action="ignore"):  # of a size that the limit allows, or of damaged metadata
+    """The light or transparent pixels, with the image's top as the last row, or None if it is not an image."""
+    with warnings.catch_warnings(action="ignore"):  # Pillow warns of large images and of damaged metadata
         try:
             image: Image.Image = Image.open(file, formats=_FORMATS)
         except UnidentifiedImageError:
@@ -24,7 +24,7 @@ def read_light(file: IO[bytes]) -> np.ndarray | None:
         GRID.check((image.height, image.width))
         if getattr(image, "is_animated", False) and image.format != "MPO":  # a camera's JPEG, with its preview
             raise ValueError("it holds several pictures: save the one that is the mask")
-        ImageOps.exif_transpose(image, in_place=True)  # as a viewer shows it
+        ImageOps.exif_transpose(image, in_place=True)  # rotated as a viewer shows it
         return _light(image)[::-1].copy()
 
 

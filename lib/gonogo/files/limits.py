@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 TEXT_BYTES = 2**30
-GZIP_BYTES = 2**27  # unpacked: as much as can be unpacked, and so refused, in under two seconds
+GZIP_BYTES = 2**27  # after decompression; reaching it takes under two seconds, so a refusal is quick
 LINE_LENGTH = 2**23
 LINES = 2**19  # of a table, or above a Matrix Market file's entries
 

@@ -1,4 +1,4 @@
-"""Matrix Market files. SciPy reads the values, once the text is known to hold what its header promises."""
+"""Matrix Market files. The text is checked against its header, and SciPy then reads the values."""
 
 import io
 import re
@@ -28,27 +28,27 @@ def read_market(stream: IO[str], limit: limits.Limit) -> np.ndarray | scipy.spar
         entries = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
 
     # SciPy stops at the first character of a line that it does not know, so it would read 1,5 as 1.
-    fields = [r"\d+"] * (2 if layout == "coordinate" else 0) + _VALUES.get(field, [r"[-+]?\d+"])
-    stray = re.compile("^(?!" + r"[ \t]+".join(fields) + "$).+", re.MULTILINE | re.ASCII)
-    clean, number, found = io.BytesIO(), header.count(b"\n"), 0
+    fields = ([r"\d+", r"\d+"] if layout == "coordinate" else []) + _VALUES.get(field, [r"[-+]?\d+"])
+    malformed = re.compile("^(?!" + r"[ \t]+".join(fields) + "$).+", re.MULTILINE | re.ASCII)
+    clean, lineno, found = io.BytesIO(), header.count(b"\n"), 0
     clean.write(header)
     for chunk in _chunks(stream):
         body = "\n".join(chunk) + "\n"
-        if bad := stray.search(body):
-            line = number + body.count("\n", 0, bad.start()) + 1
+        if bad := malformed.search(body):
+            line = lineno + body.count("\n", 0, bad.start()) + 1
             raise ValueError(f"line {line} is {bad[0][:60]!r}, not {len(fields)} plain numbers with spaces between")
-        number, found = number + len(chunk), found + len(chunk) - chunk.count("")
+        lineno, found = lineno + len(chunk), found + len(chunk) - chunk.count("")
         if found > entries:
-            raise ValueError(f"by line {number} it has more than the {entries} entries that its header promises")
+            raise ValueError(f"by line {lineno} it has more than the {entries} entries that its header promises")
         clean.write(body.replace("+", "").encode())  # SciPy takes no plus sign before a number
     if found < entries:
-        raise ValueError(f"it is cut off at line {number}, after {found} of the {entries} entries of its header")
+        raise ValueError(f"it is cut off at line {lineno}, after {found} of the {entries} entries of its header")
     clean.seek(0)
     return scipy.io.mmread(clean)
 
 
 def _header(stream: IO[str]) -> bytes:
-    """The banner and the sizes. The lines around the banner become empty comments, so line numbers hold."""
+    """The banner and the sizes. Other lines become empty comments, so SciPy's line numbers stay right."""
     banner = None
     for number, raw in lines(stream):
         line = raw.strip()
@@ -63,9 +63,9 @@ def _header(stream: IO[str]) -> bytes:
 
 
 def _chunks(stream: IO[str]) -> Iterator[list[str]]:
-    """The remaining lines, many at a time, without padding. A comment becomes an empty line."""
+    """The remaining lines, many at a time and stripped. A comment becomes an empty line."""
     while chunk := stream.read(_CHUNK):
         if len(rest := stream.readline(limits.LINE_LENGTH)) == limits.LINE_LENGTH:
             raise ValueError(f"a line is longer than the limit, {limits.LINE_LENGTH} characters")
-        whole = re.sub(r"%.*", "", (chunk + rest).removesuffix("\x1a"))
-        yield list(map(str.strip, whole.removesuffix("\n").split("\n")))
+        uncommented = re.sub(r"%.*", "", (chunk + rest).removesuffix("\x1a"))
+        yield list(map(str.strip, uncommented.removesuffix("\n").split("\n")))

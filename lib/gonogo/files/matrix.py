@@ -16,6 +16,6 @@ def read_matrix(path: str | PathLike[str]) -> np.ndarray:
     """
     with reading(path, "a matrix") as file:
         a = read_numbers(file, path, MATRIX)
-        wide = "complex128" if a.dtype.kind == "c" else "float64"
-        a = a.astype(a.dtype.name if a.dtype.name in ("float32", "complex64") else wide, copy=False)
+        double = "complex128" if a.dtype.kind == "c" else "float64"
+        a = a.astype(a.dtype.name if a.dtype.name in ("float32", "complex64") else double, copy=False)
         return a if isinstance(a, np.ndarray) else a.toarray()

@@ -1,4 +1,4 @@
-"""What every reader does first and last: undo how the file was saved, and name it in an error."""
+"""Shared by all readers: opens a file, decompresses and decodes it, and names it in any error."""
 
 import codecs
 import csv
@@ -22,7 +22,7 @@ _GZIP = b"\x1f\x8b"
 _UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _HEAD, _CHUNK = 2**16, 2**18
 # What else NumPy, SciPy, Pillow and the standard library raise for a damaged file.
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     *(TypeError, ArithmeticError, LookupError, EOFError, SyntaxError, RuntimeError),
     *(TokenError, csv.Error, struct.error, zlib.error, zipfile.BadZipFile),
 )
@@ -30,11 +30,11 @@ _DAMAGE = (
 
 @contextmanager
 def reading(path: str | PathLike[str], kind: str) -> Iterator[IO[bytes]]:
-    """The open file, without its gzip compression."""
+    """Opens a file, decompressing gzip. An error in the `with` block becomes a ValueError that names the file."""
     try:
         if Path(path).exists() and not Path(path).is_file():
             raise ValueError("it is a folder, a pipe or a device, and not a file")
-        with Path(path).open("rb") as file, _unpacked(file) as plain:
+        with Path(path).open("rb") as file, _gunzip(file) if head(file).startswith(_GZIP) else file as plain:
             yield plain
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror or error}") from None
@@ -42,17 +42,14 @@ def reading(path: str | PathLike[str], kind: str) -> Iterator[IO[bytes]]:
         raise ValueError(f"Cannot read {path} as {kind}: it asks for more memory than there is") from None
     except ValueError as error:
         raise ValueError(f"Cannot read {path} as {kind}: {error}") from None
-    except _DAMAGE as error:
+    except _DAMAGED_FILE_ERRORS as error:
         detail = str(error) or type(error).__name__
         raise ValueError(f"Cannot read {path} as {kind}: it is cut off or damaged ({detail})") from error
 
 
 @contextmanager
-def _unpacked(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    """A gzip file does not state its length for certain, so it is unpacked to disk, and no further than the limit."""
-    if not head(file).startswith(_GZIP):
-        yield file
-        return
+def _gunzip(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """A gzip file's stated length cannot be trusted, so it is decompressed to disk, and only up to the limit."""
     with gzip.GzipFile(fileobj=file) as packed, TemporaryFile() as plain:
         while plain.write(packed.read(_CHUNK)):
             if plain.tell() > limits.GZIP_BYTES:
@@ -62,7 +59,7 @@ def _unpacked(file: IO[bytes]) -> Iterator[IO[bytes]]:
 
 
 def head(file: IO[bytes]) -> bytes:
-    """The first bytes, which tell the format."""
+    """The first bytes, from which the format is detected."""
     start = file.read(_HEAD)
     file.seek(0)
     return start
@@ -80,7 +77,7 @@ def text(file: IO[bytes]) -> IO[str]:
 
 
 def lines(stream: IO[str]) -> Iterator[tuple[int, str]]:
-    """Each line with its number, from the start. An old end-of-file mark is dropped."""
+    """Each line with its number, from the start. A DOS end-of-file mark (Ctrl-Z) is dropped."""
     stream.seek(0)
     for number in range(1, limits.LINES + 2):
         if not (line := stream.readline(limits.LINE_LENGTH + 2).removesuffix("\x1a")):

@@ -1,1 +1,1 @@
-"""What the numerics share: finding the device, compiling, graphs and host transfers."""
+"""GPU support for the numerics: device discovery, kernel compilation, CUDA graphs and host transfers."""

@@ -15,7 +15,7 @@ _chosen: int | None = None
 
 
 def installed() -> list[str]:
-    """The names of the GPUs in nvidia-smi's order. Asking does not start CUDA."""
+    """The names of the GPUs in nvidia-smi's order. This does not initialize CUDA."""
     try:
         pynvml.nvmlInit()
         handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
@@ -25,9 +25,9 @@ def installed() -> list[str]:
 
 
 def offered() -> list[str]:
-    """What CUDA_VISIBLE_DEVICES would hold for each index. A scheduler's own setting is never widened."""
+    """The CUDA_VISIBLE_DEVICES value for each device index. If a scheduler has set it, only its GPUs count."""
     if _VISIBLE in os.environ:
-        return [own.strip() for own in os.environ[_VISIBLE].split(",") if own.strip() not in ("", "-1")]
+        return [entry.strip() for entry in os.environ[_VISIBLE].split(",") if entry.strip() not in ("", "-1")]
     return [str(index) for index in range(len(installed()))]
 
 
@@ -45,8 +45,8 @@ def choose_device(device: int | str | None) -> None:
     if index >= len(choices := offered()):
         where = f"{_VISIBLE} shows" if _VISIBLE in os.environ else "this machine has"
         hint = f". Choose from {', '.join(map(str, range(len(choices))))}" if choices else ""
-        count = f"{len(choices) or 'no'} NVIDIA GPU{'s' * (len(choices) > 1)}"
-        raise ValueError(f"There is no device {index}: {where} {count}{hint}")
+        noun = "GPUs" if len(choices) > 1 else "GPU"
+        raise ValueError(f"There is no device {index}: {where} {len(choices) or 'no'} NVIDIA {noun}{hint}")
     if _VISIBLE not in os.environ:
         os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts
     os.environ[_VISIBLE], _chosen = choices[index], index

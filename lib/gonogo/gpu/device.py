@@ -1,4 +1,4 @@
-"""Finds the GPU, and gives CuPy to the modules that need it."""
+"""Checks that a GPU can be used, and imports CuPy on first use."""
 
 import shlex
 import sys
@@ -39,10 +39,8 @@ def why_no_gpu() -> str:
 
 
 def lacking(extra: str) -> list[str]:
-    """What to install of an extra. A CuPy that is there already, such as conda's, must not get a second beside it."""
-    return [
-        wanted for module, wanted in driver.REQUIREMENTS[extra].items() if module != "cupy" or not find_spec(module)
-    ]
+    """An extra's pip requirements, without CuPy if one is installed (by conda, say): two CuPys would conflict."""
+    return [spec for module, spec in driver.REQUIREMENTS[extra].items() if module != "cupy" or not find_spec(module)]
 
 
 class _CuPy:

@@ -14,7 +14,7 @@ REQUIREMENTS = {
     },
     "cuda13": {"cupy": "cupy-cuda13x[ctk]>=14,<15", "cuda": "cuda-bindings>=13,<14", "nvmath": "nvmath-python>=1,<2"},
 }
-"""What each extra installs, by the module that it brings. A message names these, which work from any folder."""
+"""Each extra's pip requirements, by module name. Messages quote these, since pip takes them from any folder."""
 
 
 def cuda_version() -> int:

@@ -1,15 +1,15 @@
-"""Records GPU work once and replays it with one submission."""
+"""CUDA graphs: captures GPU work once, and replays it with one launch."""
 
 from collections.abc import Callable
 from typing import Any
 
 from gonogo.gpu.device import cp
 
-_MOST_GRAPHS, _MOST_SEEN = 64, 1024
+_MAX_GRAPHS, _MAX_SEEN = 64, 1024
 
 
 def capture(enqueue: Callable[..., None], *arguments: Any) -> Any:
-    """The graph of the launches that `enqueue` makes on the current stream. It must not allocate or wait."""
+    """The graph of the launches that `enqueue` makes on the current stream. It must not allocate or synchronize."""
     with cp.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         try:
@@ -20,10 +20,10 @@ def capture(enqueue: Callable[..., None], *arguments: Any) -> Any:
 
 
 class Replays:
-    """Graphs of one piece of work, by the addresses that it runs on.
+    """A cache of CUDA graphs for one sequence of launches, keyed by the addresses of its arrays.
 
-    A graph's addresses are fixed, and a caller's arrays are not. But a loop comes back to the same few,
-    since memory pools hand them out again, so work is launched directly the first time and recorded the second.
+    A graph's addresses are fixed. But a memory pool reuses addresses, so a caller's loop sees the same few again.
+    Work is launched directly the first time that its addresses are seen, and captured the second time.
     """
 
     def __init__(self) -> None:
@@ -35,8 +35,8 @@ class Replays:
         if stream.is_capturing():  # a graph cannot be launched into the caller's own capture
             return enqueue(*addresses)
         if (graph := self._graphs.get(addresses)) is None:
-            if addresses not in self._seen or len(self._graphs) == _MOST_GRAPHS:
-                if len(self._seen) == _MOST_SEEN:
+            if addresses not in self._seen or len(self._graphs) == _MAX_GRAPHS:
+                if len(self._seen) == _MAX_SEEN:
                     self._seen.clear()
                 self._seen.add(addresses)
                 return enqueue(*addresses)

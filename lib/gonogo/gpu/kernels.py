@@ -19,9 +19,9 @@ _SHARED_HEADERS = [Path(__file__).with_name(name) for name in ("launch.cuh", "co
 
 
 class Kernels:
-    """The named kernels of one source file. CuPy keeps the machine code on disk.
+    """The named kernels of one source file. CuPy caches the machine code on disk.
 
-    They are compiled together, or with `singly` each when it is first used. `headers` lie beside the file.
+    They are compiled together, or with `singly` each when it is first used. `headers` are in the file's folder.
     """
 
     def __init__(self, path: Path, names: Iterable[str], *, headers: Iterable[str] = (), singly: bool = False) -> None:

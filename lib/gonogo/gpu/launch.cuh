@@ -1,8 +1,8 @@
-// Goes before every kernel file.
+// Launch helpers. kernels.py puts this before every kernel file.
 
-// Lets the next kernel start its launch and its loads of constant data, then waits until all that earlier
-// kernels wrote is visible. On small grids that hides a third of the time. Before Hopper, and in an
-// ordinary launch, kernels run strictly in turn and this does nothing.
+// Programmatic dependent launch: lets the next kernel start and load its constant data, then waits until the
+// writes of earlier kernels are visible. On small grids that hides a third of the time. Before Hopper, and in
+// an ordinary launch, kernels run one after another and this does nothing.
 __device__ inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -10,7 +10,7 @@ __device__ inline void await_earlier_kernels() {
 #endif
 }
 
-// The shared memory whose size the launch gives.
+// The block's dynamic shared memory, whose size the launch sets.
 template <typename T>
 __device__ inline T* dynamic_shared() {
   extern __shared__ uint4 dynamic_words[];

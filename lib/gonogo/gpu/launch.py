@@ -1,4 +1,4 @@
-"""A kernel launch that is prepared once, and that may start before the kernel ahead of it has ended."""
+"""A kernel launch that is configured once, and that uses programmatic dependent launch where the GPU has it."""
 
 import struct
 import threading
@@ -9,33 +9,33 @@ import numpy as np
 
 from gonogo.gpu.device import Array, cp, generation, on_gpu
 
-_MOST_WORDS, _MOST_GRAPHS, _MOST_SEEN = 10, 16, 256
-_PACK = [struct.Struct(f"{count}q").pack_into for count in range(_MOST_WORDS + 1)]
+_MAX_WORDS, _MAX_GRAPHS, _MAX_SEEN = 10, 16, 256
+_PACK = [struct.Struct(f"{count}q").pack_into for count in range(_MAX_WORDS + 1)]
 
 
 def address(array: Array) -> int:
-    """Of a CuPy array, or of a pinned NumPy one, which kernels reach at its host address."""
+    """The data pointer of a CuPy array, or of a pinned NumPy array, which kernels can access directly."""
     return array.data.ptr if on_gpu(array) else array.ctypes.data
 
 
 def overlaps() -> bool:
-    """Whether this GPU has programmatic dependent launch. Without it kernels simply run in turn."""
+    """Whether this GPU has programmatic dependent launch. Without it kernels run one after another."""
     return generation() >= 90
 
 
 def resident_blocks(kernel: Any, threads: int) -> int:
     """How many blocks of this kernel the GPU runs at once."""
-    each = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(kernel.kernel.ptr, threads, 0)
-    return each * cp.cuda.Device().attributes["MultiProcessorCount"]
+    per_sm = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(kernel.kernel.ptr, threads, 0)
+    return per_sm * cp.cuda.Device().attributes["MultiProcessorCount"]
 
 
 class Launch:
     """A kernel, its grid and its first arguments. A call gives the rest, which are 64-bit words.
 
-    The kernel must call `await_earlier_kernels` (launch.cuh) before it reads what they write, and before
-    it writes anything. A `cooperative` launch instead starts in turn, with all its blocks at once, so that
-    they can wait for each other. `cluster` blocks form a cluster, and each gets `shared` bytes of dynamic shared
-    memory. A launch does not keep its arrays alive.
+    The kernel may start before earlier ones end, so it must call `await_earlier_kernels` (launch.cuh) before it reads
+    their output or writes anything. A `cooperative` launch instead starts after them, with all its blocks resident so
+    that they can synchronize. `cluster` is the number of blocks per thread block cluster, and `shared` the bytes of
+    dynamic shared memory per block. A launch does not keep its arrays alive.
     """
 
     def __init__(
@@ -53,10 +53,10 @@ class Launch:
         self._driver, self._kernel = driver, kernel
         self._function = driver.CUfunction(kernel.kernel.ptr)
         self._first = [np.array(value) for value in first]
-        self._words = np.zeros(_MOST_WORDS, np.int64)
-        places = [value.ctypes.data for value in self._first]
-        self._places = np.array([*places, *(self._words.ctypes.data + 8 * np.arange(_MOST_WORDS))], np.int64)
-        self._arguments, self._buffer = self._places.ctypes.data, self._words.data
+        self._words = np.zeros(_MAX_WORDS, np.int64)
+        pointers = [value.ctypes.data for value in self._first]
+        self._pointers = np.array([*pointers, *(self._words.ctypes.data + 8 * np.arange(_MAX_WORDS))], np.int64)
+        self._arguments, self._buffer = self._pointers.ctypes.data, self._words.data
         self._lock, self._refused = threading.Lock(), False
 
         self._graphs: dict[tuple[int, ...], Any] = {}
@@ -68,7 +68,7 @@ class Launch:
         config.hStream = self._stream = 0
         if shared:
             config.sharedMemBytes = shared
-            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", max(shared, kernel.max_dynamic_shared_size_bytes))
+            self._set_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES", max(shared, kernel.max_dynamic_shared_size_bytes))
         attributes = []
 
         def attribute(name: str) -> Any:
@@ -84,17 +84,17 @@ class Launch:
         if self._clustered:
             size = attribute("CLUSTER_DIMENSION").clusterDim
             size.x, size.y, size.z = cluster, 1, 1
-            self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+            self._set_attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
         if attributes:
             config.attrs, config.numAttrs = attributes, len(attributes)
 
-    def _allow(self, name: str, value: int) -> None:
+    def _set_attribute(self, name: str, value: int) -> None:
         attribute = getattr(self._driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         (status,) = self._driver.cuFuncSetAttribute(self._function, attribute, value)
         self._refused |= bool(status)
 
     def fits(self) -> bool:
-        """Whether this GPU, or this slice of one, has the shared memory and room for a cluster."""
+        """Whether this GPU or MIG slice has enough shared memory, and enough SMs for one cluster."""
         if self._refused or not self._clustered:
             return not self._refused
         status, count = self._driver.cuOccupancyMaxActiveClusters(self._function, self._config)
@@ -107,32 +107,30 @@ class Launch:
             if stream != self._stream:
                 self._config.hStream = self._stream = stream
             (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
-            if (
-                status and status == self._driver.CUresult.CUDA_ERROR_INVALID_CONTEXT
-            ):  # a thread that has not used CUDA yet
-                cp.cuda.runtime.free(0)
+            if status and status == self._driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:
+                cp.cuda.runtime.free(0)  # gives a context to a thread that has not used CUDA yet
                 (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
         if status:
             _checked((status,))
 
     def replay(self, stream: int, *words: int) -> None:
-        """A call at half the cost to the host, once the same words come back, as a memory pool's addresses do.
+        """Launches through a cached graph, at half the host's cost, once the same arguments recur.
 
-        `stream` is the current one, and must not be capturing.
+        A memory pool's addresses do recur. `stream` is the current stream, and must not be capturing.
         """
         graph = self._graphs.get(words)
         if graph is not None and not self._driver.cuGraphLaunch(graph, stream)[0]:
             return
-        self(*words)  # which also serves a thread that has no context yet, and reports any other error
+        self(*words)  # this also handles a thread that has no context yet, and raises any other error
         with self._lock:
-            if graph is None and words in self._seen and len(self._graphs) < _MOST_GRAPHS:
+            if graph is None and words in self._seen and len(self._graphs) < _MAX_GRAPHS:
                 self._graphs[words] = self._graph(words)
-            if len(self._seen) == _MOST_SEEN:
+            if len(self._seen) == _MAX_SEEN:
                 self._seen.clear()
             self._seen.add(words)
 
     def _graph(self, words: tuple[int, ...]) -> Any:
-        """It is built and not captured, since a capture makes other threads' waits for the device fail."""
+        """Builds the graph node by node: a stream capture would make other threads' device synchronization fail."""
         driver = self._driver
         _PACK[len(words)](self._buffer, 0, *words)
         parameters = driver.CUDA_KERNEL_NODE_PARAMS()
@@ -147,11 +145,11 @@ class Launch:
                 value.cooperative = 1
                 name = driver.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
                 _checked(driver.cuGraphKernelNodeSetAttribute(node, name, value))
-            ready = _checked(driver.cuGraphInstantiate(graph, 0))
+            executable = _checked(driver.cuGraphInstantiate(graph, 0))
         finally:
             driver.cuGraphDestroy(graph)
-        weakref.finalize(self, driver.cuGraphExecDestroy, ready).atexit = False
-        return ready
+        weakref.finalize(self, driver.cuGraphExecDestroy, executable).atexit = False
+        return executable
 
 
 def _checked(returned: tuple) -> Any:

@@ -1,6 +1,6 @@
-"""Marks the functions that move data, so that a traced call can show them to a profiler.
+"""Marks the functions that move data, so that a traced call can show them as ranges in a profiler.
 
-A mark is an entry in a table and wraps nothing, so it costs an untraced call no time.
+The decorator only records the function in a table, without wrapping it, so untraced calls pay nothing.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Page-locked host memory, which the GPU reaches at the link's full speed and without page faults."""
+"""Pinned (page-locked) host memory, which the GPU accesses at full PCIe speed and without page faults."""
 
 import ctypes
 import math
@@ -15,13 +15,13 @@ from numpy.typing import DTypeLike
 from gonogo.gpu.device import cp
 
 STAGING_BYTES = 2**25
-_SMALLEST = 2**12
+_MIN_BLOCK_BYTES = 2**12
 _PORTABLE = _HOST_MEMORY = 1  # a flag of cudaHostAlloc, and a type of cudaPointerGetAttributes
 
 
 def empty_pinned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64, order: str = "C") -> np.ndarray:
     """A NumPy array in page-locked memory, for a caller to hold and pass as input or as `out`."""
-    cp.cuda.Device()  # says why, if there is no GPU
+    cp.cuda.Device()  # raises a clear error if there is no GPU
     return import_module("cupyx").empty_pinned(shape, dtype, order)
 
 
@@ -30,7 +30,7 @@ def is_pinned(array: np.ndarray) -> bool:
 
 
 class _Pool:
-    """Blocks of `limit` bytes at most, lent or free. Locking memory takes milliseconds."""
+    """Reuses pinned blocks, since pinning takes milliseconds. It holds at most `limit` bytes, in use or free."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.held = limit, 0
@@ -39,16 +39,16 @@ class _Pool:
 
     def take(self, size: int) -> Any:
         with self._lock:
-            own = self.free[size]
-            if own and self.held <= self.limit:
-                return own.pop()
-            lent = self.held - sum(other * len(blocks) for other, blocks in self.free.items())
-            self._release(self.limit - size if lent + size <= self.limit else self.limit)
+            same_size = self.free[size]
+            if same_size and self.held <= self.limit:
+                return same_size.pop()
+            in_use = self.held - sum(other * len(blocks) for other, blocks in self.free.items())
+            self._release(self.limit - size if in_use + size <= self.limit else self.limit)
             if self.held + size > self.limit:
                 return None
             try:
                 block = cp.cuda.PinnedMemory(size, _PORTABLE)
-            except cp.cuda.runtime.CUDARuntimeError:  # the system will lock no more
+            except cp.cuda.runtime.CUDARuntimeError:  # the system refuses to pin more
                 return None
             self.held += size
             return block
@@ -65,7 +65,7 @@ class _Pool:
                 self.held -= size
 
 
-# Staging has a part of the limit to itself, or results that a user holds would slow every transfer.
+# Staging has its own pool, so that results which a user holds cannot use up its buffers and slow every transfer.
 _results, _staging = _Pool(2**30 - STAGING_BYTES), _Pool(STAGING_BYTES)
 
 
@@ -80,7 +80,7 @@ def set_pinned_limit(nbytes: int) -> int:
 
 
 class _Loan:
-    """A borrowed array's memory, which gives the block back when the last view of it is gone."""
+    """A borrowed array's buffer. It returns its block to the free list `home` when the last view of it is gone."""
 
     block: Any
     home: deque[Any]
@@ -90,9 +90,9 @@ class _Loan:
 
 
 @lru_cache(maxsize=1024)
-def _size(shape: tuple[int, ...], dtype: DTypeLike) -> int:
-    """Rounded up by at most a quarter, so that blocks serve nearby sizes too."""
-    exact = max(math.prod(shape) * np.dtype(dtype).itemsize, _SMALLEST)
+def _block_size(shape: tuple[int, ...], dtype: DTypeLike) -> int:
+    """The array's bytes, rounded up by at most a quarter so that arrays of similar size can reuse a block."""
+    exact = max(math.prod(shape) * np.dtype(dtype).itemsize, _MIN_BLOCK_BYTES)
     step = 1 << (exact.bit_length() - 3)
     return -(-exact // step) * step
 
@@ -103,8 +103,8 @@ def _loan_type(size: int) -> Any:
 
 
 def borrow(shape: tuple[int, ...], dtype: DTypeLike, order: str = "C", staging: bool = False) -> np.ndarray | None:
-    """A pinned array that is the caller's for as long as it is held, or None if the pool is all lent."""
-    size = _size(shape, dtype)  # type: ignore[arg-type]
+    """A pinned array from the pool, which the caller may keep, or None if the pool is exhausted."""
+    size = _block_size(shape, dtype)  # type: ignore[arg-type]
     pool = _staging if staging else _results
     if (block := pool.take(size)) is None:
         return None

@@ -11,14 +11,14 @@ from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.phases import phase
 from gonogo.gpu.pinned import borrow, is_pinned
 
-_BRIEF = 2**16  # bytes that cross the link in the time of a launch
+_SMALL_BYTES = 2**16  # these cross PCIe in the time of a kernel launch
 
 
 def order_of(array: Array) -> str:
     return "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
 
 
-def _laid_out(array: Array, order: str) -> bool:
+def _contiguous(array: Array, order: str) -> bool:
     return array.flags.c_contiguous if order == "C" else array.flags.f_contiguous
 
 
@@ -49,19 +49,19 @@ def check_out(out: Array, source: Array, shape: tuple[int, ...], dtype: DTypeLik
 def to_gpu(array: Array, dtype: DTypeLike, order: str = "", lower_only: bool = False) -> Array:
     """`array` on the GPU with this type; the array itself if it is that already.
 
-    `order` and `lower_only` apply to an upload. A pinned array is read later, so the caller must hold it and wait.
+    `order` and `lower_only` apply to an upload. A pinned array is read asynchronously: keep it until synchronized.
     """
     if on_gpu(array):
         return array if array.dtype == dtype else array.astype(dtype)
     order = order or order_of(array)
     copy, stream = cp.ndarray(array.shape, dtype, order=order), cp.cuda.get_current_stream()
-    fits = array.dtype == dtype and _laid_out(array, order)
-    if copy.nbytes >= staging.SMALLEST and not (fits and is_pinned(array)):
+    matches = array.dtype == dtype and _contiguous(array, order)
+    if copy.nbytes >= staging.SMALLEST and not (matches and is_pinned(array)):
         staging.send(array, copy, lower_only)
     elif copy.nbytes:
-        host = array if fits else np.array(array, dtype, order=order)  # type: ignore[call-overload]
+        host = array if matches else np.array(array, dtype, order=order)  # type: ignore[call-overload]
         copy.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
-        if not fits:
+        if not matches:
             stream.synchronize()
     return copy
 
@@ -82,17 +82,17 @@ def upload(array: np.ndarray) -> Array:
 def to_host(array: Array, out: np.ndarray | None = None) -> np.ndarray:
     """A copy on the host, complete when this returns.
 
-    It is pinned while the pool lasts: a new ordinary array costs more in page faults than the copy takes.
+    It is pinned unless the pool is exhausted: a new pageable array costs more in page faults than the copy takes.
     """
     order = order_of(array)
-    if not _laid_out(array, order):
+    if not _contiguous(array, order):
         array = array.copy(order)
     if out is None and (out := borrow(array.shape, array.dtype, order)) is None:
         out = np.empty(array.shape, array.dtype, order)  # type: ignore[call-overload]
-    fits = _laid_out(out, order)
-    if array.nbytes >= staging.SMALLEST and not (fits and is_pinned(out)):
+    matches = _contiguous(out, order)
+    if array.nbytes >= staging.SMALLEST and not (matches and is_pinned(out)):
         staging.receive(array, out)
-    elif not fits:
+    elif not matches:
         out[...] = to_host(array)
     elif array.nbytes:
         stream = cp.cuda.get_current_stream()
@@ -104,10 +104,10 @@ def to_host(array: Array, out: np.ndarray | None = None) -> np.ndarray:
 @phase("upload")
 def readable(array: Array, dtype: DTypeLike, order: str = "C") -> Array:
     """`array` with this type and order where a kernel can read it: on the GPU, or pinned if it is on the host."""
-    fits = array.dtype == dtype and _laid_out(array, order)
+    matches = array.dtype == dtype and _contiguous(array, order)
     if on_gpu(array):
-        return array if fits else array.astype(dtype, order=order)
-    if fits and array.flags.aligned and is_pinned(array):
+        return array if matches else array.astype(dtype, order=order)
+    if matches and array.flags.aligned and is_pinned(array):
         return array
     if array.nbytes >= staging.SMALLEST or (staged := borrow(array.shape, dtype, order)) is None:
         return to_gpu(array, dtype, order)
@@ -116,15 +116,15 @@ def readable(array: Array, dtype: DTypeLike, order: str = "C") -> Array:
 
 
 def writable(shape: tuple[int, ...], dtype: DTypeLike, source: Array, out: Array | None, order: str = "C") -> Array:
-    """Where a kernel can write a result in this order so that `deliver` has least left to do."""
-    if out is not None and _laid_out(out, order) and (on_gpu(out) or (out.flags.aligned and is_pinned(out))):
+    """An array for a kernel's result in this order: `out` itself if possible, else the cheapest for `deliver`."""
+    if out is not None and _contiguous(out, order) and (on_gpu(out) or (out.flags.aligned and is_pinned(out))):
         return out
     pinned = None if on_gpu(source) else borrow(shape, dtype, order)
     return cp.ndarray(shape, dtype, order=order) if pinned is None else pinned
 
 
 def deliver(result: Array, source: Array, out: Array | None) -> Array:
-    """Hands over what the GPU is writing: in `out` if given, and on the side where `source` is."""
+    """Returns a result that the GPU may still be writing: in `out` if given, and on the host if `source` is."""
     if not on_gpu(source):
         return to_host(result, out) if on_gpu(result) else _collect(result, out)
     if out is None or out is result:
@@ -143,8 +143,8 @@ def _collect(pinned: np.ndarray, out: np.ndarray | None) -> np.ndarray:
 
 
 def duplicate(array: Array, order: str) -> Array:
-    """`array.copy(order)` on the GPU, in half of CuPy's time where the bytes keep their order."""
-    if not (_laid_out(array, order) and array.size):
+    """`array.copy(order)` on the GPU, in half of CuPy's time if the array is already in that order."""
+    if not (_contiguous(array, order) and array.size):
         return array.copy(order)
     copy = cp.ndarray(array.shape, array.dtype, order=order)
     copy.data.copy_from_device_async(array.data, array.nbytes)
@@ -157,7 +157,7 @@ def _copy_stream(device: int) -> Any:
 
 
 class Download:
-    """A copy to the host that is under way."""
+    """An asynchronous copy to the host."""
 
     _done: Any = None
 
@@ -165,10 +165,10 @@ class Download:
         order, stream = order_of(array), cp.cuda.get_current_stream()
         done = cp.cuda.Event(disable_timing=True)
         self._host = borrow(array.shape, array.dtype, order)
-        # A long copy runs beside later work, which may overwrite the array, so it reads a snapshot.
-        beside = array.nbytes > _BRIEF or self._host is None
-        self._source = array if _laid_out(array, order) and not beside else duplicate(array, order)
-        if beside:
+        # A large copy runs on its own stream, while later work may overwrite the array. So it reads a snapshot.
+        overlapped = array.nbytes > _SMALL_BYTES or self._host is None
+        self._source = array if _contiguous(array, order) and not overlapped else duplicate(array, order)
+        if overlapped:
             done.record(stream)
             stream = _copy_stream(array.device.id)
             stream.wait_event(done)
@@ -182,7 +182,7 @@ class Download:
         """Waits for the copy, and returns it."""
         if self._done is not None:
             self._done.synchronize()
-        if self._host is None:  # the pool was all lent, and a copy to ordinary memory would have blocked
+        if self._host is None:  # the pinned pool was exhausted, and a copy to pageable memory would have blocked
             with self._source.device, _copy_stream(self._source.device.id):
                 self._host = to_host(self._source)
         self._done = self._source = None
