@@ -22,12 +22,11 @@ def kahan(n, slope):
 
 
 def awkward_columns(a):
-    """Of kinds that the guard probes with, and of kinds that it does not."""
+    """Right-hand sides of the kinds that the guard probes with, and of other kinds."""
     n = len(a)
     x, some = np.random.default_rng(1).normal(size=(n, 3)), slice(None, None, -(-n // 5))
-    return np.hstack([x, a @ x, a @ abs(x), a[:, some], np.eye(n)[:, some], np.linalg.svd(a)[0][:, some]]).astype(
-        a.dtype
-    )
+    columns = [x, a @ x, a @ abs(x), a[:, some], np.eye(n)[:, some], np.linalg.svd(a)[0][:, some]]
+    return np.hstack(columns).astype(a.dtype)
 
 
 def backward_errors(a, x, b):

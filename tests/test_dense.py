@@ -8,7 +8,7 @@ from gonogo.gpu.device import cp, on_gpu
 from systems import assert_solves, system
 
 gpu = pytest.mark.gpu
-both = pytest.mark.parametrize("name", ["Cholesky", "LU"])
+both_solvers = pytest.mark.parametrize("name", ["Cholesky", "LU"])
 prepared = pytest.mark.parametrize("prepare", [False, True])
 
 
@@ -18,48 +18,48 @@ def solver_of(name, a, prepare):
 
 
 @gpu
-@both
+@both_solvers
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 @pytest.mark.parametrize("n", [1, 31, 65, 300])
 def test_every_source_of_the_matrix(name, dtype, n):
     a, b = system(name, n, dtype)
     solver = getattr(gonogo, name)
     for order in "CF":
-        host, there = a.copy(order), cp.asarray(a.copy(order))
+        host, device = a.copy(order), cp.asarray(a.copy(order))
         assert_solves(a, solver(host, overwrite=True).solve(b), b)
-        assert_solves(a, solver(there).solve(cp.asarray(b)).get(), b)
-        assert np.array_equal(host, a) and np.array_equal(there.get(), a)
-        assert_solves(a, solver(there, overwrite=True).solve(b), b)
-        assert n == 1 or not np.array_equal(there.get(), a)
+        assert_solves(a, solver(device).solve(cp.asarray(b)).get(), b)
+        assert np.array_equal(host, a) and np.array_equal(device.get(), a)
+        assert_solves(a, solver(device, overwrite=True).solve(b), b)
+        assert n == 1 or not np.array_equal(device.get(), a)
     spread = np.kron(a[::-1], np.ones((2, 2), dtype))
     assert_solves(a, solver(spread[::-2, ::2]).solve(b), b)
     assert_solves(a, solver(cp.asarray(spread)[::-2, ::2], overwrite=True).solve(b), b)
 
 
 @gpu
-@both
+@both_solvers
 @prepared
 def test_every_form_of_b(name, prepare):
     a, b = system(name, 40)
     solver = solver_of(name, a, prepare)
     for pick in (np.s_[:, 0], np.s_[:, :1], np.s_[:, ::2], np.s_[::-1]):
-        there = cp.asarray(np.asfortranarray(b))
+        device = cp.asarray(np.asfortranarray(b))
         assert_solves(a, solver.solve(b[pick]), b[pick])
-        assert_solves(a, solver.solve(there[pick]).get(), b[pick])
-        assert np.array_equal(there.get(), b)
+        assert_solves(a, solver.solve(device[pick]).get(), b[pick])
+        assert np.array_equal(device.get(), b)
     for other in (b + 1j * b[::-1], b[:, 0] + 1j, np.arange(40), b.astype(np.float32)):
         assert_solves(a, solver.solve(other), other)
     assert solver.solve(b[:, :0]).shape == (40, 0)
     for out in (np.empty((40, 3)), np.empty((40, 6))[:, ::2], gonogo.empty_pinned((40, 3))):
         assert solver.solve(b, out=out) is out
         assert_solves(a, out, b)
-    assert_solves(a, solver.solve(there, out=there).get(), b)
+    assert_solves(a, solver.solve(device, out=device).get(), b)
 
 
 @gpu
-@both
+@both_solvers
 @prepared
-def test_results_are_of_the_call_that_made_them(name, prepare):
+def test_a_later_solve_does_not_change_an_earlier_result(name, prepare):
     a, b = system(name, 40)
     solver = solver_of(name, a, prepare)
     for given in (np.empty((40, 3)), gonogo.empty_pinned((40, 3), order="F"), cp.empty((40, 3))):
@@ -74,7 +74,7 @@ def test_results_are_of_the_call_that_made_them(name, prepare):
 
 
 @gpu
-@both
+@both_solvers
 @prepared
 def test_a_single_precision_matrix_drops_no_digits_of_b(name, prepare):
     a, b = system(name, 40, "float32")[0], system(name, 40)[1]
@@ -130,7 +130,7 @@ def test_a_bad_matrix_is_refused_before_the_gpu_is_needed(a, message):
 
 
 @gpu
-@both
+@both_solvers
 def test_threads_with_their_own_streams(name):
     def work(n):
         a, b = system(name, n)

@@ -14,7 +14,7 @@ from gonogo.gpu.kernels import Kernels
 from systems import assert_solves, system
 
 pytestmark = pytest.mark.gpu
-both = pytest.mark.parametrize("name", ["Cholesky", "LU"])
+both_solvers = pytest.mark.parametrize("name", ["Cholesky", "LU"])
 real = pytest.mark.parametrize("dtype", ["float32", "float64"])
 SIZES = [1, 2, 31, 33, 64, 65, 129, 257, 515, 1138]
 
@@ -55,7 +55,7 @@ def test_lu_reproduces_the_matrix_with_true_partial_pivoting(n, dtype):
     assert dtype == "float32" or np.array_equal(swaps, scipy.linalg.lu_factor(a)[1])
 
 
-@both
+@both_solvers
 @pytest.mark.parametrize("n", [200, 500, 600])
 def test_every_path_solves_and_is_taken_where_it_fits(any_path, name, n):
     a, b = system(name, n)
@@ -65,7 +65,7 @@ def test_every_path_solves_and_is_taken_where_it_fits(any_path, name, n):
         assert (factor.last_profile() is None) == by_cusolver
 
 
-@both
+@both_solvers
 def test_a_gpu_without_the_shared_memory_uses_cusolver(monkeypatch, name):
     monkeypatch.setattr(launch.Launch, "fits", lambda _: False)
     monkeypatch.setattr(factor, "_launch", factor._launch.__wrapped__)
@@ -74,7 +74,7 @@ def test_a_gpu_without_the_shared_memory_uses_cusolver(monkeypatch, name):
     assert factor.last_profile() is None
 
 
-@both
+@both_solvers
 def test_the_product_without_tensor_cores(monkeypatch, name):
     """What a GPU before Hopper compiles, run on this one."""
     kernels = getattr(factor, name.upper())
@@ -87,10 +87,10 @@ def test_the_product_without_tensor_cores(monkeypatch, name):
     assert_solves(a, getattr(gonogo, name)(a).solve(b), b)
 
 
-@both
+@both_solvers
 @pytest.mark.parametrize(("n", "dtype"), [(2051, "float64"), (4099, "float32")])
 def test_large_odd_sizes_from_the_host(name, n, dtype):
-    """The upload is threaded, and for Cholesky partial. The second size needs more than eight blocks a cluster."""
+    """The upload is threaded, and for Cholesky partial. The second size needs more than eight blocks per cluster."""
     rng = np.random.default_rng(n)
     a, b = rng.uniform(-1, 1, (n, n)).astype(dtype), rng.normal(size=(n, 2)).astype(dtype)
     if name == "Cholesky":
@@ -130,19 +130,19 @@ def test_the_first_bad_pivot_is_named(any_path, dtype, n, pivot):
         gonogo.LU(general)
 
 
-@both
+@both_solvers
 @pytest.mark.parametrize("n", [5, 700])
 def test_nan_is_named_and_leaves_nothing_behind(any_path, name, n):
     a, b = system(name, n)
     for where in (np.s_[0, 0], np.s_[-1, n // 2], np.s_[:]):
-        spoilt = a.copy()
-        spoilt[where] = np.nan
+        with_nan = a.copy()
+        with_nan[where] = np.nan
         with pytest.raises(ValueError, match="NaN or infinity"):
-            getattr(gonogo, name)(spoilt)
+            getattr(gonogo, name)(with_nan)
     assert_solves(a, getattr(gonogo, name)(a).solve(b), b)
 
 
-@both
+@both_solvers
 @pytest.mark.parametrize(
     ("dtype", "power"), [("float32", -124), ("float32", 118), ("float64", -1020), ("float64", 1010)]
 )
@@ -154,7 +154,7 @@ def test_matrices_at_the_ends_of_the_range(name, dtype, power):
     assert abs(back - expected).max() <= 1000 * np.finfo(dtype).eps * abs(expected).max()
 
 
-@both
+@both_solvers
 def test_factorizations_that_compete_for_the_gpu(name):
     a, b = system(name, 1500)
 

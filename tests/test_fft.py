@@ -30,8 +30,9 @@ def assert_like_numpy(name, x, result, *arguments):
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "fft2", "ifft2"])
 @given(data=st.data())
 def test_agrees_with_numpy(name, data):
-    shape = data.draw(st.lists(st.sampled_from([2, 5, 6, 10, 16]), min_size=1 + name.endswith("2"), max_size=3))
-    types = ["float32", "float64", "int64"] + ["complex64", "complex128"] * (name != "rfft")
+    min_ndim = 2 if name.endswith("2") else 1
+    shape = data.draw(st.lists(st.sampled_from([2, 5, 6, 10, 16]), min_size=min_ndim, max_size=3))
+    types = ["float32", "float64", "int64"] + ([] if name == "rfft" else ["complex64", "complex128"])
     x = signal(shape, data.draw(st.sampled_from(types))).copy(data.draw(st.sampled_from("CF")))
     axes, lengths = data.draw(st.permutations(range(len(shape)))), st.sampled_from([1, 2, 5, 12])
     if name.endswith("2"):
@@ -70,10 +71,10 @@ def test_out_and_earlier_results():
 @gpu
 @pytest.mark.parametrize("seed", range(24))
 def test_seeded_shapes_of_every_size_agree_with_scipy(seed):
-    """From a few points to tens of megabytes, so that every way across the link is taken."""
+    """From a few points to tens of megabytes, so that every transfer path is taken."""
     rng = np.random.default_rng(seed)
     name = ["fft", "ifft", "rfft", "irfft", "fft2", "ifft2"][seed % 6]
-    points, axes = 2 ** (3 + 0.82 * seed), rng.integers(1 + name.endswith("2"), 4)
+    points, axes = 2 ** (3 + 0.82 * seed), rng.integers(2 if name.endswith("2") else 1, 4)
     shape = [int(side) + 2 for side in points ** rng.dirichlet(np.ones(axes))]
     dtype = rng.choice(["float32", "float64"] if name == "rfft" else ["complex64", "complex128", "float32"])
     x = signal(shape, dtype).copy(rng.choice(["C", "F"]))
@@ -108,17 +109,17 @@ def test_out_that_is_unaligned_or_overlaps_the_input(make, name, n):
 @gpu
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("shape", [(2**16,), (3 * 2**17,), (1024 * 1021,), (2**22,), (3, 512, 37), (4096, 9)])
-def test_the_last_pass_that_takes_the_scaling_along(monkeypatch, shape, dtype):
+def test_scaling_fused_into_the_last_pass(monkeypatch, shape, dtype):
     monkeypatch.setattr(columns, "SMALLEST", 0)
-    monkeypatch.setattr(transforms, "_scaling", None)  # a pass of its own would now fail
-    x, suffix = signal(shape, dtype), "2" * (len(shape) > 1)
+    monkeypatch.setattr(transforms, "_scaling", None)  # a separate scaling pass would now fail
+    x, suffix = signal(shape, dtype), "2" if len(shape) > 1 else ""
     assert_like_numpy(f"ifft{suffix}", x, getattr(gonogo.fft, f"ifft{suffix}")(cp.asarray(x)).get())
     arguments = None, (-2, -1) if suffix else -1, "ortho"
     assert_like_numpy(f"fft{suffix}", x, getattr(gonogo.fft, f"fft{suffix}")(x, *arguments), *arguments)
 
 
 @gpu
-def test_a_gpu_with_too_little_shared_memory_scales_apart(monkeypatch):
+def test_a_gpu_with_too_little_shared_memory_scales_in_a_separate_pass(monkeypatch):
     monkeypatch.setattr(Launch, "fits", lambda _: False)
     x = signal((1024, 1025), "complex64")
     assert_like_numpy("ifft2", x, gonogo.fft.ifft2(x))
@@ -137,17 +138,17 @@ def test_plans_are_reused_and_bounded(monkeypatch):
     monkeypatch.setattr(pinned, "_results", pinned._Pool(2**18))
     gonogo.fft.clear_plans()
     gonogo.fft.fft(np.ones(64))
-    (first,) = plans._kept.values()
+    (first,) = plans._cache.values()
     for batch in range(1, 1001):
         assert gonogo.fft.fft(np.ones((batch + 1, 8), np.float32))[-1, 0] == 8
         gonogo.fft.ifft(np.ones(64))
-    assert len(plans._kept) == plans.MOST_PLANS and first in plans._kept.values()
+    assert len(plans._cache) == plans.MOST_PLANS and first in plans._cache.values()
     assert pinned._results.held <= 2**18
 
     monkeypatch.setattr(plans, "MOST_BYTES", 2**20)
     for batch in range(1, 5):  # a prime length needs a work area
         gonogo.fft.fft(cp.ones((batch, 100003), np.complex64))
-    assert [plan.nbytes > 2**20 for plan in plans._kept.values()] == [True]
+    assert [plan.nbytes > 2**20 for plan in plans._cache.values()] == [True]
 
 
 @gpu
@@ -196,7 +197,7 @@ def test_as_a_scipy_backend(call):
         result = call(x)
         with pytest.raises(TypeError):  # SciPy's own error
             scipy.fft.rfft(x)
-    assert bool(plans._kept) == (call in COVERED)
+    assert bool(plans._cache) == (call in COVERED)
     assert result.dtype == expected.dtype and np.allclose(result, expected)
 
 

@@ -27,7 +27,7 @@ def solved_channel(nx):
 
 
 def random_problem(rng, ny, nx, solid=0.15):
-    """A random mask, with couplings of its own, and enough `extra` that no sealed pocket is singular."""
+    """A random mask, with random couplings, and enough `extra` that no sealed pocket is singular."""
     active = rng.random((ny, nx)) >= solid
     active[0, -1] = True
     unit = Poisson.from_mask(active)
@@ -77,12 +77,11 @@ def test_the_channel(device, nx):
 @given(ny=st.integers(1, 130), nx=st.integers(1, 130), batch=st.integers(1, 3), seed=st.integers(0, 99))
 def test_members_with_their_own_masks_and_coefficients(device, ny, nx, batch, seed):
     rng = np.random.default_rng(seed)
-    problems = [
-        random_problem(rng, ny, nx, solid) for solid in rng.choice([0, 0.2, 0.7, 0.99], batch)
-    ]  # of unlike depth
+    solid_fractions = rng.choice([0, 0.2, 0.7, 0.99], batch)  # so that the members have different numbers of levels
+    problems = [random_problem(rng, ny, nx, solid) for solid in solid_fractions]
     b = np.where([problem.active for problem in problems], rng.normal(size=(batch, ny, nx)), np.nan)
-    for problem, own, z in zip(problems, b, Multigrid(problems, device).vcycle(b), strict=True):
-        assert error(z, reference.vcycle(problem, own)) < 1e-5
+    for problem, member_b, z in zip(problems, b, Multigrid(problems, device).vcycle(b), strict=True):
+        assert error(z, reference.vcycle(problem, member_b)) < 1e-5
         assert not z[~problem.active].any()
 
 
@@ -114,7 +113,7 @@ def test_every_way_to_share_the_cpu_work(threads, split, batch):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_results_and_inputs_stay_the_callers(device):
+def test_inputs_and_earlier_results_are_not_overwritten(device):
     problem, b, z = solved_channel(372)
     cycle, single = Multigrid(problem, device), b.astype(np.float32)
     first = cycle.vcycle(np.asfortranarray(single))
@@ -133,7 +132,7 @@ def test_replays_read_the_new_values():
     cycle, b = Multigrid(problems), rng.normal(size=(7, 201, 203))
     expected = np.stack(list(map(reference.vcycle, problems, b)))
     out = gonogo.empty_pinned(b.shape, np.float32)
-    for factor in (1, -2, 3, 4):  # launched, recorded, replayed
+    for factor in (1, -2, 3, 4):  # launched, captured, replayed
         assert max(map(error, cycle.vcycle(factor * b, out=out), factor * expected)) < 1e-5
 
 
@@ -164,7 +163,7 @@ def test_gpu_arrays_pinned_arrays_and_capture():
 def test_stepwise(shape):
     rng = np.random.default_rng(2)
     problem, b = random_problem(rng, *shape), rng.normal(size=(3, *shape)).astype(np.float32)
-    expected = np.stack([reference.vcycle(problem, own) for own in b])
+    expected = np.stack([reference.vcycle(problem, member_b) for member_b in b])
     assert error(Stepwise([problem] * 3)(cp.asarray(b)).get(), expected) < 1e-5
 
 

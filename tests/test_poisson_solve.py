@@ -13,7 +13,7 @@ from gonogo.multigrid import Multigrid, Poisson, channel, reference
 from gonogo.results.folders import PROJECT
 from test_multigrid import DEVICES, random_problem
 
-both = pytest.mark.parametrize("device", DEVICES)
+both_devices = pytest.mark.parametrize("device", DEVICES)
 FULL = np.ones((128, 128), bool)
 
 
@@ -59,9 +59,9 @@ def thin_walls():
 def jumps():
     unit = Poisson.from_mask(FULL)
     k = np.kron(10.0 ** np.random.default_rng(0).integers(-3, 4, (19, 19)), np.ones((7, 7)))[:129, :129]
-    own = k[:-1, :-1]
-    east, north = 2 / (1 / own + 1 / k[:-1, 1:]), 2 / (1 / own + 1 / k[1:, :-1])
-    return Poisson(unit.east * east, unit.north * north, unit.extra * own)
+    here = k[:-1, :-1]
+    east, north = 2 / (1 / here + 1 / k[:-1, 1:]), 2 / (1 / here + 1 / k[1:, :-1])
+    return Poisson(unit.east * east, unit.north * north, unit.extra * here)
 
 
 HARD = {
@@ -75,7 +75,7 @@ HARD = {
 }
 
 
-@both
+@both_devices
 @pytest.mark.parametrize("nx", [372, 744])
 def test_the_channel_takes_few_iterations(device, nx):
     problem, b = channel(nx, nx // 6)
@@ -84,7 +84,7 @@ def test_the_channel_takes_few_iterations(device, nx):
     assert result.iterations in (8, 9)
 
 
-@both
+@both_devices
 @pytest.mark.parametrize("name", HARD)
 def test_hard_geometry(device, name):
     problem = HARD[name]()
@@ -92,7 +92,7 @@ def test_hard_geometry(device, name):
     assert_solved(problem, Multigrid(problem, device).solve(b), b)
 
 
-@both
+@both_devices
 @given(ny=st.integers(1, 70), nx=st.integers(2, 70), batch=st.integers(1, 3), seed=st.integers(0, 99))
 def test_random_masks_with_sealed_pockets(device, ny, nx, batch, seed):
     rng = np.random.default_rng(seed)
@@ -100,25 +100,25 @@ def test_random_masks_with_sealed_pockets(device, ny, nx, batch, seed):
     masks[:, 0, -1] = True
     problems, b = [Poisson.from_mask(mask) for mask in masks], rng.normal(size=masks.shape)
     result = Multigrid(problems, device).solve(b, remove_mean=True)
-    for mask, problem, own, x, reported in zip(masks, problems, b, result.x, result.residual, strict=True):
-        assert reported == pytest.approx(residual(problem, x, balanced(own, mask)), rel=1e-2, abs=1e-13)
+    for mask, problem, member_b, x, reported in zip(masks, problems, b, result.x, result.residual, strict=True):
+        assert reported == pytest.approx(residual(problem, x, balanced(member_b, mask)), rel=1e-2, abs=1e-13)
         assert reported <= 1e-8
         assert np.allclose(balanced(x, mask), x, atol=1e-10)
 
 
-@both
+@both_devices
 def test_members_converge_on_their_own(device):
     rng = np.random.default_rng(0)
     problems = [Poisson.from_mask(FULL[:50, :61], dx=8), random_problem(rng, 50, 61), random_problem(rng, 50, 61)]
     b = noise((3, 50, 61)) * [[[1e-30]], [[1e30]], [[0]]]
     result = Multigrid(problems, device).solve(b)
-    alone = [Multigrid(problem, device).solve(own) for problem, own in zip(problems, b, strict=True)]
-    assert result.iterations == pytest.approx([own.iterations for own in alone], abs=1)
+    alone = [Multigrid(problem, device).solve(member_b) for problem, member_b in zip(problems, b, strict=True)]
+    assert result.iterations == pytest.approx([single.iterations for single in alone], abs=1)
     assert result.iterations[0] > result.iterations[1] > result.iterations[2] == 0
     assert max(map(residual, problems[:2], result.x, b)) <= 1e-8
 
 
-@both
+@both_devices
 def test_a_closed_domain(device):
     problem, b = Poisson.from_mask(FULL, outlets=()), noise(FULL.shape)
     b -= b.mean()
@@ -136,7 +136,7 @@ def test_a_closed_domain(device):
     assert (constant.x.any(), constant.iterations, constant.residual) == (False, 0, 0)
 
 
-@both
+@both_devices
 def test_each_sealed_pocket_follows_the_same_rules(device):
     active = with_pockets()
     problem, b = Poisson.from_mask(active), balanced(noise(active.shape), active)
@@ -151,7 +151,7 @@ def test_each_sealed_pocket_follows_the_same_rules(device):
         solver.solve(b)
 
 
-@both
+@both_devices
 def test_the_scale_of_b_and_of_the_operator_changes_nothing(device):
     unit, b = Poisson.from_mask(FULL), noise(FULL.shape)
     solver = Multigrid(unit, device)
@@ -168,8 +168,8 @@ def test_the_scale_of_b_and_of_the_operator_changes_nothing(device):
         solver.solve(FULL * 1e307)
 
 
-@both
-def test_a_first_guess_saves_iterations_and_may_be_the_output(device):
+@both_devices
+def test_an_initial_guess_saves_iterations_and_may_be_the_output(device):
     problem, b = channel(120, 20)
     solver = Multigrid(problem, device)
     cold = solver.solve(b)
@@ -181,7 +181,7 @@ def test_a_first_guess_saves_iterations_and_may_be_the_output(device):
     assert_solved(problem, cold, b)
 
 
-@both
+@both_devices
 def test_failures_are_named_and_lose_nothing(device):
     problem, b = channel(120, 20)
     solver, x = Multigrid([problem] * 2, device), np.ones((2, 20, 120))
@@ -216,7 +216,7 @@ def test_gpu_arrays_on_another_thread_and_stream(lacking, monkeypatch):
     on_gpu, out = cp.asarray(b.astype(np.float32)), gonogo.empty_pinned(b.shape)
 
     def work():
-        for _ in range(3):  # launched, recorded, replayed
+        for _ in range(3):  # launched, captured, replayed
             assert solver.vcycle(on_gpu).get() == pytest.approx(z, abs=1e-5 * abs(z).max())
             assert solver.vcycle(b) == pytest.approx(z, abs=1e-5 * abs(z).max())
         with cp.cuda.Stream(non_blocking=True):
@@ -231,7 +231,7 @@ def test_gpu_arrays_on_another_thread_and_stream(lacking, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_a_solve_holds_at_most_150_bytes_a_cell():
+def test_a_solve_holds_at_most_150_bytes_per_cell():
     problem, b = channel(1488, 248)
     pool = cp.cuda.MemoryPool()
     with cp.cuda.using_allocator(pool.malloc):

@@ -9,10 +9,10 @@ from gonogo.gpu.device import cp
 from systems import assert_solves, awkward_columns, gaussian, kahan, system
 
 pytestmark = pytest.mark.gpu
-both = pytest.mark.parametrize("name", ["Cholesky", "LU"])
+both_solvers = pytest.mark.parametrize("name", ["Cholesky", "LU"])
 
 
-@both
+@both_solvers
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 @pytest.mark.parametrize("n", [1, 17, 65, 600])
 def test_any_size_type_and_width(name, dtype, n):
@@ -54,7 +54,7 @@ def test_hard_matrices(name, a, path):
     assert_solves(a, solver.solve(b), b)
 
 
-@both
+@both_solvers
 def test_more_strips_than_blocks_and_very_wide_b(name):
     a, b = system(name, 333, columns=1500)
     solver = getattr(gonogo, name)(a).prepare()
@@ -62,7 +62,7 @@ def test_more_strips_than_blocks_and_very_wide_b(name):
         assert_solves(a, solver.solve(b[:, :width]), b[:, :width])
 
 
-@both
+@both_solvers
 def test_a_loop_of_solves_reuses_memory_but_no_result(name):
     a, b = system(name, 150, columns=12)
     solver, on_gpu = getattr(gonogo, name)(a).prepare(), cp.empty(150)
@@ -71,11 +71,12 @@ def test_a_loop_of_solves_reuses_memory_but_no_result(name):
         on_gpu.set(column.copy())
         x = solver.solve(on_gpu)
         assert_solves(a, x.get(), column)
-        kept += [x] * (k % 6 == 5)
+        if k % 6 == 5:
+            kept.append(x)
     assert_solves(a, kept[0].get(), b[:, 5])
 
 
-@both
+@both_solvers
 def test_a_thread_that_is_new_to_cuda_repeats_a_solve(name):
     a, b = system(name, 50)
     solver, on_gpu = getattr(gonogo, name)(a).prepare(), cp.asarray(b)
@@ -85,14 +86,14 @@ def test_a_thread_that_is_new_to_cuda_repeats_a_solve(name):
         assert_solves(a, pool.submit(solver.solve, on_gpu).result().get(), b)
 
 
-@both
+@both_solvers
 def test_single_precision_near_underflow(name):
     a, b = system(name, 256, "float32")
     b *= np.float32(1e-34)
     assert_solves(a, getattr(gonogo, name)(a).prepare().solve(b), b)
 
 
-@both
+@both_solvers
 def test_at_most_three_matrices_are_held(name):
     a, _ = system(name, 256, "float32")
     pool = cp.get_default_memory_pool()
@@ -102,7 +103,7 @@ def test_at_most_three_matrices_are_held(name):
     assert pool.used_bytes() - before < 3.1 * a.nbytes
 
 
-@both
+@both_solvers
 @pytest.mark.parametrize("prepare", [False, True])
 @pytest.mark.parametrize("unit", [1, 1 + 2j])
 def test_a_chain_in_the_users_graph(name, prepare, unit):
@@ -115,9 +116,8 @@ def test_a_chain_in_the_users_graph(name, prepare, unit):
         stream.begin_capture()  # a wait would now be an error
         x = solve(solve(on_gpu))
         graph = stream.end_capture()
-        others = [
-            cp.full(size, 7.0) for size in (b.size, 2 * b.size, 4 * b.size) * 4
-        ]  # would take memory that was let go
+        # If the solver had freed memory that the graph uses, these would take it.
+        others = [cp.full(size, 7.0) for size in (b.size, 2 * b.size, 4 * b.size) * 4]
         for values in (b, -2 * b):
             on_gpu.set(values)
             graph.launch(stream)
@@ -125,7 +125,7 @@ def test_a_chain_in_the_users_graph(name, prepare, unit):
         assert all((other.get() == 7).all() for other in others)
 
 
-@both
+@both_solvers
 @pytest.mark.parametrize("prepare", [False, True])
 def test_b_from_a_slow_kernel_is_not_waited_for(name, prepare):
     a, b = system(name, 90)
@@ -142,7 +142,7 @@ def test_b_from_a_slow_kernel_is_not_waited_for(name, prepare):
         assert_solves(a, pending.result(), b)
 
 
-@both
+@both_solvers
 def test_threads_share_a_solver(name):
     a, b = system(name, 100, columns=24)
     solver = getattr(gonogo, name)(a).prepare()

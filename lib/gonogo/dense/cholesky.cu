@@ -1,25 +1,25 @@
 // The Cholesky factorization in one launch, left-looking by tiles.
 //
-// A block of 256 threads keeps one 64 x 64 tile of the lower triangle in registers, 4 x 4 numbers a thread.
+// A block of 256 threads keeps one 64 x 64 tile of the lower triangle in registers, 4 x 4 numbers per thread.
 // It subtracts the product of each pair of tiles to its left as soon as that is published, then factors the
 // tile or solves it against the diagonal one, four columns at a time. So later tiles are updated while
-// earlier ones are factored. Shared memory holds two tiles (73 KiB in double). The chain through the diagonal
-// tiles bounds small matrices, and the L2 cache's bandwidth large ones.
+// earlier ones are factored. Shared memory holds two tiles (73 KiB in double). The dependency chain through
+// the diagonal tiles bounds small matrices, and the L2 cache's bandwidth large ones.
 
-constexpr int TILE = 64, THREADS = 256, OWN = 4;
+constexpr int TILE = 64, THREADS = 256, PER_THREAD = 4;
 constexpr int STAGES = 4, CHUNK = TILE / STAGES;  // a product's tiles arrive in chunks of columns
 constexpr int PITCH = TILE + 4;  // spreads the four columns that a warp reads at once over the banks
 constexpr int LINES = THREADS / TILE;
 
-// A thread's numbers. Their places follow the tensor cores' layout.
+// One thread's 4 x 4 numbers of the tile, in the tensor cores' layout.
 template <typename T>
-struct Patch {
-  T at[OWN][OWN];
+struct Fragment {
+  T at[PER_THREAD][PER_THREAD];
 
   __device__ static int group() { return threadIdx.x % WARP / 4; }
   __device__ static int warp_column() { return threadIdx.x / (2 * WARP) * 16; }
   __device__ static int row(int r) { return threadIdx.x / WARP % 2 * 32 + r / 2 * 16 + 2 * group() + r % 2; }
-  __device__ static int column(int c) { return warp_column() + threadIdx.x % 4 * OWN + c; }
+  __device__ static int column(int c) { return warp_column() + threadIdx.x % 4 * PER_THREAD + c; }
 
   // Adds the product of four columns of a with the transpose of four of b.
   __device__ void add_product(const T (*a)[PITCH], const T (*b)[PITCH]) {
@@ -34,7 +34,7 @@ struct Patch {
     const int k = threadIdx.x % 4;
     const double2 right = pair_at(&b[k][warp_column() + 2 * group()]);
 #pragma unroll
-    for (int r = 0; r < OWN; r += 2) {
+    for (int r = 0; r < PER_THREAD; r += 2) {
       const double2 left = pair_at(&a[k][row(r)]);
       tensor_product(at[r][0], at[r][2], at[r + 1][0], at[r + 1][2], left.x, left.y, right.x);
       tensor_product(at[r][1], at[r][3], at[r + 1][1], at[r + 1][3], left.x, left.y, right.y);
@@ -46,24 +46,23 @@ struct Patch {
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
 #pragma unroll
-      for (int r = 0; r < OWN; ++r) {
+      for (int r = 0; r < PER_THREAD; ++r) {
 #pragma unroll
-        for (int c = 0; c < OWN; ++c) at[r][c] = fused(a[k][row(r)], b[k][column(c)], at[r][c]);
+        for (int c = 0; c < PER_THREAD; ++c) at[r][c] = fused(a[k][row(r)], b[k][column(c)], at[r][c]);
       }
     }
   }
 };
 
-// The patch holds the tile negated, so that products are added. `progress[i]` counts the finished tiles of
-// row i.
-// A thread copies a Unit at a time.
+// The fragments hold the tile negated, so that products are added. `progress[i]` counts the finished tiles of
+// row i. A thread copies a Unit at a time.
 template <typename Unit, typename T>
-__device__ inline void subtract_products(Patch<T>& patch, const T* factor, int n, int i, int j,
+__device__ inline void subtract_products(Fragment<T>& fragment, const T* factor, int n, int i, int j,
                                          const int* progress, T (*shared)[PITCH]) {
   constexpr int VECTOR = sizeof(Unit) / sizeof(T), LANES = TILE / VECTOR, STEP = THREADS / LANES;
   const int line = threadIdx.x / LANES, lane = threadIdx.x % LANES * VECTOR;
-  const T* own = factor + line * n + min(i * TILE + lane, n - VECTOR);
-  const T* other = factor + line * n + min(j * TILE + lane, n - VECTOR);
+  const T* row_i = factor + line * n + min(i * TILE + lane, n - VECTOR);
+  const T* row_j = factor + line * n + min(j * TILE + lane, n - VECTOR);
   const int offset = i == j ? 0 : CHUNK;
   for (int done = 0; done < j;) {
     const int ready = min(await_count(progress + i, done + 1, progress + j), j), end = ready * STAGES;
@@ -75,8 +74,8 @@ __device__ inline void subtract_products(Patch<T>& patch, const T* factor, int n
       if (chunk < end) {
 #pragma unroll
         for (int k = 0; k < CHUNK; k += STEP) {
-          copy(&stage[k][lane], own + (chunk * CHUNK + k) * n);
-          if (i != j) copy(&stage[CHUNK + k][lane], other + (chunk * CHUNK + k) * n);
+          copy(&stage[k][lane], row_i + (chunk * CHUNK + k) * n);
+          if (i != j) copy(&stage[CHUNK + k][lane], row_j + (chunk * CHUNK + k) * n);
         }
       }
       commit_copies();
@@ -90,7 +89,7 @@ __device__ inline void subtract_products(Patch<T>& patch, const T* factor, int n
       fetch(chunk + STAGES - 1);
       const T(*stage)[PITCH] = shared + (chunk & (STAGES - 1)) * 2 * CHUNK;
 #pragma unroll
-      for (int k = 0; k < CHUNK; k += 4) patch.add_product(stage + k, stage + offset + k);
+      for (int k = 0; k < CHUNK; k += 4) fragment.add_product(stage + k, stage + offset + k);
     }
     done = ready;
   }
@@ -101,7 +100,7 @@ template <typename T>
 __device__ inline void factor_corner(T (&corner)[4][4]) {
 #pragma unroll
   for (int c = 0; c < 4; ++c) {
-    corner[c][c] = reciprocal_root(corner[c][c]);
+    corner[c][c] = reciprocal_sqrt(corner[c][c]);
 #pragma unroll
     for (int r = c + 1; r < 4; ++r) {
       corner[r][c] = times(corner[r][c], corner[c][c]);
@@ -113,21 +112,21 @@ __device__ inline void factor_corner(T (&corner)[4][4]) {
 }
 
 // Factors the tile, or solves it against the diagonal tile in `shared`, and stores it. The first 64 threads
-// take four columns of a row each. On the diagonal each factors their corner for itself, which saves a
-// barrier.
+// take four columns of a row each. On the diagonal each of them factors the 4 x 4 corner redundantly, which
+// saves a barrier.
 template <bool DIAGONAL, typename T>
-__device__ inline void finish_tile(Patch<T>& patch, T* factor, int n, int top, int left, T (*shared)[PITCH],
-                                   Schedule* schedule, Report* report) {
+__device__ inline void finish_tile(Fragment<T>& fragment, T* factor, int n, int top, int left,
+                                   T (*shared)[PITCH], Schedule* schedule, Report* report) {
   __shared__ alignas(16) T raw[4][PITCH];
   T(*solved)[PITCH] = shared + TILE;
   const int line = threadIdx.x / TILE, row = threadIdx.x % TILE, count = min(TILE, n - left);
 #pragma unroll 1
   for (int first = 0; first < count; first += 4) {
-    if (patch.column(0) == first) {
+    if (fragment.column(0) == first) {
 #pragma unroll
-      for (int r = 0; r < OWN; ++r) {
+      for (int r = 0; r < PER_THREAD; ++r) {
 #pragma unroll
-        for (int c = 0; c < OWN; ++c) raw[c][patch.row(r)] = patch.at[r][c];
+        for (int c = 0; c < PER_THREAD; ++c) raw[c][fragment.row(r)] = fragment.at[r][c];
       }
     }
     __syncthreads();
@@ -149,8 +148,8 @@ __device__ inline void finish_tile(Patch<T>& patch, T* factor, int n, int top, i
       }
     }
     __syncthreads();
-    if (patch.warp_column() + 16 > first + 4)
-      patch.add_product(solved + first, (DIAGONAL ? solved : shared) + first);
+    if (fragment.warp_column() + 16 > first + 4)
+      fragment.add_product(solved + first, (DIAGONAL ? solved : shared) + first);
   }
 
   if (top + row < n) {
@@ -169,13 +168,12 @@ __device__ inline void finish_tile(Patch<T>& patch, T* factor, int n, int top, i
   }
 }
 
-// The source's steps are in elements, and only its lower triangle is read. The factor is in Fortran order,
-// and may be the source's memory in either order: a tile is then written where only its own block reads, or
-// none.
+// The source's strides are in elements, and only its lower triangle is read. The factor is in Fortran order,
+// and may be the source's memory in either order: a tile is then written only where no other block reads.
 template <typename T>
 __global__ void __launch_bounds__(THREADS, 2)
-    cholesky(int n, Schedule* schedule, Report* report, const T* source, long long row_step,
-             long long column_step, T* factor) {
+    cholesky(int n, Schedule* schedule, Report* report, const T* source, long long row_stride,
+             long long column_stride, T* factor) {
   T(*shared)[PITCH] = dynamic_shared<T[PITCH]>();
   __shared__ int ticket;
   await_earlier_kernels();
@@ -186,23 +184,23 @@ __global__ void __launch_bounds__(THREADS, 2)
   while (i >= tiles) i -= tiles - ++j;
   const int top = i * TILE, left = j * TILE;
 
-  Patch<T> patch;  // what lies past the matrix's end or above its diagonal is computed, but never used
+  Fragment<T> fragment;  // what lies past the matrix's end or above its diagonal is computed, but never used
   bool finite = true;
 #pragma unroll
-  for (int r = 0; r < OWN; ++r) {
+  for (int r = 0; r < PER_THREAD; ++r) {
 #pragma unroll
-    for (int c = 0; c < OWN; ++c) {
-      const int row = top + patch.row(r), column = left + patch.column(c);
-      const T value = row < n && column <= row ? source[row * row_step + column * column_step] : 0;
+    for (int c = 0; c < PER_THREAD; ++c) {
+      const int row = top + fragment.row(r), column = left + fragment.column(c);
+      const T value = row < n && column <= row ? source[row * row_stride + column * column_stride] : 0;
       finite &= isfinite(value);
-      patch.at[r][c] = negated(value);
+      fragment.at[r][c] = negated(value);
     }
   }
   if (!finite) report->not_finite = 1;
   if ((n * sizeof(T) | reinterpret_cast<size_t>(factor)) % sizeof(uint4)) {
-    subtract_products<T>(patch, factor, n, i, j, schedule->progress, shared);
+    subtract_products<T>(fragment, factor, n, i, j, schedule->progress, shared);
   } else {
-    subtract_products<uint4>(patch, factor, n, i, j, schedule->progress, shared);
+    subtract_products<uint4>(fragment, factor, n, i, j, schedule->progress, shared);
   }
 
   if (i != j) {
@@ -222,9 +220,9 @@ __global__ void __launch_bounds__(THREADS, 2)
 
   const unsigned begun = nanoseconds();
   if (i == j) {
-    finish_tile<true>(patch, factor, n, top, left, shared, schedule, report);
+    finish_tile<true>(fragment, factor, n, top, left, shared, schedule, report);
   } else {
-    finish_tile<false>(patch, factor, n, top, left, shared, schedule, report);
+    finish_tile<false>(fragment, factor, n, top, left, shared, schedule, report);
   }
   publish(schedule->progress + i);
   if (i == j) count_panel(schedule, begun);

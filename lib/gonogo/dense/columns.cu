@@ -14,9 +14,9 @@ struct alignas(sizeof(Real) * PARTS) Element {
   Real part[PARTS];
 };
 
-// Steps are in elements. With `lower_only`, what lies above the diagonal is neither read nor written.
+// Strides are in elements. With `lower_only`, what lies above the diagonal is neither read nor written.
 template <typename Real, int PARTS>
-__global__ void to_columns(const Element<Real, PARTS>* source, long long row_step, long long column_step,
+__global__ void to_columns(const Element<Real, PARTS>* source, long long row_stride, long long column_stride,
                            Element<Real, PARTS>* target, long long n, bool lower_only, int* not_finite) {
   if (blockIdx.x < blockIdx.y) return;
   __shared__ Element<Real, PARTS> tiles[2][TILE][TILE + 1];
@@ -26,7 +26,7 @@ __global__ void to_columns(const Element<Real, PARTS>* source, long long row_ste
     return row < n && column < n && (row >= column || !lower_only);
   };
 
-  const bool along_rows = llabs(column_step) < llabs(row_step);
+  const bool along_rows = llabs(column_stride) < llabs(row_stride);
   bool finite = true;
 #pragma unroll
   for (int t = 0; t < 2; ++t) {
@@ -36,13 +36,13 @@ __global__ void to_columns(const Element<Real, PARTS>* source, long long row_ste
       const int r = along_rows ? k : threadIdx.x, c = along_rows ? threadIdx.x : k;
       const long long row = corner[t] + r, column = corner[1 - t] + c;
       if (t >= count || !wanted(row, column)) continue;
-      const Element<Real, PARTS> value = source[row * row_step + column * column_step];
+      const Element<Real, PARTS> value = source[row * row_stride + column * column_stride];
       for (int p = 0; p < PARTS; ++p) finite &= isfinite(value.part[p]);
       tiles[t][c][r] = value;
     }
   }
   if (!finite) *not_finite = 1;
-  if (source == target && row_step == 1) return;
+  if (source == target && row_stride == 1) return;
 
   __syncthreads();
 #pragma unroll

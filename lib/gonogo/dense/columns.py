@@ -1,4 +1,4 @@
-"""Brings a matrix into the order that cuSOLVER factors."""
+"""Copies a matrix into Fortran (column-major) order, which cuSOLVER needs."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ def to_columns(a: Array, columns: Array, lower_only: bool, not_finite: int) -> N
     """Copies into Fortran order, in place if both share their memory. NaN or infinity sets the flag at `not_finite`."""
     n = len(a)
     tiles = blocks(n, _TILE)
-    row_step, column_step = a.strides[0] // a.itemsize, a.strides[1] // a.itemsize
+    row_stride, column_stride = a.strides[0] // a.itemsize, a.strides[1] // a.itemsize
     KERNELS[_NAMES[a.dtype.char]](
-        (tiles, tiles), (_TILE, _WARPS), (a, row_step, column_step, columns, n, lower_only, not_finite)
+        (tiles, tiles), (_TILE, _WARPS), (a, row_stride, column_stride, columns, n, lower_only, not_finite)
     )

@@ -16,10 +16,10 @@ _LOWER = 0
 
 
 class _Handle:
-    """One thread's handle on one device, with the words in which routines report."""
+    """One thread's cuSOLVER handle on one device, with the `info` status that the routines write."""
 
     def __init__(self, api: Any) -> None:
-        self.info = cp.zeros(2, np.int32)  # a factorization's, then a solve's, which nobody reads
+        self.info = cp.zeros(2, np.int32)  # one for factorizations, and one for solves, which is never read
         self.host_info = empty_pinned(1, np.int32)
         self.pointer = api.create()
         weakref.finalize(self, api.destroy, self.pointer).atexit = False  # at exit CUDA may be gone
@@ -37,7 +37,7 @@ class Routines:
     """Matrices are square and in Fortran order. Every routine works in place."""
 
     def __init__(self, dtype: np.dtype) -> None:
-        cp.cuda.Device()  # says why, if there is no GPU
+        cp.cuda.Device()  # raises a clear error if there is no GPU
         from nvmath.bindings import cusolverDn
 
         self._api = cusolverDn
@@ -72,13 +72,13 @@ class Routines:
         return cp.empty(self._getrf_size(self._handle().pointer, len(a), len(a), a.data.ptr, len(a)), self._dtype)
 
     def potrf(self, a: Array, workspace: Array) -> int:
-        """Factors the lower triangle and waits. Returns 0, or the pivot that is not positive, from 1."""
+        """Factors the lower triangle and waits. Returns 0, or the 1-based index of a non-positive pivot."""
         handle, n = self._handle(), len(a)
         self._potrf(handle.pointer, _LOWER, n, a.data.ptr, n, workspace.data.ptr, workspace.size, handle.info.data.ptr)
         return self._info(handle)
 
     def getrf(self, a: Array, pivots: Array, workspace: Array) -> int:
-        """Factors with partial pivoting and waits. Returns 0, or the pivot that is zero, from 1."""
+        """Factors with partial pivoting and waits. Returns 0, or the 1-based index of a zero pivot."""
         handle, n = self._handle(), len(a)
         self._getrf(handle.pointer, n, n, a.data.ptr, n, workspace.data.ptr, pivots.data.ptr, handle.info.data.ptr)
         return self._info(handle)

@@ -16,8 +16,8 @@ from gonogo.gpu.pinned import empty_pinned
 
 _REAL = ("f", "d")  # the kernels take no complex matrix
 _HEADERS = ["instructions.cuh", "schedule.cuh"]
-_WARP, _THREADS, _TILE, _PAD, _WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 4, 32, 1029
-_LARGEST = 8192  # a cluster of 16 blocks holds no taller panel, and it is as far as the kernels were measured
+_WARP, _THREADS, _TILE, _PAD, _PANEL_WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 4, 32, 1029
+_MAX_ORDER = 8192  # the tallest panel that a cluster of 16 blocks holds, and the largest order measured
 CHOLESKY = Kernels(
     Path(__file__).with_name("cholesky.cu"), [f"cholesky<{C_TYPES[t]}>" for t in _REAL], headers=_HEADERS, singly=True
 )
@@ -33,14 +33,14 @@ class Factored(NamedTuple):
     """A factor in Fortran order, as LAPACK stores it."""
 
     factor: Array
-    swaps: Array | None  # LU's row interchanges, from 1
-    pivot: int  # the first that failed, from 1, or 0
-    finite: bool  # whether all that was read of the matrix is
+    swaps: Array | None  # LU's row interchanges, 1-based (LAPACK's ipiv)
+    pivot: int  # the 1-based index of the first pivot that failed, or 0
+    finite: bool  # whether every element that was read is finite
 
 
 def _lu_shape(n: int) -> tuple[int, int, int] | None:
-    """Rows a thread, threads a block and blocks a cluster, or None if the panel does not fit."""
-    if n > _LARGEST:
+    """Rows per thread, threads per block and blocks per cluster, or None if the panel does not fit."""
+    if n > _MAX_ORDER:
         return None
     rows = 1 if n <= 2048 and not 128 < n <= 256 else 2
     threads = 128 if n <= 1024 else 256
@@ -52,14 +52,15 @@ def _lu_shape(n: int) -> tuple[int, int, int] | None:
 def _lu_launch(n: int, char: str) -> Launch | None:
     if (shape := _lu_shape(n)) is None:
         return None
-    rows, threads, ranks = shape
-    kernel = LU[f"lu<{C_TYPES[char]}, {rows}, {str(ranks > 1).lower()}>"]
-    grid, shared = (2 * blocks(n, _WIDTH) * ranks,), threads * (rows * _WARP + _PAD) * np.dtype(char).itemsize
-    return Launch(kernel, grid, (threads,), np.int32(n), np.int32(ranks), cluster=ranks, shared=shared)
+    rows, threads, cluster_size = shape
+    kernel = LU[f"lu<{C_TYPES[char]}, {rows}, {str(cluster_size > 1).lower()}>"]
+    grid = (2 * blocks(n, _PANEL_WIDTH) * cluster_size,)  # two jobs per panel: to factor it, and to gather it
+    shared = threads * (rows * _WARP + _PAD) * np.dtype(char).itemsize
+    return Launch(kernel, grid, (threads,), np.int32(n), np.int32(cluster_size), cluster=cluster_size, shared=shared)
 
 
 def _cholesky_launch(n: int, char: str) -> Launch | None:
-    if n > _LARGEST:
+    if n > _MAX_ORDER:
         return None
     tiles, shared = blocks(n, _TILE), 2 * _TILE * (_TILE + _PAD) * np.dtype(char).itemsize
     kernel = CHOLESKY[f"cholesky<{C_TYPES[char]}>"]
@@ -74,58 +75,58 @@ def _launch(lu: bool, n: int, char: str, device: int) -> Launch | None:
     return launch if launch and launch.fits() else None
 
 
-class _Desk:
-    """What one thread's factorizations on one device share. Each waits for its end, so they come in turn."""
+class Workspace:
+    """Buffers that one thread's factorizations on one device reuse. Each one synchronizes, so they never overlap."""
 
     def __init__(self) -> None:
         self.schedule = cp.zeros(_SCHEDULE_WORDS, np.int32)
-        self.report = empty_pinned(4, np.uint32)
-        self.words = self.report.data
-        self.addresses = self.schedule.data.ptr, self.report.ctypes.data
+        self._pinned = empty_pinned(4, np.uint32)
+        self.report = self._pinned.data  # schedule.cuh's Report: pivot, not_finite, kernel_ns, panel_ns
+        self.addresses = self.schedule.data.ptr, self._pinned.ctypes.data
 
 
-class _Desks(threading.local):
+class _Workspaces(threading.local):
     def __init__(self) -> None:
-        self.by_device: dict[int, _Desk] = {}
+        self.by_device: dict[int, Workspace] = {}
 
 
-_desks = _Desks()
+_workspaces = _Workspaces()
 
 
 def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
     """Factors a square CuPy array, in its own memory if `overwrite` allows, and waits."""
-    n, item = len(a), a.itemsize
-    if (desk := _desks.by_device.get(device)) is None:
-        desk = _desks.by_device[device] = _Desk()
-    words = desk.words
-    words[0] = words[1] = words[2] = 0
-    memory = a.data if overwrite and (a.flags.f_contiguous or a.flags.c_contiguous) else cp.cuda.alloc(n * n * item)
+    n, itemsize = len(a), a.itemsize
+    if (workspace := _workspaces.by_device.get(device)) is None:
+        workspace = _workspaces.by_device[device] = Workspace()
+    report = workspace.report
+    report[0] = report[1] = report[2] = 0
+    memory = a.data if overwrite and (a.flags.f_contiguous or a.flags.c_contiguous) else cp.cuda.alloc(n * n * itemsize)
     indices = cp.cuda.alloc(3 * 4 * n) if lu else None
     if launch := _launch(lu, n, a.dtype.char, device):
-        row_step, column_step = a.strides
-        arguments = *desk.addresses, a.data.ptr, row_step // item, column_step // item, memory.ptr
+        row_stride, column_stride = a.strides
+        arguments = *workspace.addresses, a.data.ptr, row_stride // itemsize, column_stride // itemsize, memory.ptr
         if indices is None:
             launch(*arguments)
         else:
-            work = cp.cuda.alloc(n * blocks(n, _PAD) * _PAD * item)
+            work = cp.cuda.alloc(n * blocks(n, _PAD) * _PAD * itemsize)
             launch(*arguments, work.ptr, indices.ptr)
     factor = cp.ndarray((n, n), a.dtype, memory, None, "F")  # made while the GPU works
     swaps = None if indices is None else cp.ndarray((n,), np.int32, indices)
     routines = cusolver.routines(a.dtype)
-    routines.open()  # now, since the first solve may be inside a graph's capture
+    routines.open()  # creates the handle now, since the first solve may be inside a stream capture
 
     if launch:
         cp.cuda.get_current_stream().synchronize()
-        return Factored(factor, swaps, words[0], not words[1])
-    to_columns(a, factor, not lu, desk.addresses[1] + 4)
+        return Factored(factor, swaps, report[0], not report[1])
+    to_columns(a, factor, not lu, workspace.addresses[1] + 4)
     if lu:
         pivot = routines.getrf(factor, swaps, routines.getrf_workspace(factor))
     else:
         pivot = routines.potrf(factor, routines.potrf_workspace(factor))
-    return Factored(factor, swaps, pivot, not words[1])
+    return Factored(factor, swaps, pivot, not report[1])
 
 
 def last_profile() -> tuple[float, float] | None:
-    """The microseconds of this thread's last factorization in its kernel, and in its panels. None for cuSOLVER."""
-    _, _, kernel_ns, panel_ns = _desks.by_device[cp.cuda.runtime.getDevice()].words
+    """This thread's last factorization: microseconds in the kernel, and in its panels. None if cuSOLVER ran it."""
+    _, _, kernel_ns, panel_ns = _workspaces.by_device[cp.cuda.runtime.getDevice()].report
     return (kernel_ns / 1e3, panel_ns / 1e3) if kernel_ns else None

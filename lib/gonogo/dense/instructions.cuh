@@ -1,4 +1,4 @@
-// What the dense kernels need of the hardware beyond plain CUDA C++.
+// Inline PTX and intrinsics for the dense kernels.
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = ~0u;
@@ -19,8 +19,8 @@ __device__ inline float divided(float a, float b) {
   return a;
 }
 
-// Good to about an ulp for a normal number whose reciprocal is normal, and with no branch to hold up other
-// work.
+// Good to about an ulp for a normal number whose reciprocal is normal, and branch-free, so that it overlaps
+// other work.
 __device__ inline double reciprocal(double a) {
   double r;
   asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(a));
@@ -32,13 +32,13 @@ __device__ inline float reciprocal(float a) {
   return a;
 }
 
-__device__ inline double reciprocal_root(double a) {
+__device__ inline double reciprocal_sqrt(double a) {
   double r;
   asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(a));
   const double e = fma(-a * r, r, 1.0);
   return fma(r * e, fma(e, 0.375, 0.5), r);
 }
-__device__ inline float reciprocal_root(float a) {
+__device__ inline float reciprocal_sqrt(float a) {
   float r;
   asm("rsqrt.approx.f32 %0, %1;" : "=f"(r) : "f"(a));
   return fused(0.5f * r, fused(-fused(a, r, 0.0f), r, 1.0f), r);
@@ -53,18 +53,18 @@ __device__ inline unsigned nanoseconds() {
   return now;
 }
 
-// A counter that other blocks wait on. What they wrote before they raised it is then visible.
+// A counter that other blocks wait on. What a block wrote before incrementing it is then visible.
 __device__ inline int load_acquire(const int* counter) {
   int value;
   asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
   return value;
 }
-__device__ inline void raise_release(int* counter) {
+__device__ inline void increment_release(int* counter) {
   asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
-// Stores to shared memory under a predicate. An `if` would become a branch, and draw the values' arithmetic
-// into it.
+// Stores to shared memory under a predicate. An `if` would become a branch, and the compiler would move the
+// values' arithmetic into it.
 template <typename T>
 __device__ inline void store_if(bool wanted, T* shared, const T& value) {
   uint4 parts[sizeof(T) / sizeof(uint4)];
@@ -80,8 +80,8 @@ __device__ inline void store_if(bool wanted, T* shared, const T& value) {
   }
 }
 
-// Copies from global to shared memory that pass no register. They are committed in groups, and awaited until
-// at most PENDING groups are under way.
+// cp.async: copies from global to shared memory that bypass registers. They are committed in groups, and
+// awaited until at most PENDING groups are under way.
 template <typename T>
 __device__ inline void copy_async(T* shared, const T* global) {
   const unsigned place = __cvta_generic_to_shared(shared);
@@ -132,9 +132,9 @@ __device__ inline const T* in_block(const T* shared, int rank) {
   return shared;
 }
 
-// Counts the bytes that other blocks deliver, round by round. Unlike a cluster barrier it has no fence, so it
-// does not wait for earlier stores to global memory.
-struct Mailbox {
+// An mbarrier that counts the bytes which other blocks send, round by round. Unlike a cluster barrier it has
+// no fence, so it does not wait for earlier stores to global memory.
+struct MBarrier {
   unsigned long long word;
 
   __device__ static unsigned address(const void* shared) { return __cvta_generic_to_shared(shared); }
@@ -173,7 +173,7 @@ template <typename T>
 __device__ inline const T* in_block(const T* shared, int) {
   return shared;
 }
-struct Mailbox {
+struct MBarrier {
   __device__ void open() {}
   __device__ void expect(int) {}
   __device__ void send(uint4, uint4*, int) {}

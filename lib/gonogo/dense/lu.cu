@@ -1,15 +1,16 @@
 // The LU factorization with partial pivoting in one launch, left-looking by panels of 32 columns.
 //
-// A block, or for tall matrices a cluster of blocks, keeps one whole panel in registers, 32 x ROWS rows a
+// A block, or for tall matrices a cluster of blocks, keeps one whole panel in registers, 32 x ROWS rows per
 // warp, in the tensor cores' layout. It applies each earlier panel as soon as that is published, and then
-// factors its own, eight columns at a time with a row to a thread. So later panels are updated while one is
+// factors its own, eight columns at a time with one row per thread. So later panels are updated while one is
 // factored. Rows never move: a thread tracks where LAPACK's interchanges would have put its own, and the last
 // jobs gather them into that order. Shared memory holds the block's part of a panel of multipliers, and 44
 // KiB at most beside it. The search for each pivot bounds it, until at some thousands of rows the reading of
 // earlier panels does.
 
 constexpr int WIDTH = 32, GROUPS = WIDTH / GROUP;
-// Panels more columns back than this are streamed, so that the later ones, which all wait for, stay in L2.
+// Panels more than this many columns back are loaded evict-first, so that recent ones, which every block
+// waits for, stay in L2.
 constexpr int RECENT = 512;
 constexpr int PAD = 4;  // spreads the four rows or columns that a warp reads at once over the banks
 
@@ -19,11 +20,11 @@ struct Shared {
   alignas(16) Square corner;         // an earlier panel's unit triangle
   alignas(16) Square pivot_rows[2];  // this panel's, which then become its rows of U, negated
   alignas(16) Square outgoing;
-  uint4 greetings[MOST_BLOCKS];
+  uint4 acks[MAX_BLOCKS];
   Search<T, CLUSTER> search;
-  Mailbox mailboxes[2];
+  MBarrier barriers[2];
   int ticket;
-  int pivot_columns[MOST_WARPS][ROWS * WARP];  // of each row that has been a pivot
+  int pivot_columns[MAX_WARPS][ROWS * WARP];  // of each row that has been a pivot
 };
 
 // `work` has the factor's values in the matrix's row order. `rows` has the row at each position.
@@ -48,23 +49,23 @@ struct Panel {
   const int left, rank, ranks;
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
   const int top = (rank * warps + warp) * HEIGHT;
-  // Which fours of U's rows this block stores.
-  const unsigned own_quarters = __ballot_sync(ALL_LANES, lane % ranks == rank);
+  // Bit i is set if this block stores rows 4i to 4i + 3 of a panel's U.
+  const unsigned stored_row_groups = __ballot_sync(ALL_LANES, lane % ranks == rank);
   int round = 0, search_round = 0;
-  T at[HELD]
-      [2 * GROUPS];  // rows that have been pivots are done, and what they compute from then on is never used
+  // This thread's part of the panel. Once a row has been a pivot, what is computed for it is never used.
+  T at[HELD][2 * GROUPS];
 
   __device__ int row(int r) const { return r / 2 * 16 + lane / 4 * 2 + r % 2; }
   __device__ int column(int c) const { return c / 2 * GROUP + lane % 4 * 2 + c % 2; }
 
-  __device__ bool load(const T* source, long long row_step, long long column_step) {
+  __device__ bool load(const T* source, long long row_stride, long long column_stride) {
     bool finite = true;
 #pragma unroll
     for (int r = 0; r < HELD; ++r) {
 #pragma unroll
       for (int c = 0; c < 2 * GROUPS; ++c) {
         const int i = top + row(r), j = left + column(c);
-        at[r][c] = i < arrays.n && j < arrays.n ? source[i * row_step + j * column_step] : 0;
+        at[r][c] = i < arrays.n && j < arrays.n ? source[i * row_stride + j * column_stride] : 0;
         finite &= isfinite(at[r][c]);
       }
     }
@@ -102,10 +103,10 @@ struct Panel {
   // from + p.
   template <int COUNT>
   __device__ auto& share_pivot_rows(int from, int pivot_row) {
-    const int turn = round & 1;
-    auto& rows = shared.pivot_rows[turn];
-    const unsigned mine = pivot_row - top, which = lane - from % WIDTH;
-    if (mine < HEIGHT && which < COUNT) shared.pivot_columns[warp][mine] = from + which;
+    const int parity = round & 1;
+    auto& rows = shared.pivot_rows[parity];
+    const unsigned local_row = pivot_row - top, pivot_index = lane - from % WIDTH;
+    if (local_row < HEIGHT && pivot_index < COUNT) shared.pivot_columns[warp][local_row] = from + pivot_index;
     __syncwarp();
     unsigned ordinals[HELD];
 #pragma unroll
@@ -120,13 +121,13 @@ struct Panel {
     __syncthreads();
 
     if (CLUSTER) {
-      // A block with no row to send still sends a greeting, which tells the others that it has left the last
-      // round.
-      Mailbox& mailbox = shared.mailboxes[turn];
-      if (threadIdx.x == 0) mailbox.expect(COUNT * WIDTH * sizeof(T) + ranks * sizeof(uint4));
-      if (threadIdx.x < ranks) mailbox.send(uint4{}, shared.greetings + rank, threadIdx.x);
+      // A block with no row to send still sends an ack, which tells the others that it has finished the
+      // previous round.
+      MBarrier& barrier = shared.barriers[parity];
+      if (threadIdx.x == 0) barrier.expect(COUNT * WIDTH * sizeof(T) + ranks * sizeof(uint4));
+      if (threadIdx.x < ranks) barrier.send(uint4{}, shared.acks + rank, threadIdx.x);
       constexpr int PARTS = WIDTH / VECTOR;
-      const bool here = which < COUNT && unsigned(pivot_row - rank * warps * HEIGHT) < warps * HEIGHT;
+      const bool here = pivot_index < COUNT && unsigned(pivot_row - rank * warps * HEIGHT) < warps * HEIGHT;
       const unsigned senders = __ballot_sync(ALL_LANES, here) >> from % WIDTH;
 #pragma unroll 1
       for (unsigned i = threadIdx.x; i < COUNT * PARTS; i += blockDim.x) {
@@ -135,24 +136,23 @@ struct Panel {
         const uint4 value = reinterpret_cast<const uint4*>(shared.outgoing[p])[part];
 #pragma unroll 4
         for (int other = 0; other < ranks; ++other)
-          mailbox.send(value, reinterpret_cast<uint4*>(rows[p]) + part, other);
+          barrier.send(value, reinterpret_cast<uint4*>(rows[p]) + part, other);
       }
-      mailbox.await(round >> 1);
+      barrier.await(round >> 1);
     }
     ++round;
     return rows;
   }
 
-  // Turns pivot rows into rows of U, four lanes a column, and stores them. This panel's OWN triangle comes
-  // with its pivot rows, in their first columns, and the warp that this leaves idle publishes the group
-  // meanwhile.
-  template <int COUNT, bool OWN = false>
+  // Turns pivot rows into rows of U, four lanes per column, and stores them. With THIS_PANEL the unit
+  // triangle is in the pivot rows' first columns. That leaves one warp idle, which publishes the group.
+  template <int COUNT, bool THIS_PANEL = false>
   __device__ auto& solve_upper(int from, int pivot_row) {
     auto& rows = share_pivot_rows<COUNT>(from, pivot_row);
-    if (OWN && threadIdx.x == 0) raise_release(schedule->progress + from / GROUP % GROUPS);
-    const auto& triangle = OWN ? rows : shared.corner;
-    const bool solves = warp < GROUPS && (!OWN || warp > 0);
-    const int start = OWN ? from : left;  // the column that the registers begin with
+    if (THIS_PANEL && threadIdx.x == 0) increment_release(schedule->progress + from / GROUP % GROUPS);
+    const auto& triangle = THIS_PANEL ? rows : shared.corner;
+    const bool solves = warp < GROUPS && (!THIS_PANEL || warp > 0);
+    const int start = THIS_PANEL ? from : left;  // the column that the registers begin with
     const int c = warp * GROUP + lane / 4, quarter = lane % 4;
     T x[COUNT / 4];
     if (solves) {
@@ -180,10 +180,10 @@ struct Panel {
     if (solves) {
 #pragma unroll
       for (int i = 0; i < COUNT / 4; ++i) {
-        if (!(own_quarters >> i & 1)) continue;
-        const int own_row = __shfl_sync(ALL_LANES, pivot_row, from + 4 * i + quarter);
+        if (!(stored_row_groups >> i & 1)) continue;
+        const int matrix_row = __shfl_sync(ALL_LANES, pivot_row, from + 4 * i + quarter);
         if (start + c < min(left + WIDTH, arrays.n))
-          arrays.work[(start + c) * arrays.pitch + own_row] = negated(x[i]);
+          arrays.work[(start + c) * arrays.pitch + matrix_row] = negated(x[i]);
       }
     }
     return rows;
@@ -227,12 +227,13 @@ struct Panel {
     }
   }
 
-  // Waits until a group of the panel at `from` is published, and returns how many panels have that group so.
+  // Waits until a group of the panel at `from` is published, and returns how many panels have published it.
   __device__ int await_group(int from, int group) const {
     return await_count(schedule->progress + group, (from / WIDTH + 1) * ranks) / ranks;
   }
 
-  // All but the last. While one is applied the next is fetched, if it is known to be published.
+  // Applies all but the last earlier panel. While one is applied the next is fetched, if it is known to be
+  // published.
   __device__ void apply_earlier_panels() {
     int published = 0, pivot_row = 0;
 #pragma unroll 1
@@ -260,8 +261,8 @@ struct Panel {
     }
   }
 
-  // Everything waits for this one, so it goes a group at a time, and only the last group's work is left at
-  // its end.
+  // The previous panel is on the critical path, so it is applied group by group while it is being factored.
+  // Only the last group's work is then left when it is done.
   __device__ void apply_last_panel() {
     const int from = left - WIDTH;
 #pragma unroll 1
@@ -388,30 +389,30 @@ struct Panel {
 };
 
 // The grid has two jobs for each panel: to factor it, and once all are factored, to gather it. A block has at
-// least four warps. The source's steps are in elements. The factor is in Fortran order, and may be the
-// source's memory. `work` has n columns, padded to a multiple of four. `indices` has room for 3n, and gets
-// LAPACK's interchanges first.
+// least four warps. The source's strides are in elements. The factor is in Fortran order, and may be the
+// source's memory. `work` has n columns, padded to a multiple of four. `indices` holds 3n numbers, of which
+// the first n become LAPACK's interchanges.
 template <typename T, int ROWS, bool CLUSTER>
-__global__ void __launch_bounds__(MOST_WARPS* WARP, 1)
-    lu(int n, int cluster_size, Schedule* schedule, Report* report, const T* source, long long row_step,
-       long long column_step, T* factor, T* work, int* indices) {
+__global__ void __launch_bounds__(MAX_WARPS* WARP, 1)
+    lu(int n, int cluster_size, Schedule* schedule, Report* report, const T* source, long long row_stride,
+       long long column_stride, T* factor, T* work, int* indices) {
   __shared__ Shared<T, ROWS, CLUSTER> shared;
   const int ranks = CLUSTER ? cluster_size : 1, rank = blockIdx.x % ranks;
   await_earlier_kernels();
   if (threadIdx.x == 0 && rank == 0) shared.ticket = take_ticket(schedule);
   if (CLUSTER && threadIdx.x < 2)
-    shared.mailboxes[threadIdx.x].open(), shared.search.mailboxes[threadIdx.x].open();
+    shared.barriers[threadIdx.x].open(), shared.search.barriers[threadIdx.x].open();
   CLUSTER ? cluster_barrier() : __syncthreads();
   const int job = CLUSTER ? *in_block(&shared.ticket, 0) : shared.ticket, panels = (n + WIDTH - 1) / WIDTH;
   if (CLUSTER) cluster_barrier();  // block 0 must not end before the others have read that
 
-  using Own = Panel<T, ROWS, CLUSTER>;
+  using ThisPanel = Panel<T, ROWS, CLUSTER>;
   const Arrays<T> arrays = {n,       (n + 3) / 4 * 4, work,
                             indices, indices + n,     reinterpret_cast<unsigned*>(indices) + 2 * n};
-  auto* multipliers = dynamic_shared<typename Own::Column>() + threadIdx.x / WARP * WIDTH;
-  Own panel = {arrays, schedule, report, shared, multipliers, job % panels * WIDTH, rank, ranks};
+  auto* multipliers = dynamic_shared<typename ThisPanel::Column>() + threadIdx.x / WARP * WIDTH;
+  ThisPanel panel = {arrays, schedule, report, shared, multipliers, job % panels * WIDTH, rank, ranks};
   if (job < panels) {
-    if (!panel.load(source, row_step, column_step)) report->not_finite = 1;
+    if (!panel.load(source, row_stride, column_stride)) report->not_finite = 1;
     panel.apply_earlier_panels();
     if (job > 0) panel.apply_last_panel();
     const unsigned begun = nanoseconds();

@@ -1,8 +1,8 @@
 """The ways to solve with a triangular factorization, and the guard that chooses one.
 
-Substitution waits on its own results, while a product with an inverted triangle runs at the memory's speed but
-can lose accuracy. Nothing here knows where the factors are: the GPU and the CPU rival run the same programs
-and are judged by the same guard.
+Substitution is sequential, so it is latency-bound. A product with an inverted triangle runs at memory bandwidth but
+can lose accuracy, so the guard measures its backward error first. This module is independent of the device: the GPU
+solver and the CPU baseline run the same programs (lists of triangular products) and use the same guard.
 """
 
 from collections.abc import Callable
@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 INVERSE, REFINED, SUBSTITUTION = "inverse", "refined", "substitution"
-PRODUCT = "product"  # no solve: the matrix times a vector, through its factors
-PLAIN, TRANSPOSE, ADJOINT = 0, 1, 2  # as BLAS counts them
+PRODUCT = "product"  # not a solve: the matrix times a vector, computed from its factors
+PLAIN, TRANSPOSE, ADJOINT = 0, 1, 2  # BLAS's codes for `trans`
 INPUT, NOTHING = 0, -1
 
-# How far a path's error may pass substitution's on a probe. The promise is 10 times LAPACK's, and the rest of that
-# is kept for the factorization's own error and for right-hand sides that are worse than the probes.
+# The factor by which a path's backward error may exceed substitution's on a probe. The overall bound is 10 times
+# LAPACK's. The slack covers the factorization's error, and right-hand sides that are worse than the probes.
 _MARGINS = {INVERSE: 2.5, REFINED: 4.0}
 
 
@@ -40,11 +40,11 @@ class Step(NamedTuple):
 
 
 class Program(NamedTuple):
-    """Slot 0 is the input, which no step writes, and the last step's target is the result."""
+    """Steps over numbered buffers, or slots. Slot 0 is the read-only input. The last step's target is the result."""
 
     steps: tuple[Step, ...]
-    pivot_before: bool  # whether the input's rows first go into the order of the pivots
-    pivot_after: bool  # whether the result's rows come out of that order
+    pivot_before: bool  # whether LU's row permutation is applied to the input
+    pivot_after: bool  # whether its inverse is applied to the result
 
 
 @cache
@@ -52,7 +52,8 @@ def program(path: str, trans: int, lu: bool) -> Program:
     if not lu:
         first, second = Triangle(True, PLAIN, False), Triangle(True, ADJOINT, False)
     else:
-        first, second = (Triangle(True, trans, True), Triangle(False, trans, False))[:: -1 if trans else 1]
+        lower, upper = Triangle(True, trans, True), Triangle(False, trans, False)
+        first, second = (lower, upper) if trans == PLAIN else (upper, lower)
 
     def refined(triangle: Triangle, source: int, target: int) -> tuple[Step, ...]:
         """Each triangle is refined against itself, so the matrix need not be kept."""
@@ -80,7 +81,7 @@ def positions(swaps: np.ndarray) -> np.ndarray:
 
 
 Apply = Callable[[str, int, np.ndarray], np.ndarray]
-"""Takes a path or PRODUCT, a way to transpose, and columns on the host."""
+"""Takes a path or PRODUCT, a `trans` code, and right-hand sides in a NumPy array."""
 
 
 def choose(apply: Apply, n: int, dtype: np.dtype, lu: bool) -> str:
@@ -90,35 +91,37 @@ def choose(apply: Apply, n: int, dtype: np.dtype, lu: bool) -> str:
         return next((path for path in (INVERSE, REFINED) if all(each.passes(path) for each in probes)), SUBSTITUTION)
 
 
-def _largest(columns: np.ndarray) -> np.ndarray:
+def _max_norms(columns: np.ndarray) -> np.ndarray:
     return abs(columns).max(axis=0).astype(float)
 
 
 class _Probes:
-    """Right-hand sides that expose an inverse.
+    """Right-hand sides on which multiplying by an inverse is least accurate.
 
-    Its error grows with b, and is judged against x. So random b is harmless, and the worst b is the largest for
-    its x: the image of a vector, and above all of one that the matrix stretches most. On a nearly singular matrix
-    rounding inflates the x of an image, which would hide an error that another b reveals. So the inverse is judged
-    against the vector that the image came from.
+    The residual grows with ‖b‖, but the backward error is relative to ‖A‖ ‖x‖. So a random b is harmless, and the
+    worst b is large for its x: an image b = A v, above all of a v that A stretches most. If A is nearly singular,
+    rounding inflates the computed x of an image, which would hide an error that another b reveals. So the inverse's
+    error is taken relative to the smaller of ‖x‖ and ‖v‖.
     """
 
     def __init__(self, apply: Apply, n: int, dtype: np.dtype, trans: int) -> None:
-        def times(x: np.ndarray, how: int) -> np.ndarray:
-            return apply(PRODUCT, how, np.asfortranarray(x / _largest(x), dtype))
+        def multiply(x: np.ndarray, how: int) -> np.ndarray:
+            return apply(PRODUCT, how, np.asfortranarray(x / _max_norms(x), dtype))
 
-        def units(places: np.ndarray) -> np.ndarray:
-            return (np.arange(n)[:, None] == places).astype(dtype)
+        def unit_vectors(indices: np.ndarray) -> np.ndarray:
+            return (np.arange(n)[:, None] == indices).astype(dtype)
 
-        plain = np.random.default_rng(0).uniform(-1, 1, (n, 4)).astype(dtype)
-        plain[:, 0] = 1
-        images = times(plain, trans)
-        stretched, rows = np.hsplit(times(np.hstack([images, units(abs(images).argmax(axis=0))]), ADJOINT - trans), 2)
+        random = np.random.default_rng(0).uniform(-1, 1, (n, 4)).astype(dtype)
+        random[:, 0] = 1
+        images = multiply(random, trans)
+        stretched, rows = np.hsplit(
+            multiply(np.hstack([images, unit_vectors(abs(images).argmax(axis=0))]), ADJOINT - trans), 2
+        )
         signs = np.sign(rows[:, :2]) + (rows[:, :2] == 0)
-        columns = units(np.array([*abs(stretched[:, :2]).argmax(axis=0), n // 2, n - 1]))
+        columns = unit_vectors(np.array([*abs(stretched[:, :2]).argmax(axis=0), n // 2, n - 1]))
         self._norm = abs(rows).sum(axis=0, dtype=float).max()  # at most ‖A‖∞, so errors never look too small
         self._b = np.asfortranarray(
-            np.hstack([plain, images, times(np.hstack([stretched[:, :2], signs, columns]), trans)])
+            np.hstack([random, images, multiply(np.hstack([stretched[:, :2], signs, columns]), trans)])
         )
         self._known_sizes = np.repeat([np.inf, 1], [4, 12])
         self._apply, self._trans, self._eps = apply, trans, np.finfo(dtype).eps
@@ -128,12 +131,12 @@ class _Probes:
         if path not in self._errors:
             x = self._apply(path, self._trans, self._b)
             residual = self._b - self._apply(PRODUCT, self._trans, x)
-            sizes = np.minimum(_largest(x), self._known_sizes) if path == INVERSE else _largest(x)
-            self._errors[path] = _largest(residual) / (self._norm * sizes + _largest(self._b))
+            sizes = np.minimum(_max_norms(x), self._known_sizes) if path == INVERSE else _max_norms(x)
+            self._errors[path] = _max_norms(residual) / (self._norm * sizes + _max_norms(self._b))
         return self._errors[path]
 
     def passes(self, path: str) -> bool:
-        """A step of refinement squares the error. From above √ε it would suit the probes only by luck."""
+        """A step of refinement squares the error. If that starts above √ε, the probes could pass only by luck."""
         if not (np.isfinite(self._norm) and self._error(INVERSE).max() <= np.sqrt(self._eps)):
             return False
         error = self._error(path) / _MARGINS[path]

@@ -4,8 +4,8 @@
 // bits of the magnitudes, with the index packed below them, and notes any tie. After a tie the exact search
 // decides.
 
-constexpr int GROUP = 8;  // the columns that are factored together, a row to a thread
-constexpr int MOST_WARPS = 8, MOST_BLOCKS = 16;
+constexpr int GROUP = 8;  // the columns that are factored together, one row per thread
+constexpr int MAX_WARPS = 8, MAX_BLOCKS = 16;
 
 // A row's place is its position in LAPACK's order, then its position in the matrix, in 16 bits each.
 constexpr unsigned NOWHERE = ~0u;  // of a row that has been a pivot, or lies past the end
@@ -29,9 +29,9 @@ struct alignas(16) Candidate {
 // The place of the warp's largest value, and among equals the first as LAPACK orders them.
 template <typename T, int COUNT>
 __device__ inline unsigned exact_best(const T (&values)[COUNT], const unsigned (&places)[COUNT]) {
-  bool running[COUNT];
+  bool eligible[COUNT];
 #pragma unroll
-  for (int r = 0; r < COUNT; ++r) running[r] = places[r] != NOWHERE;
+  for (int r = 0; r < COUNT; ++r) eligible[r] = places[r] != NOWHERE;
   unsigned best;
 #pragma unroll
   for (int word = 0; word < 3; ++word) {
@@ -40,11 +40,11 @@ __device__ inline unsigned exact_best(const T (&values)[COUNT], const unsigned (
 #pragma unroll
     for (int r = 0; r < COUNT; ++r) {
       bits[r] = word == 0 ? high_bits(values[r]) : word == 1 ? low_bits(values[r]) : ~places[r];
-      best = max(best, running[r] ? bits[r] : 0);
+      best = max(best, eligible[r] ? bits[r] : 0);
     }
     best = __reduce_max_sync(ALL_LANES, best);
 #pragma unroll
-    for (int r = 0; r < COUNT; ++r) running[r] &= bits[r] == best;
+    for (int r = 0; r < COUNT; ++r) eligible[r] &= bits[r] == best;
   }
   return ~best;
 }
@@ -53,31 +53,32 @@ __device__ inline unsigned exact_best(const T (&values)[COUNT], const unsigned (
 template <bool EXACT, typename T>
 __device__ inline int best_of(const Candidate<T>* candidates, int count, unsigned& key) {
   const int lane = threadIdx.x % WARP;
-  const Candidate<T>& own = candidates[min(lane, count - 1)];
+  const Candidate<T>& candidate = candidates[min(lane, count - 1)];
   if (EXACT) {
     key = 0;
-    const unsigned place = exact_best<T, 1>({own.row[0]}, {own.place});
-    return __ffs(__ballot_sync(ALL_LANES, own.place == place)) - 1;
+    const unsigned place = exact_best<T, 1>({candidate.row[0]}, {candidate.place});
+    return __ffs(__ballot_sync(ALL_LANES, candidate.place == place)) - 1;
   }
-  const unsigned best = __reduce_max_sync(ALL_LANES, own.key);
-  const unsigned rivals = __ballot_sync(ALL_LANES, own.key != best && !((own.key ^ best) & LEADING));
-  key = (best & ~INDEX) | (rivals ? TIED : 0);
+  const unsigned best = __reduce_max_sync(ALL_LANES, candidate.key);
+  const unsigned ties =
+      __ballot_sync(ALL_LANES, candidate.key != best && !((candidate.key ^ best) & LEADING));
+  key = (best & ~INDEX) | (ties ? TIED : 0);
   return best & INDEX;
 }
 
-// Lives in shared memory. Two of everything are enough, since nobody gets two rounds ahead of the rest.
+// Lives in shared memory. Double buffering is enough, since no warp gets two rounds ahead of the rest.
 template <typename T, bool CLUSTER>
 struct Search {
-  Candidate<T> of_warps[2][MOST_WARPS], of_blocks[2][MOST_BLOCKS];
-  Mailbox mailboxes[2];
+  Candidate<T> of_warps[2][MAX_WARPS], of_blocks[2][MAX_BLOCKS];
+  MBarrier barriers[2];
 
   // Every warp offers its best row whole, so that one barrier serves both the search and the broadcast.
   template <bool EXACT, int ROWS>
   __device__ Candidate<T> find(const T (&a)[ROWS][GROUP], const unsigned (&places)[ROWS], int round, int rank,
                                int ranks) {
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP,
-              turn = round & 1;
-    static_assert(ROWS <= 2, "a key has room for the index of 64 rows");
+              parity = round & 1;
+    static_assert(ROWS <= 2, "a key can index at most 64 rows");
     T values[ROWS], inverses[ROWS];
     unsigned keys[ROWS], best = 0;
 #pragma unroll
@@ -88,10 +89,10 @@ struct Search {
       inverses[r] = reciprocal(a[r][0]);
     }
     best = EXACT ? exact_best(values, places) : __reduce_max_sync(ALL_LANES, best);
-    bool rival = false;
+    bool tie = false;
 #pragma unroll
-    for (int r = 0; r < ROWS; ++r) rival |= keys[r] != best && !((keys[r] ^ best) & LEADING);
-    const unsigned offered = (best & LEADING) | (__any_sync(ALL_LANES, rival) ? TIED : 0) | warp;
+    for (int r = 0; r < ROWS; ++r) tie |= keys[r] != best && !((keys[r] ^ best) & LEADING);
+    const unsigned offered = (best & LEADING) | (__any_sync(ALL_LANES, tie) ? TIED : 0) | warp;
 
     Candidate<T> offer;
     bool won = false;
@@ -106,11 +107,11 @@ struct Search {
       for (int c = 0; c < GROUP; ++c) offer.row[c] = a[r][c];
     }
     offer.key = offered;
-    store_if(won, &of_warps[turn][warp], offer);
+    store_if(won, &of_warps[parity][warp], offer);
     __syncthreads();
 
     unsigned key;
-    const Candidate<T>* candidates = of_warps[turn];
+    const Candidate<T>* candidates = of_warps[parity];
     if (CLUSTER) {  // a thread sends one part of the block's best to one block
       constexpr int PARTS = sizeof(Candidate<T>) / sizeof(uint4);
       const int part = threadIdx.x % PARTS, other = threadIdx.x / PARTS;
@@ -119,11 +120,11 @@ struct Search {
             reinterpret_cast<const uint4*>(candidates + best_of<EXACT>(candidates, warps, key))[part];
         if (part == PARTS - 1) value.w = key | rank;
         if (other < ranks)
-          mailboxes[turn].send(value, reinterpret_cast<uint4*>(of_blocks[turn] + rank) + part, other);
+          barriers[parity].send(value, reinterpret_cast<uint4*>(of_blocks[parity] + rank) + part, other);
       }
-      if (threadIdx.x == blockDim.x - 1) mailboxes[turn].expect(ranks * sizeof(Candidate<T>));
-      mailboxes[turn].await(round >> 1);
-      candidates = of_blocks[turn];
+      if (threadIdx.x == blockDim.x - 1) barriers[parity].expect(ranks * sizeof(Candidate<T>));
+      barriers[parity].await(round >> 1);
+      candidates = of_blocks[parity];
     }
     Candidate<T> winner = candidates[best_of<EXACT>(candidates, CLUSTER ? ranks : warps, key)];
     winner.key = key;

@@ -3,13 +3,13 @@
 //
 // A block takes a strip of 16 result rows and COLUMNS right-hand sides at a time. Its threads spread along
 // the strip's sums, each holding a few rows of every column, and add up through shuffles and then shared
-// memory (WARPS x COLUMNS x 16 numbers, at most 32 KiB). No sum crosses blocks, so results repeat to the bit.
-// Each step reads its triangle once for COLUMNS right-hand sides, and memory bandwidth bounds it.
+// memory (WARPS x COLUMNS x 16 numbers, at most 32 KiB). No sum crosses blocks, so results are bitwise
+// reproducible. Each step reads its triangle once per COLUMNS right-hand sides. Memory bandwidth bounds it.
 
 #include <cooperative_groups.h>
 
 constexpr int STRIP = 16;
-constexpr int MOST_STEPS = 6;
+constexpr int MAX_STEPS = 6;
 constexpr int PLAIN = 0, ADJOINT = 2, INPUT = 0, NOTHING = -1;
 
 struct Step {
@@ -18,12 +18,12 @@ struct Step {
 
 struct Program {
   int count, pivot_before, pivot_after;
-  Step steps[MOST_STEPS];
+  Step steps[MAX_STEPS];
 };
 
 // Sums `sum` over the lanes that differ in the bits from BIT up to END. While a lane holds several columns it
-// gives half away at each bit, which takes a third of the shuffles. Returns the first column that it is left
-// with, or a negative number if another lane holds the same.
+// hands half of them to its partner at each bit (a reduce-scatter), which takes a third of the shuffles.
+// Returns the first column that it is left with, or a negative number if another lane holds the same.
 template <int BIT, int END, int HELD, typename T, int ROWS, int COLUMNS>
 __device__ inline int sum_over_lanes(T (&sum)[ROWS][COLUMNS]) {
   if constexpr (BIT == END) {
@@ -47,7 +47,7 @@ __device__ inline int sum_over_lanes(T (&sum)[ROWS][COLUMNS]) {
 // which is along the sum if it is transposed and across the strip if not.
 template <typename T, int COLUMNS, int WARPS, int UNROLL, bool TRANSPOSED>
 __device__ inline void warp_sums(const T* __restrict__ matrix, int n, const Step& step, int top,
-                                 const T* source, int live, T (&partial)[COLUMNS][STRIP]) {
+                                 const T* source, int valid_columns, T (&partial)[COLUMNS][STRIP]) {
   constexpr int ACROSS = !TRANSPOSED && COLUMNS == 1 ? STRIP : 4, ALONG = WARP / ACROSS,
                 ROWS = STRIP / ACROSS;
   constexpr int DEPTH = UNROLL * 4 / ROWS, SPAN = WARPS * ALONG;
@@ -82,7 +82,7 @@ __device__ inline void warp_sums(const T* __restrict__ matrix, int n, const Step
       const int k = first + d * SPAN;
 #pragma unroll
       for (int c = 0; c < COLUMNS; ++c) {
-        T value = k < end && c < live ? source[c * n + k] : T{};
+        T value = k < end && c < valid_columns ? source[c * n + k] : T{};
         if (TRANSPOSED && step.trans == ADJOINT) value = conjugate(value);
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) sum[r][c] = fused(a[d][r], value, sum[r][c]);
@@ -100,13 +100,13 @@ __device__ inline void warp_sums(const T* __restrict__ matrix, int n, const Step
   }
 }
 
-// Slots are n x columns in Fortran order, as x is, and `scratch` has room for all four. b's steps are in
+// Slots are n x columns in Fortran order, as x is, and `scratch` holds all four. b's strides are in
 // elements, and it is read just once unless `b_is_slot`. x is written last of all, so it may be b.
 template <typename T, int COLUMNS, int WARPS, int UNROLL>
 __global__ void __launch_bounds__(WARPS* WARP, 1)
     run_program(const __grid_constant__ Program program, const T* factor, const T* inverse,
-                const int* positions, int n, const T* b, T* x, T* scratch, long long row_step,
-                long long column_step, long long b_is_slot, long long columns) {
+                const int* positions, int n, const T* b, T* x, T* scratch, long long row_stride,
+                long long column_stride, long long b_is_slot, long long columns) {
   __shared__ T partial[WARPS][COLUMNS][STRIP];
   const int thread = threadIdx.y * WARP + threadIdx.x, size = n * columns;
   const int first = blockIdx.x * WARPS * WARP + thread, stride = gridDim.x * WARPS * WARP;
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(WARPS* WARP, 1)
     for (int i = first; i < size; i += stride) {
       const int row = i % n, column = i / n;
       scratch[program.pivot_before ? column * n + positions[row] : i] =
-          b[row * row_step + column * column_step];
+          b[row * row_stride + column * column_stride];
     }
     cooperative_groups::this_grid().sync();
   }
@@ -128,28 +128,28 @@ __global__ void __launch_bounds__(WARPS* WARP, 1)
     const bool last = s + 1 == program.count && !program.pivot_after;
     T* target = last ? x : scratch + step.target * size;
 
-    // The longest strips go first, and blocks take turns in both directions, so that all get equal work.
+    // The longest strips go first, and blocks take them in zigzag order, so that all get equal work.
     for (int round = 0;; ++round) {
       const int job = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
       if (job >= groups * strips) break;
       const int top =
           STRIP * (step.lower == (step.trans == PLAIN) ? strips - 1 - job / groups : job / groups);
-      const int left = job % groups * COLUMNS, live = min(COLUMNS, static_cast<int>(columns) - left);
+      const int left = job % groups * COLUMNS, valid_columns = min(COLUMNS, static_cast<int>(columns) - left);
       if (round) __syncthreads();
       if (step.trans == PLAIN) {
-        warp_sums<T, COLUMNS, WARPS, UNROLL, false>(matrix, n, step, top, source + left * n, live,
+        warp_sums<T, COLUMNS, WARPS, UNROLL, false>(matrix, n, step, top, source + left * n, valid_columns,
                                                     partial[threadIdx.y]);
       } else {
-        warp_sums<T, COLUMNS, WARPS, UNROLL, true>(matrix, n, step, top, source + left * n, live,
+        warp_sums<T, COLUMNS, WARPS, UNROLL, true>(matrix, n, step, top, source + left * n, valid_columns,
                                                    partial[threadIdx.y]);
       }
 
       const int r = thread % STRIP, c = thread / STRIP, i = (left + c) * n + top + r;
-      const bool mine = c < live && top + r < n;
-      const T diagonal = mine && step.unit ? source[i] : T{};
-      const T addend = mine && step.addend != NOTHING ? slot(step.addend)[i] : T{};
+      const bool in_range = c < valid_columns && top + r < n;
+      const T diagonal = in_range && step.unit ? source[i] : T{};
+      const T addend = in_range && step.addend != NOTHING ? slot(step.addend)[i] : T{};
       __syncthreads();
-      if (!mine) continue;
+      if (!in_range) continue;
       T total = {};
 #pragma unroll
       for (int w = 0; w < WARPS; ++w) total = plus(total, partial[w][c][r]);

@@ -11,8 +11,8 @@ from gonogo.gpu.launch import Launch, address, resident_blocks
 from gonogo.gpu.transfer import deliver, readable, writable
 
 TYPES = {char: C_TYPES[char] for char in "fdFD"}
-_STRIP, _WARP, _SLOTS, _PROGRAM_WORDS, _MOST_REPEATS = 16, 32, 4, 45, 64
-# For each type, from narrow to wide: columns at a time, warps, and loads in flight over 4.
+_STRIP, _WARP, _SLOTS, _PROGRAM_WORDS, _MAX_REPEATS = 16, 32, 4, 45, 64
+# run_program's COLUMNS, WARPS and UNROLL (a quarter of the loads in flight), by type, from narrow to wide b.
 _SHAPES = {
     "f": ((1, 16, 4), (4, 16, 4), (16, 8, 4)),
     "d": ((1, 16, 4), (4, 16, 2), (16, 8, 2)),
@@ -44,27 +44,30 @@ class Products:
         self._device = factor.data.device_id
 
     def apply(self, path: str, trans: int, b: Array, out: Array | None, held: list | None = None) -> Array:
-        """b has the factor's type and at least one column. During a capture, `held` is given what the launch uses."""
-        columns, item = b.size // self._n, b.itemsize
+        """b has the factor's type and at least one column. During a capture, the buffers used are added to `held`."""
+        columns, itemsize = b.size // self._n, b.itemsize
         launch, pivots_b = self._launches.get((path, trans, columns)) or self._prepare(path, trans, columns)
-        # The kernel reads and writes pinned memory itself, which saves two copies' worth of latency.
+        # The kernel reads and writes pinned memory itself, which saves the latency of two copies.
         source = b if on_gpu(b) else readable(b, self._dtype, "F")
         x = writable(b.shape, self._dtype, b, out, "F")
         scratch = cp.cuda.alloc(_SLOTS * b.nbytes)
-        steps, is_slot = source.strides, not pivots_b and on_gpu(source) and source.flags.f_contiguous
-        form = steps[0] // item, steps[-1] // item, is_slot, columns
-        words = address(source), address(x), scratch.ptr, *form
+        strides, is_slot = source.strides, not pivots_b and on_gpu(source) and source.flags.f_contiguous
+        b_layout = strides[0] // itemsize, strides[-1] // itemsize, is_slot, columns
+        words = address(source), address(x), scratch.ptr, *b_layout
         if held is None:
             launch.replay(cp.cuda.get_current_stream().ptr, *words)
         else:
             launch(*words)
             held += source, x, scratch
-        if on_gpu(b) and len(self._repeats) < _MOST_REPEATS:
-            self._repeats[path, trans, b.shape, steps, b.dtype] = launch, form
+        if on_gpu(b) and len(self._repeats) < _MAX_REPEATS:
+            self._repeats[path, trans, b.shape, strides, b.dtype] = launch, b_layout
         return deliver(x, b, out)
 
     def repeat(self, path: str, trans: int, b: Array) -> Array | None:
-        """`apply` for a CuPy b that looks like an earlier one, or else None. Python bounds a chain of small solves."""
+        """A fast `apply` for a CuPy b with the shape, strides and type of an earlier one, or else None.
+
+        Python's overhead is what limits a chain of small solves.
+        """
         if type(b) is not cp.ndarray or not (known := self._repeats.get((path, trans, b.shape, b.strides, b.dtype))):
             return None
         cuda, memory = cp.cuda, b.data
@@ -85,8 +88,8 @@ class Products:
 
         single, narrow, wide = _SHAPES[self._dtype.char]
         strips = blocks(self._n, _STRIP)
-        busy = strips * blocks(columns, wide[0]) >= cp.cuda.Device().attributes["MultiProcessorCount"]
-        width, warps, _ = shape = single if columns == 1 else wide if columns > narrow[0] and busy else narrow
+        fills_gpu = strips * blocks(columns, wide[0]) >= cp.cuda.Device().attributes["MultiProcessorCount"]
+        width, warps, _ = shape = single if columns == 1 else wide if columns > narrow[0] and fills_gpu else narrow
         kernel = KERNELS[_name(self._dtype.char, shape)]
         grid = min(strips * blocks(columns, width), resident_blocks(kernel, warps * _WARP))
         arrays = [0 if array is None else array.data.ptr for array in self._arrays]

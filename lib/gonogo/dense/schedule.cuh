@@ -1,8 +1,8 @@
 // How the blocks of a factorization share its jobs, in one launch.
 //
-// A block takes its job by a ticket when it starts, and waits only for jobs with earlier tickets, which are
-// running or done. No wait depends on a value in the matrix. So nothing can hang, whatever the input, the
-// order in which blocks start, and the room that other work leaves on the GPU.
+// When a block starts it takes a ticket from an atomic counter, which names its job. It waits only for jobs
+// with earlier tickets, which are running or done. No wait depends on a value in the matrix. So nothing can
+// hang, whatever the input, the order in which blocks start, and how many SMs other work occupies.
 
 // The counts are zero between launches.
 struct Schedule {
@@ -14,7 +14,7 @@ struct Schedule {
 // In pinned host memory.
 struct Report {
   int pivot, not_finite;
-  unsigned kernel_ns, panel_ns;  // the whole, and the part in which columns were factored
+  unsigned kernel_ns, panel_ns;  // the whole kernel, and the part spent factoring panels
 };
 
 __device__ inline int take_ticket(Schedule* schedule) {
@@ -27,15 +27,15 @@ __device__ inline void count_panel(Schedule* schedule, unsigned begun) {
   if (threadIdx.x == 0) atomicAdd(&schedule->panel_ns, nanoseconds() - begun);
 }
 
-// Returns once `*counter`, and `*second` if given, are at least `least`, with the smaller. The whole block
-// calls it.
-__device__ inline int await_count(const int* counter, int least, const int* second = nullptr) {
+// Returns once `*counter`, and `*second` if given, are at least `minimum`, and gives the smaller. The whole
+// block calls it.
+__device__ inline int await_count(const int* counter, int minimum, const int* second = nullptr) {
   __shared__ int seen[2];
   __syncthreads();
   if (threadIdx.x < 2) {
-    const int* own = threadIdx.x && second ? second : counter;
+    const int* watched = threadIdx.x && second ? second : counter;
     int value;
-    while ((value = load_acquire(own)) < least);
+    while ((value = load_acquire(watched)) < minimum);
     seen[threadIdx.x] = value;
   }
   __syncthreads();
@@ -44,10 +44,10 @@ __device__ inline int await_count(const int* counter, int least, const int* seco
 
 __device__ inline void publish(int* counter) {
   __syncthreads();
-  if (threadIdx.x == 0) raise_release(counter);
+  if (threadIdx.x == 0) increment_release(counter);
 }
 
-// Pivots are found one after another, so the first report is of the first that fails. `column` counts from 0.
+// Pivots are found one after another, so the first one reported is the first that fails. `column` is 0-based.
 __device__ inline void report_pivot(Schedule* schedule, Report* report, int column) {
   if (!atomicExch(&schedule->failed, 1)) report->pivot = column + 1;
 }

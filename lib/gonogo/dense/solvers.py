@@ -12,8 +12,8 @@ from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.transfer import as_array, check_out, deliver, duplicate, to_gpu
 
 _TRANS = {"N": paths.PLAIN, "T": paths.TRANSPOSE, "H": paths.ADJOINT, "C": paths.ADJOINT, 0: 0, 1: 1, 2: 2}
-# Past these many columns substitution has enough work at each step to be the faster.
-_MOST_COLUMNS = {paths.INVERSE: 512, paths.REFINED: 256, paths.SUBSTITUTION: 0}
+# With more columns than these, substitution has enough parallel work per step to be faster.
+_MAX_COLUMNS = {paths.INVERSE: 512, paths.REFINED: 256, paths.SUBSTITUTION: 0}
 
 
 @cache
@@ -47,11 +47,11 @@ class _Solver:
         self._in_double: Self | None = None
 
         source = to_gpu(a, self._dtype, lower_only=not self._lu)
-        self._matrix = None  # kept in single precision, since only the matrix itself can serve a b in double
+        self._matrix = None  # a single-precision matrix is kept, to factor it again if a b is in double
         if self._dtype.char in "fF" and not (overwrite and on_gpu(a)):
             self._matrix = duplicate(a, "F" if a.flags.f_contiguous else "C") if source is a else source
-        spare = self._matrix is None and (overwrite or source is not a)
-        self._factor, self._swaps, pivot, finite = factorize(source, self._lu, spare, self._device)
+        in_place = self._matrix is None and (overwrite or source is not a)
+        self._factor, self._swaps, pivot, finite = factorize(source, self._lu, in_place, self._device)
         if not finite:
             raise ValueError("The matrix holds NaN or infinity")
         if pivot:
@@ -65,8 +65,8 @@ class _Solver:
     def prepare(self) -> Self:
         """Pays once to make later solves fast, waits, and returns the solver.
 
-        It inverts the triangles and probes their accuracy. `path` then says whether a solve is two products
-        with them, those with a step of refinement each, or still substitution.
+        It inverts the triangles and probes their accuracy. `path` then says whether a solve is two products with
+        the inverses, the same with one step of iterative refinement each, or still substitution.
         """
         if not self._prepared:
             self._check_device()
@@ -105,7 +105,7 @@ class _Solver:
             return self._solve_converted(b, trans, out)
         if out is not None:
             check_out(out, b, b.shape, b.dtype)
-        path = self._path if 0 < b.size <= n * _MOST_COLUMNS[self._path] else paths.SUBSTITUTION
+        path = self._path if 0 < b.size <= n * _MAX_COLUMNS[self._path] else paths.SUBSTITUTION
         return self._apply(self._products, path, trans, b, out)
 
     def _apply(self, products: Products | None, path: str, trans: int, b: Array, out: Array | None = None) -> Array:
@@ -122,7 +122,7 @@ class _Solver:
         return deliver(x, b, out)
 
     def _solve_converted(self, b: Array, trans: int, out: Array | None) -> Array:
-        """For a b of another type than the matrix. The result has NumPy's type, and all its digits."""
+        """For a b of another type than the matrix. The result has NumPy's promoted type, at its full precision."""
         dtype = _working_type(np.promote_types(self._dtype, b.dtype))
         if np.finfo(dtype).eps < np.finfo(self._dtype).eps:
             return self._double(b.dtype)._solve(b, trans, out)
@@ -130,7 +130,7 @@ class _Solver:
             return self._solve(b.astype(dtype), trans, out)
         if out is not None:
             check_out(out, b, b.shape, dtype)
-        # A real matrix solves the real and imaginary parts as columns of their own.
+        # A real matrix solves the real and imaginary parts as separate columns.
         parts = b.astype(dtype, order="C").reshape(self._n, b.size // self._n).view(self._dtype)
         x = self._solve(parts, trans, None).copy("C").view(dtype).reshape(b.shape)
         if _capturing():

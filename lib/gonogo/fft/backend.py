@@ -10,13 +10,13 @@ import numpy as np
 from gonogo.fft import transforms
 from gonogo.gpu.device import on_gpu, why_no_gpu
 
-SMALLEST = 2**14  # points; SciPy finishes fewer before the GPU could answer
+SMALLEST = 2**14  # points; below this, SciPy is faster than a round trip to the GPU
 _ONE_AXIS = {"fft": transforms.fft, "ifft": transforms.ifft, "rfft": transforms.rfft, "irfft": transforms.irfft}
 _TWO_AXES = {"fft": transforms.fft2, "ifft": transforms.ifft2}
 _signature = cache(inspect.signature)
 
 
-def _listed(value: Any) -> Any:
+def _as_sequence(value: Any) -> Any:
     return (value,) if isinstance(value, int | np.integer) else value
 
 
@@ -29,7 +29,7 @@ def dispatch(method: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) ->
     if type(x) is np.ndarray and x.size < SMALLEST:
         import scipy.fft
 
-        with scipy.fft.set_backend("scipy"):  # and not NotImplemented, which under only=True is an error
+        with scipy.fft.set_backend("scipy"):  # returning NotImplemented would be an error under only=True
             return method(*args, **kwargs)
     if not (on_gpu(x) or type(x) is np.ndarray) or x.dtype.char not in "?bBhHiIlLqQefdFD":
         return NotImplemented
@@ -39,7 +39,7 @@ def dispatch(method: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) ->
     given = bound.arguments
     if given.get("plan") is not None:
         return NotImplemented
-    sizes, axes = (_listed(given[key]) for key in (("n", "axis") if "n" in given else ("s", "axes")))
+    sizes, axes = (_as_sequence(given[key]) for key in (("n", "axis") if "n" in given else ("s", "axes")))
     if axes is None:
         axes = range(-(x.ndim if sizes is None else len(sizes)), 0)
     try:

@@ -32,8 +32,8 @@ __device__ inline Complex<Real> root(Real turns) {
   return w;
 }
 
-// Multiplies v[m * STEP] by first * root(m * turns). Two sines serve all, and no product is more than four
-// deep.
+// Multiplies v[m * STEP] by first * root(m * turns). Two sincos calls give all the twiddle factors, and no
+// chain of products is longer than four.
 template <int COUNT, int STEP, typename Real>
 __device__ inline void twiddle(Complex<Real>* v, Complex<Real> first, Real turns) {
   const Complex<Real> w = root(turns), w2 = w * w, w4 = root(4 * turns), w8 = w4 * w4;
@@ -67,13 +67,13 @@ __device__ inline void butterfly(Complex<Real>* v) {
 // DONE is the product of the earlier stages' radices.
 template <int LENGTH, int COLUMNS, int DONE, typename Real>
 __device__ inline void stages(Complex<Real> (&v)[POINTS], Complex<Real> (*tile)[COLUMNS]) {
-  constexpr int RADIX = LENGTH / DONE < POINTS ? LENGTH / DONE : POINTS, EACH = POINTS / RADIX,
+  constexpr int RADIX = LENGTH / DONE < POINTS ? LENGTH / DONE : POINTS, BUTTERFLIES = POINTS / RADIX,
                 SPAN = LENGTH / POINTS;
   const unsigned t = threadIdx.y;
 #pragma unroll
-  for (int b = 0; b < EACH; ++b) {
-    if (DONE > 1) twiddle<RADIX, EACH>(v + b, {1, 0}, Real((t + b * SPAN) % DONE) / (DONE * RADIX));
-    butterfly<RADIX, EACH>(v + b);
+  for (int b = 0; b < BUTTERFLIES; ++b) {
+    if (DONE > 1) twiddle<RADIX, BUTTERFLIES>(v + b, {1, 0}, Real((t + b * SPAN) % DONE) / (DONE * RADIX));
+    butterfly<RADIX, BUTTERFLIES>(v + b);
   }
   if constexpr (DONE * RADIX < LENGTH) {
     const auto at = [=](unsigned index) { return &tile[index + index / POINTS][threadIdx.x]; };
@@ -87,29 +87,29 @@ __device__ inline void stages(Complex<Real> (&v)[POINTS], Complex<Real> (*tile)[
   }
 }
 
-// `sign` is 1 for the forward transform and -1 for the inverse. With `joined`, row r holds the transform of
+// `sign` is 1 for the forward transform and -1 for the inverse. With `is_1d`, row r holds the transform of
 // the points r, r + LENGTH, ... of one long signal, and the result is the transform of that.
 template <typename Real, int LENGTH, int COLUMNS>
 __global__ void __launch_bounds__(LENGTH / POINTS * COLUMNS, sizeof(Real) * LENGTH * COLUMNS <= 32768 ? 2 : 1)
-    transform_columns(int width, int joined, double sign, double factor, Complex<Real>* matrices) {
+    transform_columns(int width, int is_1d, double sign, double factor, Complex<Real>* matrices) {
   constexpr int SPAN = LENGTH / POINTS;
   const unsigned tiles = (width + COLUMNS - 1) / COLUMNS, column = blockIdx.x % tiles * COLUMNS + threadIdx.x;
-  Complex<Real>* own = matrices + ((blockIdx.x / tiles * LENGTH + threadIdx.y) * width + column);
-  const Real mirror = sign, scale = factor;
+  Complex<Real>* first_point = matrices + ((blockIdx.x / tiles * LENGTH + threadIdx.y) * width + column);
+  const Real conjugation = sign, scale = factor;
   await_earlier_kernels();
 
   Complex<Real> v[POINTS];
 #pragma unroll
-  for (int m = 0; m < POINTS; ++m) v[m] = column < width ? own[m * SPAN * width] : Complex<Real>{};
+  for (int m = 0; m < POINTS; ++m) v[m] = column < width ? first_point[m * SPAN * width] : Complex<Real>{};
 #pragma unroll
-  for (int m = 0; m < POINTS; ++m) v[m].im *= mirror;
-  if (joined) {
+  for (int m = 0; m < POINTS; ++m) v[m].im *= conjugation;
+  if (is_1d) {
     const Real turns = Real(column) / width;
     twiddle<POINTS, 1>(v, root(turns * threadIdx.y / LENGTH), turns / POINTS);
   }
   stages<LENGTH, COLUMNS, 1>(v, dynamic_shared<Complex<Real>[COLUMNS]>());
 #pragma unroll
   for (int m = 0; m < POINTS; ++m) {
-    if (column < width) own[m * SPAN * width] = {v[m].re * scale, v[m].im * (scale * mirror)};
+    if (column < width) first_point[m * SPAN * width] = {v[m].re * scale, v[m].im * (scale * conjugation)};
   }
 }

@@ -1,6 +1,6 @@
 """Scaled complex transforms whose last pass is our own kernel, so that the scaling costs no pass over memory.
 
-cuFFT does the rows and the kernel the columns, of a 2D array or of a long signal folded into one.
+cuFFT transforms the rows and the kernel the columns. A long 1D signal is viewed as a matrix (the four-step FFT).
 """
 
 from functools import lru_cache
@@ -14,13 +14,13 @@ from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch
 
 _POINTS = 16
-# The columns in a block, by type and length.
+# Columns per thread block, by type and column length.
 _COLUMNS = {
     "F": {256: 16, 512: 16, 1024: 8, 2048: 4, 4096: 4},
     "D": {256: 8, 512: 8, 1024: 4, 2048: 4, 4096: 2},
 }
-SMALLEST = 2**23  # bytes; the scaling of less runs in the cache, at the cost of a launch
-_WIDEST = 4096  # of a folded signal: cuFFT needs more than one pass for longer rows
+SMALLEST = 2**23  # bytes; below this, a separate scaling pass runs in L2 and costs only its launch
+_MAX_ROW_LENGTH = 4096  # for a 1D signal: cuFFT needs more than one pass for longer rows
 
 
 def _name(char: str, length: int) -> str:
@@ -32,9 +32,9 @@ KERNELS = Kernels(
 )
 
 
-def _fold(points: int, lengths: list[int]) -> int:
-    """The number of rows that makes a signal most nearly square, or 0."""
-    fitting = [rows for rows in lengths if points % rows == 0 and points // rows <= _WIDEST]
+def _row_count(points: int, lengths: list[int]) -> int:
+    """The number of rows that makes a 1D signal's matrix most nearly square, or 0 if none fits."""
+    fitting = [rows for rows in lengths if points % rows == 0 and points // rows <= _MAX_ROW_LENGTH]
     return min(fitting, key=lambda rows: rows + points // rows, default=0)
 
 
@@ -42,19 +42,19 @@ def _fold(points: int, lengths: list[int]) -> int:
 def passes(layout: Layout, device: int) -> tuple[Shape, Launch] | None:
     """cuFFT's plan for the rows and the launch for the columns, or None if the shape or the GPU does not suit."""
     lengths, batch, char = layout.plan.lengths, layout.plan.batch, layout.source_type.char
-    joined = len(lengths) == 1
-    length = _fold(lengths[0], list(_COLUMNS[char])) if joined else lengths[0]
-    if length not in _COLUMNS[char] or (joined and batch > 1):
+    is_1d = len(lengths) == 1
+    length = _row_count(lengths[0], list(_COLUMNS[char])) if is_1d else lengths[0]
+    if length not in _COLUMNS[char] or (is_1d and batch > 1):
         return None
-    width, columns = lengths[-1] // length if joined else lengths[-1], _COLUMNS[char][length]
+    width, columns = lengths[-1] // length if is_1d else lengths[-1], _COLUMNS[char][length]
     launch = Launch(
         KERNELS[_name(char, length)],
         (batch * blocks(width, columns),),
         (columns, length // _POINTS),
         np.int32(width),
-        np.int32(joined),
+        np.int32(is_1d),
         1.0 if layout.kind == "fft" else -1.0,
         layout.factor,
         shared=(length + length // _POINTS) * columns * np.dtype(char).itemsize,
     )
-    return (Shape((width,), batch * length, 2 * char, joined), launch) if launch.fits() else None
+    return (Shape((width,), batch * length, 2 * char, is_1d), launch) if launch.fits() else None

@@ -1,4 +1,4 @@
-"""What follows from a transform's shapes and types alone."""
+"""Works out a transform's shapes, types and scale factor from its arguments, and caches them."""
 
 import math
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ LARGEST = 2**31 - 1  # points in a call
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Layout:
-    """Shapes have the transformed axes last."""
+    """The source and the target are cuFFT's input and output. They have the transformed axes last."""
 
     kind: str
-    permutation: tuple[int, ...] | None  # that moves them there, if they are elsewhere
+    permutation: tuple[int, ...] | None  # moves those axes last, or None if they already are
     source_shape: tuple[int, ...]
     target_shape: tuple[int, ...]
     source_type: np.dtype
@@ -25,7 +25,7 @@ class Layout:
     result_shape: tuple[int, ...]  # with the axes back in place
     factor: float
     plan: Shape
-    nbytes: int  # of the complex side
+    nbytes: int  # of the spectrum, or of either array if both are complex
     target_bytes: int
     as_given: bool  # whether the input has the source's shape, and is not empty
 
@@ -40,8 +40,8 @@ def layout_of(
     norm: str | None,
 ) -> Layout:
     axes = normalize_axis_tuple(axes, len(shape))
-    own = [2 * (shape[axis] - 1) if kind == "irfft" else shape[axis] for axis in axes]
-    lengths = tuple(default if n is None else n for n, default in zip(sizes, own, strict=True))
+    default_lengths = [2 * (shape[axis] - 1) if kind == "irfft" else shape[axis] for axis in axes]
+    lengths = tuple(default if n is None else n for n, default in zip(sizes, default_lengths, strict=True))
     if min(lengths) < 1:
         raise ValueError(f"A transform needs at least one point, not {min(lengths)}")
     if kind == "rfft" and dtype.kind == "c":
@@ -63,12 +63,13 @@ def layout_of(
 
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
-    power = 0.5 if norm == "ortho" else float((norm == "forward") != kind.startswith("i"))
+    scaled = kind in (("fft", "rfft") if norm == "forward" else ("ifft", "irfft"))
+    power = 0.5 if norm == "ortho" else 1.0 if scaled else 0.0
     permutation = (*others, *axes)
-    in_place = permutation == tuple(range(len(shape)))
+    axes_are_last = permutation == tuple(range(len(shape)))
     return Layout(
         kind=kind,
-        permutation=None if in_place else permutation,
+        permutation=None if axes_are_last else permutation,
         source_shape=source[0],
         target_shape=target[0],
         source_type=source[1],
@@ -78,5 +79,5 @@ def layout_of(
         plan=Shape(lengths, math.prod(leading), source[1].char + target[1].char),
         nbytes=math.prod(half if "rfft" in kind else full) * complex_type.itemsize,
         target_bytes=math.prod(target[0]) * target[1].itemsize,
-        as_given=in_place and shape == source[0] and 0 not in shape,
+        as_given=axes_are_last and shape == source[0] and 0 not in shape,
     )

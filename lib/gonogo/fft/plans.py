@@ -1,4 +1,4 @@
-"""cuFFT plans, kept for reuse."""
+"""A least-recently-used cache of cuFFT plans."""
 
 import itertools
 import threading
@@ -18,12 +18,12 @@ class Shape(NamedTuple):
 
     lengths: tuple[int, ...]
     batch: int
-    types: str  # the input's character, then the output's
+    types: str  # `dtype.char` of the input, then of the output
     interleaved: bool = False  # whether the input has the batch as its last axis instead
 
 
 class Plan:
-    """On the current stream. `run(source, target)` takes addresses, and between complex types a direction too."""
+    """A plan on the current stream. `run` takes the source and target addresses, and for C2C or Z2Z a direction."""
 
     def __init__(self, shape: Shape) -> None:
         self._stream = cp.cuda.get_current_stream()  # held, so that no later stream gets its address
@@ -33,8 +33,9 @@ class Plan:
         weakref.finalize(self, cufft.destroy, handle).atexit = False  # at exit CUDA may be gone
         cufft.set_auto_allocation(handle, 0)
         kind, (lengths, batch, _, interleaved) = _TYPES[shape.types], shape
-        places = (lengths, batch, 1, lengths, 1, lengths[0]) if interleaved else (0, 1, 0, 0, 1, 0)
-        self.nbytes = cufft.make_plan_many64(handle, len(lengths), lengths, *places, cufft.Type[kind], batch)
+        # inembed, istride, idist, onembed, ostride, odist
+        data_layout = (lengths, batch, 1, lengths, 1, lengths[0]) if interleaved else (0, 1, 0, 0, 1, 0)
+        self.nbytes = cufft.make_plan_many64(handle, len(lengths), lengths, *data_layout, cufft.Type[kind], batch)
         if self.nbytes:
             self._work = cp.cuda.alloc(self.nbytes)
             cufft.set_work_area(handle, self._work.ptr)
@@ -43,26 +44,28 @@ class Plan:
         self.used = 0
 
 
-_kept: dict[tuple, Plan] = {}
+_cache: dict[tuple, Plan] = {}
 _lock = threading.Lock()
 _clock = itertools.count(1)
 
 
 def plan(shape: Shape, device: int) -> Plan:
-    """A kept plan. Its work area serves one transform at a time, so no two threads or streams share one."""
+    """A cached plan. Its work area serves one transform at a time, so no two threads or streams share one."""
     key = shape, threading.get_ident(), device, cp.cuda.get_current_stream().ptr
-    if (found := _kept.get(key)) is None:
+    if (found := _cache.get(key)) is None:
         found = Plan(shape)
         with _lock:
-            room = MOST_BYTES - found.nbytes
-            while _kept and (len(_kept) >= MOST_PLANS or sum(other.nbytes for other in _kept.values()) > room):
-                del _kept[min(_kept, key=lambda other: _kept[other].used)]
-            _kept[key] = found
+            spare_bytes = MOST_BYTES - found.nbytes
+            while _cache and (
+                len(_cache) >= MOST_PLANS or sum(other.nbytes for other in _cache.values()) > spare_bytes
+            ):
+                del _cache[min(_cache, key=lambda other: _cache[other].used)]
+            _cache[key] = found
     found.used = next(_clock)
     return found
 
 
 def clear_plans() -> None:
-    """Drops the kept plans, and returns their work areas to CuPy's pool."""
+    """Drops the cached plans, and returns their work areas to CuPy's pool."""
     with _lock:
-        _kept.clear()
+        _cache.clear()

@@ -12,7 +12,7 @@ __global__ void rescale(long long count, double factor, const T* source, T* targ
   target[i] = {value.re * f, value.im * f};
 }
 
-// The complex-to-real transform destroys its input, so it needs a copy, which takes the scaling along.
+// The complex-to-real transform destroys its input, so it needs a copy, and the scaling is fused into it.
 // NumPy ignores the imaginary parts at frequency zero and at Nyquist; cuFFT needs them to be zero.
 template <typename T>
 __global__ void copy_spectrum(long long count, double factor, long long n, const T* source, T* target) {

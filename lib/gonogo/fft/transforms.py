@@ -1,4 +1,4 @@
-"""The transforms: each checks its arguments, lays the data out for cuFFT, and runs a kept plan."""
+"""The transforms: each checks its arguments, lays the data out for cuFFT, and runs a cached plan."""
 
 import operator
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from gonogo.gpu.launch import Launch, address
 from gonogo.gpu.transfer import as_array, check_out, deliver, readable, to_gpu, writable
 
 _THREADS = 256
-_BRIEF = 2**18  # bytes up to which cuFFT reads and writes pinned memory itself, with no copy before or after
+_ZERO_COPY_BYTES = 2**18  # up to this, cuFFT reads and writes pinned host memory directly
 KERNELS = Kernels(
     Path(__file__).with_name("scaling.cu"),
     [f"{kernel}<{C_TYPES[char]}>" for kernel in ("rescale", "copy_spectrum") for char in "FD"],
@@ -65,7 +65,7 @@ def ifft2(
     return _transform("ifft", a, *_two_axes(a, s, axes), norm, out)
 
 
-def _whole(value: Any, name: str) -> int:
+def _integer(value: Any, name: str) -> int:
     try:
         return operator.index(value)
     except TypeError:
@@ -73,7 +73,7 @@ def _whole(value: Any, name: str) -> int:
 
 
 def _one_axis(n: int | None, axis: int) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
-    return (None if n is None else _whole(n, "n"),), (axis if type(axis) is int else _whole(axis, "axis"),)
+    return (None if n is None else _integer(n, "n"),), (axis if type(axis) is int else _integer(axis, "axis"),)
 
 
 def _two_axes(
@@ -83,8 +83,8 @@ def _two_axes(
         axes = range(-np.ndim(a), 0) if s is None else (-2, -1)
     if len(axes) != 2 or (s is not None and len(s) != 2):
         raise ValueError(f"s and axes must have two entries each, not {s} and {tuple(axes)}")
-    sizes = (None, None) if s is None else tuple(None if n in (-1, None) else _whole(n, "s") for n in s)
-    return sizes, (_whole(axes[0], "axes"), _whole(axes[1], "axes"))
+    sizes = (None, None) if s is None else tuple(None if n in (-1, None) else _integer(n, "s") for n in s)
+    return sizes, (_integer(axes[0], "axes"), _integer(axes[1], "axes"))
 
 
 def _transform(
@@ -96,26 +96,26 @@ def _transform(
         check_out(out, a, layout.result_shape, layout.target_type)
     elif layout.as_given and type(a) is not np.ndarray and a.dtype == layout.source_type and a.flags.c_contiguous:
         memory = a.data
-        if memory.ptr % 16 == 0:  # the usual resident call: the GPU starts before the result's array is made
+        if memory.ptr % 16 == 0:  # fast path for CuPy input: launch first, then build the result's array
             result = cp.cuda.alloc(layout.target_bytes)
             _execute(layout, memory.device_id, memory.ptr, result.ptr)
             return cp.ndarray(layout.target_shape, layout.target_type, result)
     if not layout.as_given:
         return deliver(_rearranged(layout, a), a, out)
 
-    direct = on_gpu(a) or layout.nbytes <= _BRIEF
+    direct = on_gpu(a) or layout.nbytes <= _ZERO_COPY_BYTES
     uploaded = a if direct else to_gpu(a, layout.source_type)
     source = readable(uploaded, layout.source_type)
     target = writable(layout.target_shape, layout.target_type, uploaded, out if direct else None)
-    # cuFFT takes real numbers in aligned pairs, and arrays that are apart.
-    start, end, pair = address(source), address(target), max(source.itemsize, target.itemsize)
-    if start % pair:
+    # cuFFT needs real arrays aligned like complex ones, and a source and target that do not overlap.
+    source_ptr, target_ptr, alignment = address(source), address(target), max(source.itemsize, target.itemsize)
+    if source_ptr % alignment:
         source = to_gpu(source, source.dtype).copy()
-        start = address(source)
-    if end % pair or -target.nbytes < end - start < source.nbytes:
+        source_ptr = address(source)
+    if target_ptr % alignment or -target.nbytes < target_ptr - source_ptr < source.nbytes:
         target = cp.ndarray(target.shape, target.dtype)
-        end = address(target)
-    _execute(layout, cp.cuda.runtime.getDevice(), start, end, on_gpu(target))
+        target_ptr = address(target)
+    _execute(layout, cp.cuda.runtime.getDevice(), source_ptr, target_ptr, on_gpu(target))
     return deliver(target, a, out)
 
 
@@ -128,8 +128,8 @@ def _rearranged(layout: Layout, a: Array) -> Array:
         source = given.copy()
     else:
         source = cp.zeros(layout.source_shape, given.dtype)
-        shared = tuple(slice(min(old, new)) for old, new in zip(given.shape, source.shape, strict=True))
-        source[shared] = given[shared]
+        overlap = tuple(slice(min(old, new)) for old, new in zip(given.shape, source.shape, strict=True))
+        source[overlap] = given[overlap]
     target = cp.ndarray(layout.target_shape, layout.target_type)
     if target.size:
         _execute(layout, target.data.device_id, source.data.ptr, target.data.ptr)
@@ -137,21 +137,23 @@ def _rearranged(layout: Layout, a: Array) -> Array:
 
 
 def _execute(layout: Layout, device: int, source: int, target: int, target_on_gpu: bool = True) -> None:
-    """Between addresses that do not overlap."""
+    """Runs the transform. The memory at the addresses `source` and `target` must not overlap."""
     kind, scaled = layout.kind, layout.factor != 1
     direction = plans.FORWARD if kind == "fft" else plans.INVERSE
-    if scaled and layout.nbytes >= columns.SMALLEST and "rfft" not in kind and (both := columns.passes(layout, device)):
-        plan = plans.plan(both[0], device)  # held, since another thread may evict it meanwhile
+    if scaled and layout.nbytes >= columns.SMALLEST and "rfft" not in kind and (pair := columns.passes(layout, device)):
+        row_shape, launch_columns = pair
+        plan = plans.plan(row_shape, device)  # held, since another thread may evict it meanwhile
         plan.run(source, target, direction)
-        return both[1](target)
+        return launch_columns(target)
     plan = plans.plan(layout.plan, device)
     if kind == "irfft":
         spectrum = cp.cuda.alloc(layout.nbytes)
         _scaling(layout, device)(source, spectrum.ptr)
         plan.run(spectrum.ptr, target)
         return
-    between = cp.cuda.alloc(layout.nbytes) if scaled and not target_on_gpu else None  # the link is crossed once
-    result = target if between is None else between.ptr
+    # Scaling in place in pinned memory would send the result over PCIe three times.
+    scratch = cp.cuda.alloc(layout.nbytes) if scaled and not target_on_gpu else None
+    result = target if scratch is None else scratch.ptr
     if kind == "rfft":
         plan.run(source, result)
     else:

@@ -1,1 +1,1 @@
-"""Kernels whose speed the memory system sets."""
+"""Memory-bound kernels."""

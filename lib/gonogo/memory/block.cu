@@ -38,8 +38,8 @@ enum Operation {
   atomics_inter_block_collision,
 };
 
-// Floats multiply by the items as loaded. Their running products would be squared up to infinity, where
-// any kernel gives the same answer.
+// Floats multiply by the items as loaded. Multiplying by the running products would overflow to infinity, and
+// a wrong kernel would then pass the check.
 template <typename T, int ITEMS>
 __device__ void custom(T (&x)[ITEMS]) {
   constexpr bool FLOATING = T(1) / T(2) != T(0);
@@ -54,7 +54,7 @@ __device__ void custom(T (&x)[ITEMS]) {
   }
 }
 
-// Only a RAGGED kernel allows for a last tile that is cut short, so whole tiles pay for no test.
+// Only a RAGGED kernel handles a partial last tile, so arrays of whole tiles pay for no bounds check.
 // `source` is not const because BlockLoad vectorizes only through a plain pointer in some CUB releases.
 template <typename T, int THREADS, bool RAGGED, typename M, Operation OPERATION, int ITEMS>
 __global__ __launch_bounds__(THREADS) void block_kernel(T* source, T* target, T* counters, long long count,

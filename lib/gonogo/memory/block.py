@@ -13,7 +13,7 @@ from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.memory.elements import c_type
 
 WARP, THREADS, MOST_THREADS = 32, 256, 1024
-SHARED_BYTES = 48 * 1024  # the most that a kernel may declare, on every GPU
+SHARED_BYTES = 48 * 1024  # the limit on a kernel's static shared memory, on every GPU
 METHODS = ("direct", "striped", "vectorize", "transpose", "warp_transpose")
 ITEMS = (1, 2, 4, 8)
 OPERATIONS = (
@@ -36,7 +36,7 @@ CHOICES = tuple(map(Choice._make, product(METHODS, OPERATIONS, ITEMS)))
 
 
 class BlockKernels:
-    """Ways to load, work on and store arrays of one size and type. They compile together, on first use."""
+    """The block kernels for arrays of one size and type, one per `Choice`. They compile together, on first use."""
 
     def __init__(
         self, count: int, dtype: DTypeLike, threads: int = THREADS, choices: Iterable[Choice] = CHOICES
@@ -55,9 +55,10 @@ class BlockKernels:
         self.kernels = Kernels(Path(__file__).with_suffix(".cu"), self._names.values())
 
     def shared_bytes(self, choice: Choice) -> int:
-        """What a transposing method needs. From eight items on, CUB pads the tile against bank conflicts."""
-        tile = self.threads * choice.items * choice.method.endswith("transpose")
-        return (tile + tile // WARP * (choice.items >= 8)) * self.dtype.itemsize
+        """A transposing method's shared memory. From eight items on, CUB pads the tile against bank conflicts."""
+        tile = self.threads * choice.items if choice.method.endswith("transpose") else 0
+        padding = tile // WARP if choice.items >= 8 else 0
+        return (tile + padding) * self.dtype.itemsize
 
     def launch(self, choice: Choice, source: Array, target: Array, counters: Array, increment: int) -> None:
         """Reads `source` and writes `target`. The atomic operations add `increment` to `counters`."""

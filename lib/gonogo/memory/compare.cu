@@ -1,4 +1,4 @@
-// Counts the words that differ from a reference, which repeats after `period` words. A thread to a word,
+// Counts the words that differ from a reference, which repeats after `period` words. One thread per word,
 // with no shared memory. Memory bandwidth bounds it.
 
 extern "C" __global__ void count_differences(const unsigned* words, const unsigned* reference,

@@ -1,4 +1,4 @@
-"""Compares arrays on the GPU, bit for bit. That spares every check a long download."""
+"""Compares arrays on the GPU, bit for bit. Checks then need no long download."""
 
 from pathlib import Path
 

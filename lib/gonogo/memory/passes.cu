@@ -3,18 +3,18 @@
 constexpr int ITEMS = 4;
 constexpr unsigned FACTOR = 3;
 
-// A thread to a vector.
+// One thread per vector.
 extern "C" __global__ void copy_vectors(const uint4* __restrict__ source, uint4* __restrict__ target,
                                         long long count) {
   const long long i = blockIdx.x * static_cast<long long>(blockDim.x) + threadIdx.x;
   if (i < count) target[i] = source[i];
 }
 
-// Moves the data from one array to the other and back, many times in one launch, so that the launch does
-// not hide a cache's rate. Each pass triples every word, which makes a missed one show in the result.
+// Moves the data from one array to the other and back, many times in one launch, so that launch overhead
+// does not hide L2's bandwidth. Each pass triples every word, which makes a missed one show in the result.
 //
-// A thread owns every vector whose index is its own modulo the grid, so passes need no barrier. The whole
-// grid must be on the GPU at once, or a part of it would run all its passes out of L2. Accesses bypass L1.
+// In a grid-stride loop a thread always gets the same vectors, so passes need no barrier. All blocks must be
+// resident at once, or each wave of them would run all its passes from L2. Accesses bypass L1.
 extern "C" __global__ void shuttle(uint4* from, uint4* to, long long count, long long passes) {
   const long long stride = gridDim.x * static_cast<long long>(blockDim.x);
   for (long long pass = 0; pass < passes; ++pass) {

@@ -1,4 +1,4 @@
-"""Plain passes over 32-bit words, which show what the memory, its cache and the clock can do."""
+"""Simple copy kernels, for measuring the bandwidth of GPU memory and L2 and for checking the timer."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from gonogo.gpu.kernels import Kernels, blocks
 
 FACTOR = 3
 _THREADS, _VECTOR_BYTES = 256, 16
-_BLOCKS_AN_SM = 4  # every GPU holds this many at once
+_BLOCKS_PER_SM = 4  # this many are resident at once on every GPU
 KERNELS = Kernels(Path(__file__).with_suffix(".cu"), ["copy_vectors", "shuttle"])
 
 
@@ -20,19 +20,19 @@ def filled(mib: int, seed: int) -> tuple[np.ndarray, Array]:
 
 
 def copy(source: Array, target: Array) -> None:
-    count = _vectors(source, target)
+    count = _vector_count(source, target)
     KERNELS["copy_vectors"]((blocks(count, _THREADS),), (_THREADS,), (source, target, count))
 
 
 def shuttle(words: Array, spare: Array, round_trips: int) -> None:
     """Moves `words` to `spare` and back, in one launch. Each move multiplies them by FACTOR."""
-    grid = _BLOCKS_AN_SM * cp.cuda.Device().attributes["MultiProcessorCount"]
-    KERNELS["shuttle"]((grid,), (_THREADS,), (words, spare, _vectors(words, spare), 2 * round_trips))
+    grid = _BLOCKS_PER_SM * cp.cuda.Device().attributes["MultiProcessorCount"]
+    KERNELS["shuttle"]((grid,), (_THREADS,), (words, spare, _vector_count(words, spare), 2 * round_trips))
 
 
-def _vectors(first: Array, second: Array) -> int:
+def _vector_count(first: Array, second: Array) -> int:
     for array in (first, second):
-        whole = array.flags.c_contiguous and not (array.nbytes % _VECTOR_BYTES or array.data.ptr % _VECTOR_BYTES)
-        if not (whole and array.nbytes == first.nbytes > 0):
+        aligned = array.flags.c_contiguous and not (array.nbytes % _VECTOR_BYTES or array.data.ptr % _VECTOR_BYTES)
+        if not (aligned and array.nbytes == first.nbytes > 0):
             raise ValueError(f"A pass takes two contiguous arrays of one size, in aligned {_VECTOR_BYTES}-byte vectors")
     return first.nbytes // _VECTOR_BYTES

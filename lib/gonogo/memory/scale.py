@@ -10,26 +10,26 @@ from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.gpu.transfer import as_array, deliver, to_gpu
 from gonogo.memory.elements import C_TYPES, c_type
 
-_THREADS, _BYTES = 256, 16
+_THREADS, _BYTES_PER_THREAD = 256, 16
 _NAMES = {name: f"scale<{name}>" for name in C_TYPES.values()}
 KERNELS = Kernels(Path(__file__).with_suffix(".cu"), _NAMES.values())
 
 
 def scale(x: Array, factor: float) -> Array:
-    """factor · x in the type of x, where integers wrap round. NumPy in gives NumPy out."""
+    """factor · x in the type of x, where integers wrap around. NumPy in gives NumPy out."""
     x = as_array(x, "x")
     dtype = x.dtype
-    name, number = _NAMES[c_type(dtype)], _number(factor, dtype)
+    name, scalar = _NAMES[c_type(dtype)], _as_scalar(factor, dtype)
     source = to_gpu(x, dtype)
     if not source.flags.c_contiguous:
         source = source.copy()
     y = cp.empty(x.shape, dtype)
     if x.size:
-        KERNELS[name]((blocks(x.nbytes, _THREADS * _BYTES),), (_THREADS,), (source, y, x.size, number))
+        KERNELS[name]((blocks(x.nbytes, _THREADS * _BYTES_PER_THREAD),), (_THREADS,), (source, y, x.size, scalar))
     return deliver(y, x, None)
 
 
-def _number(factor: float, dtype: np.dtype) -> np.generic:
+def _as_scalar(factor: float, dtype: np.dtype) -> np.generic:
     if dtype.kind == "f":
         return dtype.type(factor)
     with suppress(OverflowError, ValueError):

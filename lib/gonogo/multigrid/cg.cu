@@ -1,13 +1,14 @@
 // The passes of conjugate gradients, as cg.py lists them.
 //
-// blockIdx.y is the member, and its blocks stride over its cells, a thread to a cell. A pass that ends in
-// sums leaves one set a block, and the last block to finish adds those up in a fixed order and works out the
-// next scalars, so an iteration needs nothing from the host. Shared memory is 32 bytes a warp. Memory
-// bandwidth bounds large grids (140 bytes a cell an iteration), and launch latency small ones.
+// blockIdx.y is the member, and its blocks stride over its cells, one thread per cell. A pass that ends in
+// a reduction leaves partial sums per block, and the last block to finish adds those up in a fixed order and
+// works out the next scalars, so an iteration needs nothing from the host. Shared memory is 32 bytes per
+// warp. Memory bandwidth bounds large grids (140 bytes per cell and iteration), and launch latency small
+// ones.
 
 constexpr int THREADS = 256;
 constexpr int WARP = 32;
-constexpr int MOST_SUMS = 4;
+constexpr int MAX_SUMS = 4;
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr double NOTHING = 1e-40;
 constexpr int LARGEST_EXPONENT = 1000;
@@ -24,16 +25,16 @@ struct Control {
 };
 
 struct State {
-  double scale, size, shrink, pq, alpha, beta, target, budget, running;
-  unsigned long long ticket;
+  double scale, size, r_scale, pq, alpha, beta, target, budget, running;
+  unsigned long long blocks_done;
 };
 
 struct Solve {
   double* vectors;
-  float *shrunk, *z;   // the cycle's input and output
-  const int* regions;  // -1 inactive, 0 open, or a sealed region's number
+  float *scaled_r, *z;  // the cycle's input and output
+  const int* regions;   // -1 inactive, 0 open, or a sealed region's number
   const double* weights;
-  double* tallies;  // by region: of RHS, then of X
+  double* region_sums;  // by region: of RHS, then of X
   double* partial_sums;
   State* states;
   Report* reports;    // in host memory
@@ -42,11 +43,11 @@ struct Solve {
 
   __device__ double* operator[](long long vector) const { return vectors + vector * stride; }
   __device__ State& state() const { return states[blockIdx.y]; }
-  __device__ double* tally(long long vector) const { return tallies + (vector == X) * region_count; }
+  __device__ double* sums_of(long long vector) const { return region_sums + (vector == X) * region_count; }
 
   __device__ double mean(long long vector, long long k) const {
     const int region = region_count > 1 ? regions[k] : 0;
-    return region > 0 ? tally(vector)[region] * weights[region] : 0;
+    return region > 0 ? sums_of(vector)[region] * weights[region] : 0;
   }
 
   // Differences first, so that a constant gives exactly zero.
@@ -71,7 +72,7 @@ __device__ double combine(double a, double b) {
 }
 
 template <bool LARGEST = false>
-__device__ double over_warp(double value) {
+__device__ double reduce_warp(double value) {
   for (int step = WARP / 2; step; step /= 2) {
     value = combine<LARGEST>(value, __shfl_xor_sync(ALL_LANES, value, step));
   }
@@ -80,10 +81,10 @@ __device__ double over_warp(double value) {
 
 // Thread 0 gets the block's totals.
 template <bool LARGEST, int N>
-__device__ void over_block(double (&values)[N]) {
+__device__ void reduce_block(double (&values)[N]) {
   __shared__ double by_warp[THREADS / WARP][N];
   for (int n = 0; n < N; ++n) {
-    values[n] = over_warp<LARGEST>(values[n]);
+    values[n] = reduce_warp<LARGEST>(values[n]);
     if (threadIdx.x % WARP == 0) by_warp[threadIdx.x / WARP][n] = values[n];
   }
   __syncthreads();
@@ -95,14 +96,14 @@ __device__ void over_block(double (&values)[N]) {
 
 // True in one thread of the member, which then holds its totals. Every block has by then read the state.
 template <bool LARGEST = false, int N>
-__device__ bool over_member(const Solve& s, double (&values)[N]) {
+__device__ bool reduce_member(const Solve& s, double (&values)[N]) {
   __shared__ bool last;
-  double* partial = s.partial_sums + blockIdx.y * gridDim.x * MOST_SUMS;
-  over_block<LARGEST>(values);
+  double* partial = s.partial_sums + blockIdx.y * gridDim.x * MAX_SUMS;
+  reduce_block<LARGEST>(values);
   if (threadIdx.x == 0) {
     for (int n = 0; n < N; ++n) partial[n * gridDim.x + blockIdx.x] = values[n];
     __threadfence();
-    last = atomicAdd(&s.state().ticket, 1ull) == gridDim.x - 1;
+    last = atomicAdd(&s.state().blocks_done, 1ull) == gridDim.x - 1;
     __threadfence();
   }
   __syncthreads();
@@ -112,19 +113,19 @@ __device__ bool over_member(const Solve& s, double (&values)[N]) {
     for (int n = 0; n < N; ++n)
       values[n] = combine<LARGEST>(values[n], __ldcg(partial + n * gridDim.x + block));
   }
-  over_block<LARGEST>(values);
-  if (threadIdx.x == 0) s.state().ticket = 0;
+  reduce_block<LARGEST>(values);
+  if (threadIdx.x == 0) s.state().blocks_done = 0;
   return threadIdx.x == 0;
 }
 
-extern "C" __global__ void survey(const Solve s, const double* b) {
+extern "C" __global__ void load_rhs(const Solve s, const double* b) {
   await_earlier_kernels();
   double largest[1] = {};
   s.each_cell([&](long long k) {
     const double given = b[k], value = s[RHS][k] = s.regions[k] < 0 ? 0 : given;
     largest[0] = fmax(largest[0], isnan(value) ? exp2(1e4) : fabs(value));
   });
-  if (!over_member<true>(s, largest)) return;
+  if (!reduce_member<true>(s, largest)) return;
   int exponent = 0;
   if (isfinite(largest[0])) frexp(largest[0], &exponent);
   s.reports[blockIdx.y].largest = largest[0];
@@ -139,38 +140,38 @@ extern "C" __global__ void rescale(const Solve s) {
     const double value = s[RHS][k] *= scale;
     size[0] += value * value;
   });
-  if (over_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
+  if (reduce_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
 }
 
-// The tallies start at zero. A thread adds to them only when it crosses into another region, and a warp
+// The region sums start at zero. A thread adds to them only when it crosses into another region, and a warp
 // that ends in one region does so once.
-extern "C" __global__ void tally(const Solve s, long long vector) {
+extern "C" __global__ void sum_regions(const Solve s, long long vector) {
   await_earlier_kernels();
   int region = 0;
   double sum = 0;
   s.each_cell([&](long long k) {
     if (s.regions[k] <= 0) return;
     if (s.regions[k] != region) {
-      if (region) atomicAdd(s.tally(vector) + region, sum);
+      if (region) atomicAdd(s.sums_of(vector) + region, sum);
       region = s.regions[k];
       sum = 0;
     }
     sum += s[vector][k];
   });
-  const int shared_region = over_warp<true>(region);
-  const double shared_sum = over_warp(region == shared_region ? sum : 0);
-  if (region && region != shared_region) atomicAdd(s.tally(vector) + region, sum);
-  if (shared_region && threadIdx.x % WARP == 0) atomicAdd(s.tally(vector) + shared_region, shared_sum);
+  const int shared_region = reduce_warp<true>(region);
+  const double shared_sum = reduce_warp(region == shared_region ? sum : 0);
+  if (region && region != shared_region) atomicAdd(s.sums_of(vector) + region, sum);
+  if (shared_region && threadIdx.x % WARP == 0) atomicAdd(s.sums_of(vector) + shared_region, shared_sum);
 }
 
-extern "C" __global__ void centre(const Solve s, long long vector) {
+extern "C" __global__ void remove_means(const Solve s, long long vector) {
   await_earlier_kernels();
   double size[1] = {};
   s.each_cell([&](long long k) {
     const double value = s[vector][k] -= s.mean(vector, k);
     size[0] += value * value;
   });
-  if (vector == RHS && over_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
+  if (vector == RHS && reduce_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
 }
 
 extern "C" __global__ void guess(const Solve s, const double* x0) {
@@ -184,18 +185,18 @@ extern "C" __global__ void residual(const Solve s) {
   await_earlier_kernels();
   double sums[3] = {};
   s.each_cell([&](long long k) {
-    const double whole = s[RHS][k] - s.apply(s[X], k), mean = s.mean(RHS, k), x = s[X][k];
-    s[R][k] = whole - mean;
+    const double r_true = s[RHS][k] - s.apply(s[X], k), mean = s.mean(RHS, k), x = s[X][k];
+    s[R][k] = r_true - mean;
     sums[0] += mean * mean;
-    sums[1] += whole * whole;
+    sums[1] += r_true * r_true;
     sums[2] += x * x;
   });
-  if (!over_member(s, sums)) return;
+  if (!reduce_member(s, sums)) return;
   Report& report = s.reports[blockIdx.y];
   report.imbalance = sums[0];
   report.residual = sums[1];
   report.solution = sums[2];
-  s.state().shrink = sums[1] > 0 ? 1 / sqrt(sums[1]) : 0;
+  s.state().r_scale = sums[1] > 0 ? 1 / sqrt(sums[1]) : 0;
 }
 
 extern "C" __global__ void store(const Solve s, double* x) {
@@ -207,9 +208,9 @@ extern "C" __global__ void store(const Solve s, double* x) {
 extern "C" __global__ void begin(const Solve s) {
   await_earlier_kernels();
   State& state = s.state();
-  const double shrink = state.shrink;
+  const double r_scale = state.r_scale;
   s.each_cell([&](long long k) {
-    s.shrunk[k] = shrink * s[R][k];
+    s.scaled_r[k] = r_scale * s[R][k];
     s[P][k] = s[Q][k] = 0;
   });
   if (blockIdx.x || threadIdx.x) return;
@@ -232,7 +233,7 @@ extern "C" __global__ void direction(const Solve s) {
     sums[2] += z * s[R][k];
     s[W][k] = w;
   });
-  if (!over_member(s, sums)) return;
+  if (!reduce_member(s, sums)) return;
   state.beta = -sums[1] / state.pq;
   state.pq = sums[0] + state.beta * sums[1];
   state.alpha = state.pq > 0 ? sums[2] / state.pq : 0;
@@ -242,7 +243,7 @@ extern "C" __global__ void advance(const Solve s) {
   await_earlier_kernels();
   State& state = s.state();
   if (!state.running) return;
-  const double alpha = state.alpha, beta = state.beta, shrink = state.shrink;
+  const double alpha = state.alpha, beta = state.beta, r_scale = state.r_scale;
   double size[1] = {};
   s.each_cell([&](long long k) {
     const double p = s.z[k] + beta * s[P][k], q = s[W][k] + beta * s[Q][k];
@@ -251,11 +252,11 @@ extern "C" __global__ void advance(const Solve s) {
     s[Q][k] = q;
     s[X][k] = x;
     s[R][k] = r;
-    s.shrunk[k] = shrink * r;
+    s.scaled_r[k] = r_scale * r;
     size[0] += r * r;
   });
-  if (!over_member(s, size)) return;
-  state.shrink = 1 / sqrt(size[0]);
+  if (!reduce_member(s, size)) return;
+  state.r_scale = 1 / sqrt(size[0]);
   state.running = --state.budget > 0 && size[0] > state.target && state.pq > 0;  // NaN stops it too
   if (state.running) return;
   s.controls[blockIdx.y].budget = state.budget;

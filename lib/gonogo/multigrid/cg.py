@@ -1,9 +1,9 @@
-"""Conjugate gradients in double precision around the single-precision cycle, for either device.
+"""Double-precision conjugate gradients, preconditioned by the single-precision V-cycle, for the CPU and the GPU.
 
 The cycle is only nearly symmetric once rounded, so each direction is made conjugate to the last one
-explicitly (flexible CG). That also frees the cycle's scale: it always gets a residual of norm about 1, which
-single precision can neither overflow nor flush. With w = A z, one pass gives z·w, z·q and z·r, and a second
-updates everything:
+explicitly (flexible CG). That also allows the cycle's input to be rescaled: it always gets a residual of norm about 1,
+which cannot overflow or underflow in single precision. With z the cycle's result and w = A z, one pass gives
+z·w, z·q and z·r, and a second updates everything:
 
     beta = −z·q / p·q,   p·q ← z·w + beta z·q,   alpha = z·r / p·q
     p ← z + beta p,   q ← w + beta q,   x ← x + alpha p,   r ← r − alpha q
@@ -23,7 +23,8 @@ from gonogo.multigrid.regions import Regions
 EAST, NORTH, EXTRA, RHS, X, R, P, Q, W = range(9)
 VECTORS = 9
 
-# Columns of the report, a row a member. From SIZE on they are squared norms, with b scaled to about 1.
+# Columns of the report, which has one row per batch member. LARGEST is max |b|, and SCALE brings that to about 1.
+# The rest are squared norms, after that scaling: of b, of its means on sealed regions, of b − A x, and of x.
 LARGEST, SCALE, SIZE, IMBALANCE, RESIDUAL, SOLUTION = range(6)
 FIGURES = 6
 
@@ -31,15 +32,15 @@ NOTHING = 1e-40  # a SIZE below this is the rounding left by removing a constant
 
 
 class Passes(ABC):
-    """A device's passes over the vectors. They may run behind the host until `report` is called.
+    """A device's passes over the vectors. They may run asynchronously until `report` is called.
 
-    survey(b)      RHS ← b on active cells; LARGEST, and SCALE as a power of two
-    rescale()      RHS ← SCALE · RHS; SIZE
-    tally(v)       the sums of vector v by sealed region
-    centre(v)      v ← v − its means; SIZE, if v is RHS
-    guess(x0)      X ← SCALE · x0, or 0 with no x0 or no b
-    residual()     RESIDUAL of RHS − A X; R ← that less the means of RHS, which are the IMBALANCE; SOLUTION
-    store(x)       x ← X / SCALE
+    load_rhs(b)      RHS ← b on active cells. Reports LARGEST, and SCALE as a power of two
+    rescale()        RHS ← SCALE · RHS. Reports SIZE
+    sum_regions(v)   Sums vector v over each sealed region
+    remove_means(v)  v ← v − its mean on each sealed region. Reports SIZE, if v is RHS
+    guess(x0)        X ← SCALE · x0, or 0 if there is no x0 or b is zero
+    residual()       R ← RHS − A X − the means of RHS. Reports IMBALANCE, RESIDUAL and SOLUTION
+    store(x)         x ← X / SCALE
     """
 
     def __init__(self, problems: Sequence[Poisson]) -> None:
@@ -53,7 +54,7 @@ class Passes(ABC):
 
     @abstractmethod
     def iterate(self, targets: np.ndarray, budgets: np.ndarray) -> np.ndarray:
-        """Iterates each member until R's squared norm is at its target or its budget is spent.
+        """Iterates each member until R's squared norm is at its target or its budget of iterations is spent.
 
         Returns what is left of the budgets, which may be read after the next `report`.
         """
@@ -73,36 +74,36 @@ def solve(
     passes: Passes, b: Array, x0: Array | None, rtol: float, limit: int, remove_mean: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Leaves the solution in X. Returns each member's iterations and true relative residual."""
-    passes.run("survey", b)
+    passes.run("load_rhs", b)
     passes.run("rescale")
     if passes.regions.any:
-        for _ in range(2 * remove_mean):  # the second takes out the rounding of a large mean
-            passes.run("tally", RHS)
-            passes.run("centre", RHS)
-        passes.run("tally", RHS)
+        for _ in range(2 if remove_mean else 0):  # the second round removes the rounding error of a large mean
+            passes.run("sum_regions", RHS)
+            passes.run("remove_means", RHS)
+        passes.run("sum_regions", RHS)
     passes.run("guess", x0)
     report = _measure(passes)
     size = np.where(report[SIZE] < NOTHING, np.inf, report[SIZE])
     allowed = rtol**2 * size
     _check_input(passes, report, allowed, b)
 
-    iterations, before = np.zeros(len(size), np.int64), np.inf
+    iterations, previous = np.zeros(len(size), np.int64), np.inf
     # The recurrence drifts from the true residual, so it restarts from that until that is small enough too.
     while (unsolved := ~(report[RESIDUAL] <= allowed)).any():
-        stuck = unsolved & ((iterations >= limit) | ~(report[RESIDUAL] < before / 2))
+        stuck = unsolved & ((iterations >= limit) | ~(report[RESIDUAL] < previous / 2))
         if stuck.any():
             m = int(np.argmax(stuck))
             cause = "max_iterations is reached" if iterations[m] >= limit else "rounding allows no less"
             raise np.linalg.LinAlgError(
-                f"{_member(m, size)}The residual is {np.sqrt(report[RESIDUAL, m] / size[m]):.3g} after "
+                f"{_member_prefix(m, size)}The residual is {np.sqrt(report[RESIDUAL, m] / size[m]):.3g} after "
                 f"{iterations[m]} iterations, above rtol={rtol:g}: {cause}"
             )
         margin = 0.99 if not iterations.any() else 0.25
-        before = report[RESIDUAL]
-        budgets = (limit - iterations) * unsolved
-        left = passes.iterate(margin * (allowed - report[IMBALANCE]), budgets)
+        previous = report[RESIDUAL]
+        budgets = (limit - iterations) * unsolved  # 0 for the members that are solved
+        unspent = passes.iterate(margin * (allowed - report[IMBALANCE]), budgets)
         report = _measure(passes)
-        iterations += budgets - left.astype(np.int64)
+        iterations += budgets - unspent.astype(np.int64)
     if not (np.sqrt(report[SOLUTION]) * 1e-308 < report[SCALE]).all():
         raise np.linalg.LinAlgError("The solution overflows double precision: scale b down")
     return iterations, np.sqrt(report[RESIDUAL] / size)
@@ -110,13 +111,13 @@ def solve(
 
 def _measure(passes: Passes) -> np.ndarray:
     if passes.regions.any:
-        passes.run("tally", X)
-        passes.run("centre", X)
+        passes.run("sum_regions", X)
+        passes.run("remove_means", X)
     passes.run("residual")
     return passes.report().T.copy()
 
 
-def _member(m: int, batch: np.ndarray) -> str:
+def _member_prefix(m: int, batch: np.ndarray) -> str:
     return f"Member {m}: " if len(batch) > 1 else ""
 
 
@@ -126,9 +127,9 @@ def _check_input(passes: Passes, report: np.ndarray, allowed: np.ndarray, b: Arr
         return
     for m, figures in enumerate(report.T):
         if not np.isfinite(figures[LARGEST]):
-            raise ValueError(f"{_member(m, allowed)}b holds NaN or infinity on an active cell")
+            raise ValueError(f"{_member_prefix(m, allowed)}b holds NaN or infinity on an active cell")
         if not np.isfinite(figures).all():
-            raise ValueError(f"{_member(m, allowed)}x0 holds NaN or infinity on an active cell, or dwarfs b")
+            raise ValueError(f"{_member_prefix(m, allowed)}x0 holds NaN or infinity on an active cell, or dwarfs b")
         if 4 * figures[IMBALANCE] > allowed[m]:
-            own = (b.get() if on_gpu(b) else b).reshape(passes.regions.labels.shape)[m]
-            raise ValueError(_member(m, allowed) + passes.regions.imbalance(own, m))
+            member_b = (b.get() if on_gpu(b) else b).reshape(passes.regions.labels.shape)[m]
+            raise ValueError(_member_prefix(m, allowed) + passes.regions.imbalance(member_b, m))

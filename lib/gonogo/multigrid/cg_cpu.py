@@ -13,15 +13,26 @@ from gonogo.multigrid.cg import EAST, EXTRA, NORTH, RHS, P, Q, R, W, X
 from gonogo.multigrid.cpu import CpuCycle
 from gonogo.multigrid.poisson import Poisson
 
-_NAMES = ("survey", "rescale", "tally", "centre", "guess", "residual", "store", "begin", "direction", "advance")
-_SURVEY, _RESCALE, _TALLY, _CENTRE, _GUESS, _RESIDUAL, _STORE, _BEGIN, _DIRECTION, _ADVANCE = range(len(_NAMES))
+_NAMES = (
+    "load_rhs",
+    "rescale",
+    "sum_regions",
+    "remove_means",
+    "guess",
+    "residual",
+    "store",
+    "begin",
+    "direction",
+    "advance",
+)
+_LOAD_RHS, _RESCALE, _SUM_REGIONS, _REMOVE_MEANS, _GUESS, _RESIDUAL, _STORE, _BEGIN, _DIRECTION, _ADVANCE = range(10)
 _SCALE, _ALPHA, _BETA, _PQ, _TARGET, _BUDGET = range(6)  # a member's scalars
-_SMALLEST_PART = 2048  # cells
+_MIN_PART = 2048  # cells
 _NO_ARRAY = np.empty(0)
 
 
 class CpuPasses(cg.Passes):
-    """Arrays that are passed in are contiguous float64. The work is shared out as the cycle's is."""
+    """Arrays that are passed in are contiguous float64. Threads divide the work as they do in the cycle."""
 
     def __init__(self, problems: Sequence[Poisson], vcycle: CpuCycle) -> None:
         super().__init__(problems)
@@ -30,53 +41,54 @@ class CpuPasses(cg.Passes):
         coefficients = cg.padded_coefficients(problems)
         vectors = np.zeros((cg.VECTORS, coefficients.shape[1]))
         vectors[:3] = coefficients
-        singles = np.zeros((2, coefficients.shape[1]), np.float32)
-        self._shrunk, self._z = (row[nx:-nx].reshape(batch, cells) for row in singles)
-        parts = min(blocks(vcycle.threads, batch), blocks(cells, _SMALLEST_PART)) if vcycle.split else 1
+        cycle_io = np.zeros((2, coefficients.shape[1]), np.float32)  # the cycle's input and output
+        self._scaled_r, self._z = (row[nx:-nx].reshape(batch, cells) for row in cycle_io)
+        parts = min(blocks(vcycle.threads, batch), blocks(cells, _MIN_PART)) if vcycle.split else 1
         self._means = np.zeros((2, len(self.regions.weights)))
         self._report = np.zeros((batch, cg.FIGURES))
         self._scalars, self._sums = np.zeros((batch, 6)), np.zeros((batch, parts, 3))
-        self._arguments = vectors, singles, self.regions.labels.ravel(), self._scalars, cells, nx
+        self._arguments = vectors, cycle_io, self.regions.labels.ravel(), self._scalars, cells, nx
 
-    def _launch(self, kind: int, vector: int = RHS, outside: np.ndarray = _NO_ARRAY) -> np.ndarray:
+    def _launch(self, kind: int, vector: int = RHS, user_array: np.ndarray = _NO_ARRAY) -> np.ndarray:
         """Returns three sums for each part of each member."""
-        sums = self._sums[:, :1].copy() if kind == _TALLY else self._sums  # two threads must not add to one region
-        arguments = kind, vector, outside, self._means[int(vector == X)], sums, *self._arguments
+        # _SUM_REGIONS gets one part per member, since two threads must not add to one region's sum.
+        sums = self._sums[:, :1].copy() if kind == _SUM_REGIONS else self._sums
+        arguments = kind, vector, user_array, self._means[int(vector == X)], sums, *self._arguments
         if self._vcycle.threads > 1 and sums.size > 3:
             _in_parallel(*arguments)
         else:
             _tasks(0, sums.size // 3, *arguments)
         return sums
 
-    def _pass(self, kind: int, scale: Array = 0, outside: np.ndarray = _NO_ARRAY, vector: int = RHS) -> np.ndarray:
+    def _pass(self, kind: int, scale: Array = 0, user_array: np.ndarray = _NO_ARRAY, vector: int = RHS) -> np.ndarray:
         """Returns each of the three sums, by member."""
         self._scalars[:, _SCALE] = scale
-        sums = self._launch(kind, vector, outside.ravel())
-        return (sums.max(axis=1) if kind == _SURVEY else sums.sum(axis=1)).T
+        sums = self._launch(kind, vector, user_array.ravel())
+        return (sums.max(axis=1) if kind == _LOAD_RHS else sums.sum(axis=1)).T
 
     def run(self, name: str, argument: Array = None) -> None:
         kind, report = _NAMES.index(name), self._report.T
-        if kind == _SURVEY:
-            report[cg.LARGEST] = self._pass(kind, outside=argument)[0]
+        if kind == _LOAD_RHS:
+            report[cg.LARGEST] = self._pass(kind, user_array=argument)[0]
             report[cg.SCALE] = np.ldexp(1.0, np.minimum(-np.frexp(report[cg.LARGEST])[1], 1000))
         elif kind == _RESCALE:
             report[cg.SIZE] = self._pass(kind, report[cg.SCALE])[0]
-        elif kind == _TALLY:
+        elif kind == _SUM_REGIONS:
             means = self._means[int(argument == X)]
             means[:] = 0
             self._pass(kind, vector=argument)
             means *= self.regions.weights
-        elif kind == _CENTRE:
+        elif kind == _REMOVE_MEANS:
             size = self._pass(kind, vector=argument)[0]
             report[cg.SIZE] = size if argument == RHS else report[cg.SIZE]
         elif kind == _GUESS and argument is None:
             self._pass(kind, 0)
-        elif kind == _GUESS:
-            self._pass(kind, report[cg.SCALE] * (report[cg.SIZE] >= cg.NOTHING), outside=argument)
+        elif kind == _GUESS:  # a member whose b is zero gets scale 0, and so x = 0
+            self._pass(kind, report[cg.SCALE] * (report[cg.SIZE] >= cg.NOTHING), user_array=argument)
         elif kind == _RESIDUAL:
             report[cg.IMBALANCE :] = self._pass(kind)
         else:
-            self._pass(kind, report[cg.SCALE], outside=argument)
+            self._pass(kind, report[cg.SCALE], user_array=argument)
 
     def report(self) -> np.ndarray:
         return self._report
@@ -87,7 +99,7 @@ class CpuPasses(cg.Passes):
         self._pass(_BEGIN, np.where(budgets > 0, self._report[:, cg.RESIDUAL], np.inf) ** -0.5)
         running = True
         while running:
-            self._vcycle(self._shrunk, self._z)
+            self._vcycle(self._scaled_r, self._z)
             _choose_steps(self._launch(_DIRECTION), scalars)
             running = _keep_running(self._launch(_ADVANCE), scalars)
         return scalars[:, _BUDGET]
@@ -95,24 +107,24 @@ class CpuPasses(cg.Passes):
 
 @numba.njit(cache=True, error_model="numpy")
 def _choose_steps(sums: np.ndarray, scalars: np.ndarray) -> None:
-    for m, own in enumerate(scalars):
-        if own[_SCALE]:
+    for m, member in enumerate(scalars):
+        if member[_SCALE]:
             zw, zq, zr = sums[m, :, 0].sum(), sums[m, :, 1].sum(), sums[m, :, 2].sum()
-            own[_BETA] = -zq / own[_PQ]
-            own[_PQ] = zw + own[_BETA] * zq
-            own[_ALPHA] = zr / own[_PQ] if own[_PQ] > 0 else 0
+            member[_BETA] = -zq / member[_PQ]
+            member[_PQ] = zw + member[_BETA] * zq
+            member[_ALPHA] = zr / member[_PQ] if member[_PQ] > 0 else 0
 
 
 @numba.njit(cache=True, error_model="numpy")
 def _keep_running(sums: np.ndarray, scalars: np.ndarray) -> bool:
     """Sets the scale of each member that stops to 0, and says whether any goes on."""
     running = False
-    for m, own in enumerate(scalars):
-        if own[_SCALE]:
+    for m, member in enumerate(scalars):
+        if member[_SCALE]:
             size = sums[m, :, 0].sum()
-            own[_BUDGET] -= 1
-            goes_on = own[_BUDGET] > 0 and size > own[_TARGET] and own[_PQ] > 0  # NaN stops it too
-            own[_SCALE] = 1 / math.sqrt(size) if goes_on else 0
+            member[_BUDGET] -= 1
+            goes_on = member[_BUDGET] > 0 and size > member[_TARGET] and member[_PQ] > 0  # NaN stops it too
+            member[_SCALE] = 1 / math.sqrt(size) if goes_on else 0
             running |= goes_on
     return running
 
@@ -128,11 +140,11 @@ def _tasks(
     last: int,
     kind: int,
     vector: int,
-    outside: np.ndarray,
+    user_array: np.ndarray,
     means: np.ndarray,
     sums: np.ndarray,
     vectors: np.ndarray,
-    singles: np.ndarray,
+    cycle_io: np.ndarray,
     all_regions: np.ndarray,
     scalars: np.ndarray,
     cells: int,
@@ -144,33 +156,33 @@ def _tasks(
         m, part = divmod(task, parts)
         offset, count = m * cells + part * cells // parts, (part + 1) * cells // parts - part * cells // parts
         start, stop = nx + offset, nx + offset + count
-        rhs, x, r, own = vectors[RHS, start:], vectors[X, start:], vectors[R, start:], vectors[vector, start:]
-        p, q, w, shrunk = vectors[P, start:], vectors[Q, start:], vectors[W, start:], singles[0, start:]
+        rhs, x, r, selected = vectors[RHS, start:], vectors[X, start:], vectors[R, start:], vectors[vector, start:]
+        p, q, w, scaled_r = vectors[P, start:], vectors[Q, start:], vectors[W, start:], cycle_io[0, start:]
         east, west, extra = vectors[EAST, start:], vectors[EAST, start - 1 :], vectors[EXTRA, start:]
         north, south = vectors[NORTH, start:], vectors[NORTH, start - nx :]
-        regions, theirs = all_regions[offset:], outside[offset:]
+        regions, user_part = all_regions[offset:], user_array[offset:]
         scale, alpha, beta = scalars[m, _SCALE], scalars[m, _ALPHA], scalars[m, _BETA]
         a = b = c = 0.0
         if kind == _DIRECTION and scale:
-            z, z_east, z_west, z_north, z_south = _around(singles[1], start, stop, nx)
+            z, z_east, z_west, z_north, z_south = _around(cycle_io[1], start, stop, nx)
             _apply(w, z, z_east, z_west, z_north, z_south, extra, east, west, north, south)
             for k in range(count):
                 a += z[k] * w[k]
                 b += z[k] * q[k]
                 c += z[k] * r[k]
         elif kind == _ADVANCE and scale:
-            z = singles[1, start:]
+            z = cycle_io[1, start:]
             for k in range(count):
                 p[k] = z[k] + beta * p[k]
                 x[k] += alpha * p[k]
             for k in range(count):
                 q[k] = w[k] + beta * q[k]
                 r[k] -= alpha * q[k]
-                shrunk[k] = scale * r[k]
+                scaled_r[k] = scale * r[k]
                 a += r[k] * r[k]
         elif kind == _BEGIN:
             for k in range(count):
-                shrunk[k], p[k], q[k] = scale * r[k], 0, 0
+                scaled_r[k], p[k], q[k] = scale * r[k], 0, 0
         elif kind == _RESIDUAL:
             centre, x_east, x_west, x_north, x_south = _around(vectors[X], start, stop, nx)
             _apply(r, centre, x_east, x_west, x_north, x_south, extra, east, west, north, south)
@@ -182,31 +194,32 @@ def _tasks(
                 mean = means[max(regions[k], 0)]
                 r[k] -= mean
                 a += mean * mean
-        elif kind == _SURVEY:
-            a = _survey(theirs[:count], regions, rhs)
+        elif kind == _LOAD_RHS:
+            a = _load_rhs(user_part[:count], regions, rhs)
         elif kind == _RESCALE:
             for k in range(count):
                 rhs[k] *= scale
                 a += rhs[k] * rhs[k]
-        elif kind == _TALLY:
-            _tally(own[:count], regions, means)
-        elif kind == _CENTRE:
+        elif kind == _SUM_REGIONS:
+            _sum_regions(selected[:count], regions, means)
+        elif kind == _REMOVE_MEANS:
             for k in range(count):
-                own[k] -= means[max(regions[k], 0)]
-                a += own[k] * own[k]
+                selected[k] -= means[max(regions[k], 0)]
+                a += selected[k] * selected[k]
         elif kind == _GUESS:
             for k in range(count):
-                x[k] = scale * theirs[k] if scale and regions[k] >= 0 else 0
+                x[k] = scale * user_part[k] if scale and regions[k] >= 0 else 0
         elif kind == _STORE:
             for k in range(count):
-                theirs[k] = x[k] / scale
+                user_part[k] = x[k] / scale
         sums[m, part, 0], sums[m, part, 1], sums[m, part, 2] = a, b, c
 
 
-_exact = numba.njit(cache=True, nogil=True, fastmath={"contract"}, _nrt=False)
+# Without "reassoc", so that the arithmetic is done in the order written.
+_in_order = numba.njit(cache=True, nogil=True, fastmath={"contract"}, _nrt=False)
 
 
-@_exact
+@_in_order
 def _apply(
     product: np.ndarray,
     v: np.ndarray,
@@ -227,18 +240,18 @@ def _apply(
         product[k] = extra[k] * centre + sideways + north[k] * (centre - v_north[k]) + south[k] * (centre - v_south[k])
 
 
-@_exact
-def _survey(b: np.ndarray, regions: np.ndarray, rhs: np.ndarray) -> float:
-    largest, broken = 0.0, False
+@_in_order
+def _load_rhs(b: np.ndarray, regions: np.ndarray, rhs: np.ndarray) -> float:
+    largest, has_nan = 0.0, False
     for k in range(len(b)):
         rhs[k] = value = b[k] if regions[k] >= 0 else 0.0
-        broken |= value != value
+        has_nan |= value != value
         largest = abs(value) if abs(value) > largest else largest
-    return math.inf if broken else largest
+    return math.inf if has_nan else largest
 
 
-@_exact
-def _tally(values: np.ndarray, regions: np.ndarray, sums: np.ndarray) -> None:
+@_in_order
+def _sum_regions(values: np.ndarray, regions: np.ndarray, sums: np.ndarray) -> None:
     region, total = 0, 0.0
     for k in range(len(values)):
         if regions[k] > 0:
@@ -255,11 +268,11 @@ def _tally(values: np.ndarray, regions: np.ndarray, sums: np.ndarray) -> None:
 def _in_parallel(
     kind: int,
     vector: int,
-    outside: np.ndarray,
+    user_array: np.ndarray,
     means: np.ndarray,
     sums: np.ndarray,
     vectors: np.ndarray,
-    singles: np.ndarray,
+    cycle_io: np.ndarray,
     regions: np.ndarray,
     scalars: np.ndarray,
     cells: int,
@@ -267,4 +280,4 @@ def _in_parallel(
 ) -> None:
     for task in numba.prange(sums.shape[0] * sums.shape[1]):
         first = np.int64(task)
-        _tasks(first, first + 1, kind, vector, outside, means, sums, vectors, singles, regions, scalars, cells, nx)
+        _tasks(first, first + 1, kind, vector, user_array, means, sums, vectors, cycle_io, regions, scalars, cells, nx)

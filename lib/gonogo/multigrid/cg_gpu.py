@@ -15,13 +15,24 @@ from gonogo.multigrid import cg
 from gonogo.multigrid.gpu import GpuCycle
 from gonogo.multigrid.poisson import Poisson
 
-_THREADS, _MOST_SUMS, _STATE_WORDS = 256, 4, 10
-_BLOCKS_A_MULTIPROCESSOR = 4
+_THREADS, _MAX_SUMS, _STATE_WORDS = 256, 4, 10
+_BLOCKS_PER_SM = 4
 _TARGET, _BUDGET, _RUNNING = range(3)
 _SOLVE = np.dtype([("arrays", np.uint64, 10), ("sizes", np.int64, 4)])
 KERNELS = Kernels(
     Path(__file__).with_name("cg.cu"),
-    ["survey", "rescale", "tally", "centre", "guess", "residual", "store", "begin", "direction", "advance"],
+    [
+        "load_rhs",
+        "rescale",
+        "sum_regions",
+        "remove_means",
+        "guess",
+        "residual",
+        "store",
+        "begin",
+        "direction",
+        "advance",
+    ],
 )
 
 
@@ -31,24 +42,25 @@ class GpuPasses(cg.Passes):
     def __init__(self, problems: Sequence[Poisson], vcycle: GpuCycle) -> None:
         super().__init__(problems)
         batch, cells, nx = len(problems), problems[0].east.size, problems[0].shape[1]
-        room = _BLOCKS_A_MULTIPROCESSOR * cp.cuda.Device().attributes["MultiProcessorCount"]
-        grid = min(blocks(cells, _THREADS), max(room // batch, 1)), batch
+        max_blocks = _BLOCKS_PER_SM * cp.cuda.Device().attributes["MultiProcessorCount"]
+        grid = min(blocks(cells, _THREADS), max(max_blocks // batch, 1)), batch
 
         coefficients = cg.padded_coefficients(problems)
         stride, region_count = coefficients.shape[1], len(self.regions.weights)
         vectors = cp.zeros((cg.VECTORS, stride))
         vectors[:3].set(coefficients)
-        shrunk, z = (cp.zeros(stride + 1, np.float32)[nx + nx % 2 :] for _ in range(2))  # even, for loads in pairs
-        self._tallies = cp.zeros((2, region_count))
+        # An even offset keeps float2 loads aligned.
+        scaled_r, z = (cp.zeros(stride + 1, np.float32)[nx + nx % 2 :] for _ in range(2))
+        self._region_sums = cp.zeros((2, region_count))
         self._reports, self._controls = empty_pinned((batch, cg.FIGURES)), empty_pinned((batch, 3))
         self._arrays = (
             vectors.ravel()[nx:],
-            shrunk,
+            scaled_r,
             z,
             cp.asarray(self.regions.labels),
             cp.asarray(self.regions.weights),
-            self._tallies,
-            cp.zeros((batch, _MOST_SUMS, grid[0])),
+            self._region_sums,
+            cp.zeros((batch, _MAX_SUMS, grid[0])),
             cp.zeros((batch, _STATE_WORDS)),
             self._reports,
             self._controls,
@@ -57,16 +69,16 @@ class GpuPasses(cg.Passes):
         self._launches = {name: Launch(KERNELS[name], grid, (_THREADS,), solve) for name in KERNELS.names}
 
         def iteration() -> None:
-            vcycle.enqueue(address(shrunk), address(z))
+            vcycle.enqueue(address(scaled_r), address(z))
             self._launches["direction"]()
             self._launches["advance"]()
 
         self._iteration = capture(iteration)
-        self._marks = [cp.cuda.Event(disable_timing=True) for _ in range(2)]
+        self._events = [cp.cuda.Event(disable_timing=True) for _ in range(2)]
 
     def run(self, name: str, argument: Array | int | None = None) -> None:
-        if name == "tally":
-            self._tallies[int(argument == cg.X)].fill(0)
+        if name == "sum_regions":
+            self._region_sums[int(argument == cg.X)].fill(0)
         word = 0 if argument is None else argument if isinstance(argument, int) else address(argument)
         self._launches[name](word)
 
@@ -75,14 +87,14 @@ class GpuPasses(cg.Passes):
         return self._reports
 
     def iterate(self, targets: np.ndarray, budgets: np.ndarray) -> np.ndarray:
-        """The GPU decides when a member stops. The host only keeps it supplied, one iteration ahead."""
+        """The GPU decides when a member stops. The host only keeps one more iteration queued."""
         controls, stream = self._controls, cp.cuda.get_current_stream()
         controls[:, _TARGET], controls[:, _BUDGET], controls[:, _RUNNING] = targets, budgets, budgets > 0
         running = controls[:, _RUNNING]
         self._launches["begin"]()
         self._iteration.launch(stream)
-        self._marks[0].record(stream)
-        for earlier, latest in cycle((self._marks, self._marks[::-1])):
+        self._events[0].record(stream)
+        for earlier, latest in cycle((self._events, self._events[::-1])):
             self._iteration.launch(stream)
             latest.record(stream)
             earlier.synchronize()

@@ -12,8 +12,8 @@ from gonogo.multigrid.poisson import Poisson, inverse_diagonal
 from gonogo.multigrid.tiles import HALO, TILE
 
 _FOLD_CELLS = 128
-_LARGEST_TILE = 6144  # quads, at 80 bytes each: about what a core's L2 cache holds
-_SMALLEST_TILE = 320  # quads; less does not repay the halo and the threads' meeting
+_MAX_TILE = 6144  # quads (2 × 2 cells), at 80 bytes each: about what a core's L2 cache holds
+_MIN_TILE = 320  # quads; a smaller tile gains less than its halo and the threads' barrier cost
 
 
 class CpuCycle:
@@ -29,9 +29,8 @@ class CpuCycle:
         shapes = [members[0].shape for members in hierarchy.levels]
         # The caller holds level 0, so the flat arrays of b and x start at level 1.
         offsets = np.cumsum([0, 0, *(ny * nx for ny, nx in shapes[1:])])
-        table = np.array(list(_cut(shapes[:-1], offsets, blocks(threads, batch) if split else 1)), TILE).view(
-            np.recarray
-        )
+        tiles_per_level = blocks(threads, batch) if split else 1
+        table = np.array(list(_cut(shapes[:-1], offsets, tiles_per_level)), TILE).view(np.recarray)
         sizes = (table.rows + 2) * (2 * table.columns + 1)
         table.coefficient_offset = 6 * (np.cumsum(sizes) - sizes)
         coefficients = np.zeros((batch, 6 * sizes.sum()), np.float32)
@@ -41,20 +40,21 @@ class CpuCycle:
 
         size = max(len(fold.cells) for fold in hierarchy.folds)
         cells, matrices = np.full((batch, size), -1), np.zeros((batch, size, size), np.float32)
-        ends = np.empty((batch, 3), np.int64)  # the folded level, and where it starts and ends in b and x
-        for member, (level, own, matrix) in enumerate(hierarchy.folds):
-            cells[member, : len(own)], matrices[member, : len(own), : len(own)] = own, matrix.T
+        ends = np.empty((batch, 3), np.int64)  # the dense coarse solve's level, and its start and end in b and x
+        for member, (level, active_cells, matrix) in enumerate(hierarchy.folds):
+            count = len(active_cells)
+            cells[member, :count], matrices[member, :count, :count] = active_cells, matrix.T
             ends[member] = level, offsets[level], offsets[level + 1]
 
         workers = threads if split else min(threads, batch)
         work = np.zeros((workers, max(size, 4 * sizes.max(initial=0)) + 32), np.float32)
-        state = np.zeros((batch, 4 * offsets[-1]), np.float32)  # b, x, and twice as much of black
-        plain = table.view(TILE, np.ndarray)
-        levels = (plain[plain["level"] == level] for level in range(len(shapes) - 1))
+        state = np.zeros((batch, 4 * offsets[-1]), np.float32)  # per coarse cell: b, x and two black fine cells
+        records = table.view(TILE, np.ndarray)
+        levels = (records[records["level"] == level] for level in range(len(shapes) - 1))
         self._shared = list(takewhile(lambda level: len(level) > 1, levels)) if split else []
         self._first = sum(map(len, self._shared))
         self._level_arguments = coefficients, state, ends, work
-        self._member_arguments = plain, coefficients, state, ends, matrices, cells, work
+        self._member_arguments = records, coefficients, state, ends, matrices, cells, work
         self._parallel = min(workers, batch) > 1
 
     def __call__(self, b: np.ndarray, x: np.ndarray) -> None:
@@ -74,21 +74,21 @@ def _cut(shapes: list[tuple[int, int]], offsets: np.ndarray, wanted: int) -> Ite
     for level, (ny, nx) in enumerate(shapes):
         rows, columns = blocks(ny, 2), blocks(nx, 2)
         down = across = 1
-        while (quads := rows * columns / (down * across)) > _LARGEST_TILE or (
-            down * across < wanted and quads >= 2 * _SMALLEST_TILE
+        while (quads := rows * columns / (down * across)) > _MAX_TILE or (
+            down * across < wanted and quads >= 2 * _MIN_TILE
         ):
             down, across = (down, 2 * across) if columns / across > 2 * rows / down else (2 * down, across)
-        place = level, ny, nx, offsets[level], offsets[level + 1], 2 * offsets[level + 1], 0
+        level_fields = level, ny, nx, offsets[level], offsets[level + 1], 2 * offsets[level + 1], 0
         for vertical, horizontal in product(_spans(rows, down), _spans(columns, across)):
-            yield place + tuple(value for pair in zip(vertical, horizontal, strict=True) for value in pair)
+            yield level_fields + tuple(value for pair in zip(vertical, horizontal, strict=True) for value in pair)
 
 
 def _spans(length: int, count: int) -> Iterator[tuple[int, int, int, int]]:
-    """For each piece of an axis: its start and length with the halo, then its own part's within that."""
+    """For each piece of an axis: its start and length with the halo, then those of the part that it owns."""
     piece = blocks(length, count)
-    for own in range(0, length, piece):
-        start, stop = max(own - HALO, 0), min(own + piece + HALO, length)
-        yield start, stop - start, own - start, min(piece, length - own)
+    for first in range(0, length, piece):
+        start, stop = max(first - HALO, 0), min(first + piece + HALO, length)
+        yield start, stop - start, first - start, min(piece, length - first)
 
 
 def _pack(problem: Poisson, table: np.ndarray, coefficients: np.ndarray) -> None:
@@ -98,9 +98,8 @@ def _pack(problem: Poisson, table: np.ndarray, coefficients: np.ndarray) -> None
     planes[tiles.EAST, :ny, :nx], planes[tiles.WEST, :ny, 1:nx] = problem.east, problem.east[:, :-1]
     planes[tiles.NORTH, :ny, :nx], planes[tiles.SOUTH, 1:ny, :nx] = problem.north, problem.north[:-1]
     planes[tiles.RED_INVERSE, :ny, :nx] = inverse_diagonal(problem)
-    for row, column, rows, columns, offset in table[
-        ["row", "column", "rows", "columns", "coefficient_offset"]
-    ].tolist():
+    fields = ["row", "column", "rows", "columns", "coefficient_offset"]
+    for row, column, rows, columns, offset in table[fields].tolist():
         padded = np.zeros((5, 2 * rows + 4, 2 * columns + 1), np.float32)
         padded[:, 2:-2, :-1] = planes[:, 2 * row : 2 * (row + rows), 2 * column : 2 * (column + columns)]
         flat = padded.reshape(5, -1)

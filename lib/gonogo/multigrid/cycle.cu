@@ -1,10 +1,10 @@
-// The V-cycle: one kernel a level going down, one going up, and a matrix for the folded levels.
+// The V-cycle: per level, one kernel going down and one going up, and a dense matrix for the coarsest levels.
 //
 // A quad is 2 x 2 cells, held as a float4 in the order south-west (red), south-east (black), north-west
 // (black), north-east (red); it is also one cell of the next level. A warp spans 32 quads, a thread holds
 // ROWS quads above each other in registers, and a block is WARPS such strips. Neighbours to the side come by
-// shuffle, and those above and below through 512 bytes of shared memory a warp. Each half sweep spoils one
-// more cell at the tile's rim, so the outer HALO quads are computed but not stored.
+// shuffle, and those above and below through 512 bytes of shared memory per warp. Each half sweep
+// invalidates one more cell at the tile's edge, so the outer HALO quads are computed but not stored.
 //
 // Three facts keep the work small:
 // - A repeated colour changes nothing, so two sweeps are red, black, red, black, red.
@@ -12,7 +12,7 @@
 //   change.
 // - Going up, the first red step overwrites red, so only black is kept between the two kernels.
 //
-// Memory bandwidth bounds large levels (42 bytes a cell for both kernels), and launch latency small ones.
+// Memory bandwidth bounds large levels (42 bytes per cell for both kernels), and launch latency small ones.
 
 constexpr int WARP = 32;
 constexpr int HALO = 3;
@@ -107,7 +107,7 @@ struct Strip {
     if (top && right) high[1] = x[r].w;
   }
 
-  // The first use of what was loaded, kept apart so that every load is in flight by now.
+  // The first use of what was loaded, kept separate so that all loads are issued before any is waited for.
   __device__ void finish_loading() {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
@@ -132,11 +132,11 @@ struct Strip {
   // Calls use(r, sums) with the couplings times the black values, summed around the quad's two red cells.
   template <typename Use>
   __device__ void around_red(Use use) {
-    const float2 rim = exchange(0, x[0].y, x[ROWS - 1].z);
+    const float2 neighbours = exchange(0, x[0].y, x[ROWS - 1].z);
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const float below = r ? north[r - 1].z * x[r - 1].z : south.x * rim.x;
-      const float above = north[r].w * (r + 1 < ROWS ? x[r + 1].y : rim.y);
+      const float below = r ? north[r - 1].z * x[r - 1].z : south.x * neighbours.x;
+      const float above = north[r].w * (r + 1 < ROWS ? x[r + 1].y : neighbours.y);
       use(r, {east[r].x * x[r].y + north[r].x * x[r].z + west[r].x * from_west(x[r].y) + below,
               east[r].z * x[r].z + north[r].y * x[r].y + east[r].w * from_east(x[r].z) + above});
     }
@@ -144,11 +144,11 @@ struct Strip {
 
   template <typename Use>
   __device__ void around_black(Use use) {
-    const float2 rim = exchange(1, x[0].x, x[ROWS - 1].w);
+    const float2 neighbours = exchange(1, x[0].x, x[ROWS - 1].w);
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const float below = r ? north[r - 1].w * x[r - 1].w : south.y * rim.x;
-      const float above = north[r].z * (r + 1 < ROWS ? x[r + 1].x : rim.y);
+      const float below = r ? north[r - 1].w * x[r - 1].w : south.y * neighbours.x;
+      const float above = north[r].z * (r + 1 < ROWS ? x[r + 1].x : neighbours.y);
       use(r, {east[r].x * x[r].x + north[r].y * x[r].w + east[r].y * from_east(x[r].x) + below,
               east[r].z * x[r].w + north[r].x * x[r].x + west[r].y * from_west(x[r].w) + above});
     }
@@ -216,8 +216,8 @@ __global__ __launch_bounds__(WARP* WARPS) void ascend(const Level level, const f
 
 constexpr int FOLD_CELLS = 416;
 
-// x[cells] = matrix * b[cells] for each folded member (blockIdx.y), a warp to a row. Members with fewer
-// than `size` cells are padded with cell -1.
+// The dense coarse solve: x[cells] = matrix * b[cells] for each member (blockIdx.y), one warp per row.
+// Members with fewer than `size` cells are padded with cell -1.
 extern "C" __global__ void apply_fold(const float* __restrict__ matrices, const int* __restrict__ cells,
                                       long long size, const float* b, float* x) {
   const int row = blockIdx.x * blockDim.y + threadIdx.y;
@@ -240,8 +240,8 @@ extern "C" __global__ void apply_fold(const float* __restrict__ matrices, const 
   if (threadIdx.x == 0 && target >= 0) x[target] = sum;
 }
 
-// Between pinned memory and the GPU, four floats a thread. Unlike the copy engine, a kernel can overlap its
-// launch with the cycle's.
+// Copies between pinned memory and the GPU, four floats per thread. Unlike the copy engine, a kernel can
+// overlap its launch with the cycle's.
 extern "C" __global__ void copy(long long count, const float* source, float* target) {
   await_earlier_kernels();
   const long long first = (blockIdx.x * static_cast<long long>(blockDim.x) + threadIdx.x) * 4;

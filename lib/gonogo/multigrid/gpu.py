@@ -14,9 +14,9 @@ from gonogo.multigrid.hierarchy import Fold, Hierarchy
 from gonogo.multigrid.poisson import Poisson, in_blocks, inverse_diagonal
 
 _WARP, _HALO, _FOLD_CELLS, _FOLD_ROWS, _COPY_THREADS = 32, 3, 416, 4, 256
-_LARGEST_BATCH, _MOST_CELLS = 65535, 2**31 - 1
+_MAX_BATCH, _MAX_CELLS = 65535, 2**31 - 1
 
-# (quads a thread, warps a block), by the least number of quads a multiprocessor for which it is used.
+# (quads per thread, warps per block), keyed by the minimum quads per SM at which it is used. A quad is 2 × 2 cells.
 # Tall strips waste less on their halo; short ones finish a small level sooner.
 _STRIPS = {0: (1, 16), 100: (2, 8), 2000: (2, 16)}
 KERNELS = Kernels(
@@ -45,8 +45,8 @@ class _Level:
         self.coarse = address(self._arrays[-2]), address(self._arrays[-1])
         level = np.array((list(map(address, self._arrays)), (ny, nx, rows, columns)), _LEVEL)
 
-        load = batch * rows * columns / cp.cuda.Device().attributes["MultiProcessorCount"]
-        strip, warps = _STRIPS[max(least for least in _STRIPS if least <= load)]
+        quads_per_sm = batch * rows * columns / cp.cuda.Device().attributes["MultiProcessorCount"]
+        strip, warps = _STRIPS[max(minimum for minimum in _STRIPS if minimum <= quads_per_sm)]
         tiles = blocks(columns, _WARP - 2 * _HALO) * blocks(rows, strip * warps - 2 * _HALO)
         self.descend, self.ascend = (
             Launch(KERNELS[f"{way}<{strip}, {warps}>"], (tiles, batch), (_WARP, warps), level)
@@ -54,16 +54,16 @@ class _Level:
         )
 
 
-class _Folds:
-    """The members that are folded on one level."""
+class _CoarseSolves:
+    """The dense coarse solves (see `Fold`) of the batch members that have theirs on one level."""
 
-    def __init__(self, folds: dict[int, Fold], cells_a_member: int) -> None:
+    def __init__(self, folds: dict[int, Fold], cells_per_member: int) -> None:
         size = max(1, *(len(fold.cells) for fold in folds.values()))
         cells = np.full((len(folds), size), -1, np.int32)
         matrices = np.zeros((len(folds), size, size), np.float32)
         for k, (member, fold) in enumerate(folds.items()):
             count = len(fold.cells)
-            cells[k, :count] = member * cells_a_member + fold.cells
+            cells[k, :count] = member * cells_per_member + fold.cells
             matrices[k, :count, :count] = fold.matrix
         self._arrays = cp.asarray(matrices), cp.asarray(cells)
         grid = blocks(size, _FOLD_ROWS), len(folds)
@@ -75,43 +75,43 @@ class GpuCycle:
 
     def __init__(self, problems: Sequence[Poisson]) -> None:
         self._cells = len(problems) * problems[0].east.size
-        if len(problems) > _LARGEST_BATCH or self._cells > _MOST_CELLS:
-            raise ValueError(f"The GPU cycle takes at most {_LARGEST_BATCH} members and {_MOST_CELLS} cells in all")
+        if len(problems) > _MAX_BATCH or self._cells > _MAX_CELLS:
+            raise ValueError(f"The GPU cycle takes at most {_MAX_BATCH} members and {_MAX_CELLS} cells in all")
         self._copy = Launch(KERNELS["copy"], (blocks(self._cells, 4 * _COPY_THREADS),), (_COPY_THREADS,), self._cells)
         hierarchy = Hierarchy(problems, _FOLD_CELLS)
-        # The finest level is smoothed even if it is folded too, since that writes the inactive cells' zeros.
+        # The finest level is smoothed even if the dense solve is on it, since that zeroes the inactive cells.
         self._levels = [_Level(members) for members in hierarchy.levels[:-1] or hierarchy.levels]
         self.depth = len(hierarchy.levels) - 1
-        self._folds = {}
+        self._coarse_solves = {}
         for depth in {fold.level for fold in hierarchy.folds}:
             ending = {member: fold for member, fold in enumerate(hierarchy.folds) if fold.level == depth}
-            self._folds[depth] = _Folds(ending, hierarchy.levels[depth][0].east.size)
+            self._coarse_solves[depth] = _CoarseSolves(ending, hierarchy.levels[depth][0].east.size)
         self._replays = Replays()
         cp.cuda.get_current_stream().synchronize()  # the cycle may run on another stream
 
     def __call__(self, b: Array, x: Array) -> None:
         source, target = address(b), address(x)
-        # The kernels read b twice and with halos, which is too much for the link, and too late if x overwrites it.
+        # The kernels read b twice and with halos. So b is copied first if it is across PCIe, or if x overwrites it.
         self._replays.run(
-            self._through, source, target, not on_gpu(b) or abs(source - target) < b.nbytes, not on_gpu(x)
+            self._enqueue_staged, source, target, not on_gpu(b) or abs(source - target) < b.nbytes, not on_gpu(x)
         )
 
     @cached_property
     def _staging(self) -> tuple[Array, Array]:
         return cp.empty(self._cells, np.float32), cp.empty(self._cells, np.float32)
 
-    def _through(self, b: int, x: int, stage_b: bool, stage_x: bool) -> None:
-        own_b, own_x = address(self._staging[0]) if stage_b else b, address(self._staging[1]) if stage_x else x
+    def _enqueue_staged(self, b: int, x: int, stage_b: bool, stage_x: bool) -> None:
+        gpu_b, gpu_x = address(self._staging[0]) if stage_b else b, address(self._staging[1]) if stage_x else x
         if stage_b:
-            self._copy(b, own_b)
-        self.enqueue(own_b, own_x)
+            self._copy(b, gpu_b)
+        self.enqueue(gpu_b, gpu_x)
         if stage_x:
-            self._copy(own_x, x)
+            self._copy(gpu_x, x)
 
     def enqueue(self, b: int, x: int, depth: int = 0) -> None:
         """The launches from `depth` down, where b and x are the finest level's addresses on the GPU.
 
-        A member that is folded early rides along, and is then overwritten.
+        A batch member that has reached its dense coarse solve still runs the deeper levels; their result is discarded.
         """
         if depth:
             b, x = self._levels[depth - 1].coarse
@@ -119,5 +119,5 @@ class GpuCycle:
             self._levels[depth].descend(b)
             self.enqueue(b, x, depth + 1)
             self._levels[depth].ascend(b, x)
-        if depth in self._folds:
-            self._folds[depth].apply(b, x)
+        if depth in self._coarse_solves:
+            self._coarse_solves[depth].apply(b, x)

@@ -1,7 +1,7 @@
-"""The levels of a batch of problems, with each member's smallest levels folded into one matrix.
+"""The multigrid levels of a batch of problems, with each member's coarsest levels replaced by one dense matrix.
 
-The cycle is linear, so what it does from some level down is a matrix. Applying that is one parallel step,
-where the levels themselves are over a hundred steps that each wait for the last.
+The cycle is linear, so what it does from some level down is a matrix. Applying that matrix, the dense coarse solve
+or `Fold`, is one parallel step, where the levels themselves take over a hundred sequential ones.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from gonogo.multigrid.reference import COARSEST_SWEEPS, SWEEPS, is_coarsest
 
 
 class Fold(NamedTuple):
-    """On `level`, x.flat[cells] = matrix @ b.flat[cells]."""
+    """A dense coarse solve: on `level`, x.flat[cells] = matrix @ b.flat[cells]."""
 
     level: int
     cells: np.ndarray
@@ -23,7 +23,7 @@ class Fold(NamedTuple):
 
 
 class Hierarchy:
-    """`levels[l][m]` is member m on level l. A member is folded on its first level of at most `limit` cells."""
+    """`levels[l][m]` is member m on level l. Its `Fold` is on its first level with at most `limit` active cells."""
 
     def __init__(self, problems: Sequence[Poisson], limit: int) -> None:
         self.levels = [list(problems)]
@@ -55,7 +55,7 @@ def cycle_matrix(problem: Poisson) -> np.ndarray:
     return x
 
 
-# Plain loops, where a matrix product would wake BLAS's threads and leave them spinning under the first cycles.
+# Plain loops, since a matrix product would wake BLAS's threads, whose spin-waiting slows the first cycles.
 @numba.njit(cache=True)
 def _add(target: np.ndarray, factor: float, source: np.ndarray) -> None:
     for k in range(len(target)):

@@ -1,4 +1,4 @@
-"""A five-point operator, and its next coarser one."""
+"""The five-point Poisson operator, and its coarsening."""
 
 from collections.abc import Iterable
 from functools import cached_property

@@ -45,7 +45,7 @@ def _smooth(problem: Poisson, x: np.ndarray, b: np.ndarray, sweeps: int) -> np.n
     x, east, north = np.pad(x, 1), np.pad(problem.east, 1), np.pad(problem.north, 1)
 
     def at(padded: np.ndarray, j: int, i: int) -> np.ndarray:
-        """Every second cell from (j, i) on, where j and i may be one step off the colour's own."""
+        """Every second cell from (j, i) on, where j and i may be shifted by one to reach a neighbour."""
         return padded[1 + j :: 2, 1 + i :: 2][: total.shape[0], : total.shape[1]]
 
     for j, i in (_RED + _BLACK + _BLACK + _RED) * sweeps:

@@ -1,4 +1,4 @@
-"""Sealed regions: connected cells with no `extra`. The operator is singular there, by a constant."""
+"""Sealed regions: connected cells with no `extra`, so pure Neumann. There x is fixed only up to a constant."""
 
 from collections.abc import Sequence
 
@@ -29,16 +29,16 @@ class Regions:
         return len(self.weights) > 1
 
     def sums(self, values: np.ndarray, member: int = 0) -> np.ndarray:
-        """Of one member's values, by region."""
+        """The sum of one member's values over each sealed region."""
         sealed = self.labels[member] > OPEN
         return np.bincount(self.labels[member][sealed], values[sealed], len(self.weights))
 
     def centred(self, values: np.ndarray, member: int = 0) -> np.ndarray:
-        """One member's values, less their mean on each sealed region."""
+        """One member's values, minus their mean on each sealed region."""
         return values - (self.sums(values, member) * self.weights)[np.maximum(self.labels[member], OPEN)]
 
     def imbalance(self, b: np.ndarray, member: int = 0) -> str:
-        """Says where b is furthest from having a solution."""
+        """An error message for the sealed region where b is furthest from summing to zero."""
         sums = self.sums(b, member)
         worst = np.argmax(abs(sums) * np.sqrt(self.weights))
         cells = np.argwhere(self.labels[member] == worst)

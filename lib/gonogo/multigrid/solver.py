@@ -1,4 +1,4 @@
-"""The multigrid cycle and solver as a user calls them."""
+"""The public multigrid API: one V-cycle, or a whole solve."""
 
 import operator
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from gonogo.multigrid.cpu import CpuCycle
 from gonogo.multigrid.gpu import GpuCycle
 from gonogo.multigrid.poisson import Poisson
 
-_SAFE = 1e-25, 1e25  # diagonals whose inverses and coarse sums stay well inside single precision
+_DIAGONAL_RANGE = 1e-25, 1e25  # diagonals whose inverses and coarse sums stay well inside single precision
 
 
 class Solution(NamedTuple):
@@ -78,7 +78,7 @@ class Multigrid:
         remove_mean: bool = False,
         out: Array | None = None,
     ) -> Solution:
-        """Solves A x = b in double precision, to ‖b − Ax‖₂ ≤ rtol · ‖b‖₂, from the first guess `x0` or from 0.
+        """Solves A x = b in double precision, to ‖b − Ax‖₂ ≤ rtol · ‖b‖₂, from the initial guess `x0` or from 0.
 
         On a region with no outlet, b must sum to zero unless `remove_mean` subtracts its mean there, and x
         has zero mean. If a member does not converge this raises `LinAlgError`, and `out` is left as it was.
@@ -137,8 +137,8 @@ def _check(members: Sequence[object]) -> None:
 
 def check_range(problem: Poisson) -> None:
     low, high = problem.diagonal.min(where=problem.active, initial=np.inf), problem.diagonal.max()
-    if low < _SAFE[0] or high > _SAFE[1]:
+    if low < _DIAGONAL_RANGE[0] or high > _DIAGONAL_RANGE[1]:
         raise ValueError(
             f"The diagonal runs from {low:.1e} to {high:.1e}, and the single-precision cycle needs "
-            f"{_SAFE[0]:.0e} to {_SAFE[1]:.0e}: scale the operator"
+            f"{_DIAGONAL_RANGE[0]:.0e} to {_DIAGONAL_RANGE[1]:.0e}: scale the operator"
         )

@@ -1,6 +1,6 @@
 """The compiled part of the CPU cycle, which works on tiles that fit a core's cache.
 
-The savings are those of cycle.cu, and a quad is the same 2 × 2 cells. A tile of `rows` × `columns` quads is
+It skips the same work as cycle.cu, and a quad is the same 2 × 2 cells. A tile of `rows` × `columns` quads is
 stored with an odd width, 2 · columns + 1 cells, and two empty rows below and above. Colours then alternate
 all along its flat index, so each colour is one contiguous array whose neighbours lie at fixed offsets in
 the other, and a half sweep is a single vector loop.
@@ -21,13 +21,13 @@ TILE = np.dtype(
             *("level", "ny", "nx"),
             *("offset", "coarse_offset", "black_offset", "coefficient_offset"),  # in a member's flat arrays
             *("row", "column", "rows", "columns"),  # the tile with its halo, in quads
-            *("own_row", "own_column", "own_rows", "own_columns"),  # what it stores, from its own corner
+            *("own_row", "own_column", "own_rows", "own_columns"),  # the part without the halo, relative to the tile
         )
     ]
 )
 EAST, WEST, NORTH, SOUTH, RED_INVERSE, BLACK_INVERSE = range(6)  # couplings are those of the red cells
 RED_B, BLACK_B, RED_X, BLACK_X = range(4)
-RELAX, CHANGE, RESIDUAL = range(3)  # x becomes the new value, or its change; or b becomes the sum
+RELAX, CHANGE, RESIDUAL = range(3)  # what `_gather` stores: the new x, the change in x, or the residual (in b)
 
 # Without reference counts, threads that slice the same arrays do not contend for them.
 step = numba.njit(cache=True, nogil=True, fastmath={"contract"}, _nrt=False)
@@ -42,7 +42,7 @@ def _colour_size(rows: int, columns: int) -> int:
 
 @view
 def _inner(arrays: np.ndarray, which: int, t: Any, shift: int) -> np.ndarray:
-    """Array `which` of a tile without its empty rows, moved by `shift` elements."""
+    """Array `which` of a tile without its empty rows, shifted by `shift` elements."""
     width = 2 * t.columns + 1
     start = which * _colour_size(t.rows, t.columns) + width + shift
     return arrays[start : start + t.rows * width]
@@ -50,7 +50,7 @@ def _inner(arrays: np.ndarray, which: int, t: Any, shift: int) -> np.ndarray:
 
 @step
 def _gather(c: np.ndarray, work: np.ndarray, t: Any, red: int, kind: int) -> None:
-    """Sums coupling · x over the neighbours of one colour's cells, and makes of it what `kind` says."""
+    """Sums coupling · x over the neighbours of one colour's cells, and stores what `kind` selects."""
     up, black = t.columns, 1 - red
     # A black cell's coupling to the east is its eastern red neighbour's to the west, and so on.
     east, west = _inner(c, EAST + black, t, black), _inner(c, WEST - black, t, 0)
@@ -115,13 +115,13 @@ def _descend(t: Any, c: np.ndarray, work: np.ndarray, b: np.ndarray, black: np.n
     across, quads = (t.nx + 1) // 2, (t.nx + 1) // 2 * ((t.ny + 1) // 2)
     for row in range(t.own_row, t.own_row + t.own_rows):
         first = (t.row + row) * across + t.column + t.own_column
-        coarse, kept_low, kept_high = coarse_b[first:], black[first:], black[quads + first :]
+        coarse, saved_low, saved_high = coarse_b[first:], black[first:], black[quads + first :]
         low, high = _black_row(work, BLACK_B, t, row, t.own_column)
         for i in range(t.own_columns):
             coarse[i] = low[i] + high[i]
         low, high = _black_row(work, BLACK_X, t, row, t.own_column)
         for i in range(t.own_columns):
-            kept_low[i], kept_high[i] = low[i], high[i]
+            saved_low[i], saved_high[i] = low[i], high[i]
 
 
 @step
@@ -133,11 +133,11 @@ def _ascend(
     across, quads = (t.nx + 1) // 2, (t.nx + 1) // 2 * ((t.ny + 1) // 2)
     for row in range(t.rows):
         first = (t.row + row) * across + t.column
-        coarse, kept_low, kept_high = coarse_x[first:], black[first:], black[quads + first :]
+        coarse, saved_low, saved_high = coarse_x[first:], black[first:], black[quads + first :]
         low, high = _black_row(work, BLACK_X, t, row, 0)
         for i in range(t.columns):
             correction = coarse[i] + coarse[i]
-            low[i], high[i] = kept_low[i] + correction, kept_high[i] + correction
+            low[i], high[i] = saved_low[i] + correction, saved_high[i] + correction
     for n in range(5):
         _gather(c, work, t, 1 - n % 2, np.int64(RELAX))
 
