@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,3 +145,31 @@ def test_a_problem(tmp_path):
         np.savez(tmp_path / "problem.npz", east=MASK, north=MASK, extra=extra)
         with pytest.raises(ValueError, match=message):
             read_problem(tmp_path / "problem.npz")
+
+
+@pytest.mark.parametrize("path_type", [str, Path])
+@pytest.mark.parametrize(
+    ("read", "name"),
+    [
+        (gonogo.read_matrix, "mask.csv"),
+        (gonogo.read_mask, "mask.csv"),
+        (gonogo.read_mask, "mask.pgm"),
+        (lambda path: read_problem(path)["east"], "problem.npz"),
+    ],
+)
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, read, name, path_type):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mask.csv").write_text(CSV)
+    grey().save(tmp_path / "mask.pgm")
+    np.savez(tmp_path / "problem.npz", east=MASK, north=MASK, extra=MASK)
+    assert np.array_equal(read(path_type(f"~/{name}")), MASK)
+    with pytest.raises(ValueError, match=r"^Cannot read ~nosuchuser/x: No such file"):
+        read(path_type("~nosuchuser/x"))
+    with pytest.raises(ValueError, match=r"^Cannot read ~ as .*: it is a folder"):
+        read(path_type("~"))
+
+
+def test_a_file_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~mask.csv").write_text(CSV)
+    assert np.array_equal(gonogo.read_mask("~mask.csv"), MASK)

@@ -10,7 +10,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryFile
 from tokenize import TokenError
@@ -29,12 +28,14 @@ _DAMAGED_FILE_ERRORS = (
 
 
 @contextmanager
-def reading(path: str | PathLike[str], kind: str) -> Iterator[IO[bytes]]:
+def reading(path: str | os.PathLike[str], kind: str) -> Iterator[IO[bytes]]:
     """Opens a file, decompressing gzip. An error in the `with` block becomes a ValueError that names the file."""
     try:
-        if Path(path).exists() and not Path(path).is_file():
+        # Path.expanduser raises for an unknown user. This leaves such a name as it is: it may be a file's.
+        expanded = Path(os.path.expanduser(path))  # noqa: PTH111
+        if expanded.exists() and not expanded.is_file():
             raise ValueError("it is a folder, a pipe or a device, and not a file")
-        with Path(path).open("rb") as file, _gunzip(file) if head(file).startswith(_GZIP) else file as plain:
+        with expanded.open("rb") as file, _gunzip(file) if head(file).startswith(_GZIP) else file as plain:
             yield plain
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror or error}") from None
