@@ -5,11 +5,19 @@ import pytest
 import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 from gonogo.dense import paths
 from gonogo.studies.peers.dense import Lapack
 from gonogo.studies.peers.inverse import Inverted
 from systems import assert_solves, awkward_columns, gaussian, kahan, system, within_bound
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_blas_thread():
+    """On matrices this small, BLAS's spinning threads make the tests up to ten times slower if the cores are busy."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def inverted(kind, a):

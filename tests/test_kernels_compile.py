@@ -1,7 +1,6 @@
 """Every kernel compiles for three generations of GPU. NVRTC needs no GPU for that."""
 
 import pkgutil
-from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,11 +11,23 @@ import gonogo
 from gonogo.gpu.kernels import OPTIONS, Kernels
 
 ARCHITECTURES = ("sm_80", "sm_90", "sm_120")
+PARTS = {"dense/lu.cu": 2}  # how many tests share a file that is slow to compile
+QUICK = {"fft/scaling.cu", "memory/compare.cu", "memory/passes.cu", "memory/scale.cu"}  # the rest take seconds each
 MODULES = [m.name for m in pkgutil.walk_packages(gonogo.__path__, "gonogo.") if m.name != "gonogo.__main__"]
 FILES = {k.path: k for name in MODULES for k in vars(import_module(name)).values() if isinstance(k, Kernels)}
 
 
-def compile_for(kernels, architecture):
+def compilations():
+    """One per file, or several for a file that takes long, so that parallel test workers can balance them."""
+    for path, kernels in FILES.items():
+        name = f"{path.parent.name}/{path.name}"
+        parts, marks = PARTS.get(name, 1), [] if name in QUICK else [pytest.mark.slow]
+        for part in range(parts):
+            label = f"{name}-{part + 1}of{parts}" if parts > 1 else name
+            yield pytest.param(kernels, kernels.names[part::parts], id=label, marks=marks)
+
+
+def compile_for(kernels, names, architecture):
     from cuda.bindings import nvrtc
     from cuda.pathfinder import find_nvidia_header_directory
 
@@ -24,7 +35,7 @@ def compile_for(kernels, architecture):
     folders = [cccl / "cub", cccl / "thrust", cccl / "libcudacxx", find_nvidia_header_directory("cudart")]
     options = [*OPTIONS, f"--gpu-architecture={architecture}", *(f"-I{folder}" for folder in folders)]
     _, program = nvrtc.nvrtcCreateProgram(kernels.source.encode(), kernels.path.name.encode(), 0, [], [])
-    for name in kernels.names:
+    for name in names:
         nvrtc.nvrtcAddNameExpression(program, name.encode())
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
@@ -32,7 +43,7 @@ def compile_for(kernels, architecture):
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, f"{architecture}: {log.decode()}"
     cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
     nvrtc.nvrtcGetCUBIN(program, cubin)
-    for name in kernels.names:
+    for name in names:
         assert nvrtc.nvrtcGetLoweredName(program, name.encode())[1] in cubin
 
 
@@ -40,7 +51,7 @@ def test_every_kernel_file_is_covered():
     assert set(FILES) == set(Path(gonogo.__file__).parent.rglob("*.cu"))
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
-def test_compiles(path):
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda architecture: compile_for(FILES[path], architecture), ARCHITECTURES))
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(("kernels", "names"), list(compilations()))
+def test_compiles(kernels, names, architecture):
+    compile_for(kernels, names, architecture)

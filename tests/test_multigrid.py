@@ -13,7 +13,8 @@ from gonogo.multigrid.cpu import CpuCycle
 from gonogo.multigrid.poisson import coarsen
 from gonogo.studies.peers.stepwise import Stepwise
 
-DEVICES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
+# Whichever CPU test runs first waits about 20 s for Numba, unless its cache is filled.
+DEVICES = [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
 def error(z, expected):
@@ -63,7 +64,7 @@ def test_from_mask_on_stretched_cells():
 
 @pytest.mark.parametrize(
     ("device", "nx"),
-    [("cpu", nx) for nx in (372, 744, 1488)]
+    [pytest.param("cpu", nx, marks=pytest.mark.slow) for nx in (372, 744, 1488)]
     + [pytest.param("gpu", nx, marks=pytest.mark.gpu) for nx in (372, 744, 1488, 5952)],
 )
 def test_the_channel(device, nx):
@@ -102,6 +103,7 @@ def test_pockets_that_vanish_on_the_next_level(device):
     assert error(Multigrid(problem, device).vcycle(b), reference.vcycle(problem, b)) < 1e-5
 
 
+@pytest.mark.slow
 @given(threads=st.integers(1, 16), split=st.booleans(), batch=st.integers(1, 5))
 def test_every_way_to_share_the_cpu_work(threads, split, batch):
     assume(numba.get_num_threads() > 1 or threads == 1)

@@ -241,6 +241,7 @@ def test_a_solve_holds_at_most_150_bytes_per_cell():
     assert residual(problem, result.x.get(), b) <= 1e-8
 
 
+@pytest.mark.slow
 def test_the_manuals_time_loop_keeps_the_flow_free_of_divergence():
     example = re.search(r"```python\n(.*?)```", (PROJECT / "docs/multigrid.md").read_text(), re.DOTALL)[1]
     names = {}
