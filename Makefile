@@ -10,11 +10,15 @@ TO_RUN := .venv/installed-$(or $(CUDA),cpu)
 TO_TEST := .venv/installed-test-$(or $(CUDA),nvrtc)
 endif
 
+# Each worker holds a CUDA context and its arrays, so there are at most eight. An environment that is
+# given by PYTHON may lack pytest-xdist.
+PYTEST = $(PYTHON) -m pytest $(shell $(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses 8 --dist loadgroup)
+
 .DEFAULT_GOAL := help
-.PHONY: help report test lab doctor record
+.PHONY: help report test test-quick test-released lab doctor record
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-8s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-14s %s\n", $$1, $$2}'
 	@echo 'STUDY="fft memory" picks studies, ARGS="--quick" passes flags on, PYTHON=python3 skips .venv.'
 
 report: $(TO_RUN) ## Measure the studies into a new folder under results/
@@ -24,7 +28,13 @@ test: $(TO_TEST) ## Lint, check types, compile every kernel, and run the tests a
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
-	$(PYTHON) -m pytest $(ARGS)
+	$(PYTEST) -m "not released" $(ARGS)
+
+test-quick: $(TO_TEST) ## Run the tests that take under a minute in all
+	$(PYTEST) -m "not slow and not released" -q $(ARGS)
+
+test-released: $(TO_TEST) ## Run the notebooks of gonogo 0.1, reading and measuring
+	$(PYTEST) -m released $(ARGS)
 
 lab: $(TO_RUN) ## Open the notebooks in JupyterLab
 	$(PYTHON) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks $(ARGS)
@@ -33,7 +43,7 @@ doctor: $(TO_RUN) ## List what is installed, and how to mend what is missing
 	$(PYTHON) -m gonogo doctor
 
 record: $(TO_TEST) ## Run the GPU tests, then measure afresh into results/h100
-	$(PYTHON) -m pytest -m gpu --require-gpu -q
+	$(PYTEST) -m "gpu and not released" --require-gpu -q
 	$(PYTHON) -m gonogo report $(STUDY) --out results/h100 --full --fresh --require gpu $(ARGS)
 
 .venv/bin/pip:

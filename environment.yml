@@ -9,6 +9,7 @@ dependencies:
   - cupy>=14,<15
   - cuda-bindings  # from here and not from pip, so that its CUDA is CuPy's
   - ipykernel>=6.29
+  - jinja2>=3
   - jupyterlab>=4
   - matplotlib-base>=3.9
   - nbconvert-core>=7.16
@@ -26,6 +27,7 @@ dependencies:
   - typer>=0.15
   - pip
   - pip:
+      - fastjsonschema>=2.19
       - nvmath-python>=1,<2
       # For make test.
       - hatchling>=1.27
@@ -33,4 +35,5 @@ dependencies:
       - mypy>=2.5,<2.6
       - playwright>=1.45
       - pytest>=8
+      - pytest-xdist>=3.5
       - ruff>=0.17,<0.18

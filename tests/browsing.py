@@ -34,7 +34,9 @@ def _of_page(page, path):
     for media, width in VIEWS:
         page.emulate_media(media=media)
         page.set_viewport_size({"width": width, "height": 800})
-        page.evaluate("open => document.querySelectorAll('details').forEach(own => own.open = open)", media == "screen")
+        page.evaluate(
+            "open => document.querySelectorAll('details').forEach(details => details.open = open)", media == "screen"
+        )
         if (needed := page.evaluate("document.documentElement.scrollWidth")) > width:
             yield f"sideways scroll in {media}: {needed} px in {width}"
     page.close()

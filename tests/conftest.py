@@ -19,7 +19,13 @@ def pytest_addoption(parser):
     parser.addoption("--require-browser", action="store_true", help="fail, where browser tests would be skipped")
 
 
+@pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if {"command", "page_faults"} & set(item.fixturenames) or item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.slow)
+        for costly in {"quick_run", "rendered"} & set(item.fixturenames):  # made once, by one worker
+            item.add_marker(pytest.mark.xdist_group(costly))
     if reason := why_no_gpu():
         if config.getoption("--require-gpu"):
             raise pytest.UsageError(f"A GPU is required, but {reason}.")

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from gonogo.harness import placement as where
+from gonogo.harness.case import Implementation, Size, Workload
 from gonogo.results import record
 from gonogo.results.record import Record
 from gonogo.results.run import Run
@@ -13,20 +15,24 @@ SIDES = [("scipy_serial", "cpu"), ("scipy", "cpu"), ("gonogo", "host"), ("cupy",
 
 
 def case(impl, placement, n, samples, workload="w", **more):
-    names = {"workload": workload, "impl": impl, "placement": placement, "dtype": "float64"}
+    """As in the studies, `cupy` is the plain port and a CPU rival has all the cores unless it is `*_serial`."""
+    side = "cpu" if placement == "cpu" else "gpu"
+    threads = "all" if side == "cpu" and not impl.endswith("_serial") else 1
+    declared = Implementation(impl, side, threads, plain=impl == "cupy", primary=impl in ("gonogo", "scipy"))
+    work = Workload(workload, "float64", {"n": n}, list, flops=0, bytes=0, size=Size("n"))
+    subject = work.case(declared, getattr(where, placement.upper()), list).describe()
     samples = [float(samples)] * 6 if np.isscalar(samples) else list(map(float, samples))
-    subject = {"case": "/".join([*names.values(), f"n={n}"]), "params": f"n={n}", "upstream": "", **names}
     return record.ending(subject, **{"status": "ok", "samples_us": samples} | more)
 
 
 def run_of(cases, folder=None, machine=(), ceilings=(), **terms):
     header = {"study": "toy", "date": "2030-01-02", "machine": MACHINE | dict(machine)}
     sweep = {"sweep": record.exhibit_line("sweep", {"finished": True} | terms)}
-    whole = Record(header | {"ceilings": CEILINGS | dict(ceilings)}, {own["case"]: own for own in cases}, sweep)
+    stored = Record(header | {"ceilings": CEILINGS | dict(ceilings)}, {entry["case"]: entry for entry in cases}, sweep)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-        record.write(folder / "toy.jsonl", whole)
-    return Run(folder, {"toy": whole})
+        record.write(folder / "toy.jsonl", stored)
+    return Run(folder, {"toy": stored})
 
 
 def samples(rng, median, count, noise):

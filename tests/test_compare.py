@@ -24,6 +24,7 @@ def false_alarms(trials, tolerance=0.05, seed=0, **drift):
 
 
 @pytest.mark.parametrize("conditions", [{"tolerance": 0}, DRIFT], ids=["noise", "drift"])
+@pytest.mark.slow
 def test_two_runs_from_one_distribution_rarely_raise_any_alarm(conditions):
     assert false_alarms(100, **conditions) < 0.05
 
@@ -105,6 +106,7 @@ def test_the_command_lists_and_gates(cli, tmp_path, new, arguments, status, said
 
 
 @pytest.mark.parametrize("sick", [0, 5])
+@pytest.mark.slow
 def test_one_sick_node_among_eight_stands_out(cli, tmp_path, sick, page_faults):
     rng = np.random.default_rng(2)
     for node in range(8):

@@ -1,7 +1,8 @@
-"""`decide` on a user's functions. Where no GPU is needed, a port is tried through the bench's CPU placement."""
+"""`decide` on a user's functions. Where no GPU is needed, a port is tried at the CPU placement."""
 
 import re
-import shutil
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,12 +10,14 @@ import scipy.sparse
 
 import gonogo
 from gonogo.gpu.device import cp, why_no_gpu
-from gonogo.harness import clocks
-from gonogo.report import notebooks
+from gonogo.harness import bench as bench_module
+from gonogo.harness import clocks, machine, threads
+from gonogo.harness import placement as where
+from gonogo.harness.case import Case, Implementation, Workload
+from gonogo.harness.measure import measure
 from gonogo.results import record
-from gonogo.results.folders import RECORDED
 from gonogo.results.run import Run
-from gonogo.user_code import decision, timing
+from gonogo.user_code import arguments, cases, decision, values
 from simulated import CEILINGS, MACHINE, case, run_of
 
 PLACEMENTS = ["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("host", "resident"))]
@@ -47,8 +50,12 @@ def several(x):
 
 
 def bench(cpu, port, placement, tolerance=None, scratch=False, inputs=vector):
-    first, second = (timing.reference(cpu, inputs(50, np.random.default_rng(seed)), scratch) for seed in (0, 1))
-    return timing.Bench(port, placement, tolerance).outcome(first, second)
+    trials = [arguments.reference(cpu, inputs(50, np.random.default_rng(seed)), scratch, tolerance) for seed in (0, 1)]
+    work = Workload("f", "float64", {"n": 50}, list, flops=0, bytes=0, inputs=arguments.Arguments, cold_start=True)
+    impl = Implementation("port", "cpu" if placement == "cpu" else "gpu", "unlimited")
+    updated = trials[0].expected.keys() & trials[0].changed
+    step = cases._with_copies(port, updated, plain=False) if placement == "host" else port
+    return measure(Case(work, impl, getattr(where, placement.upper()), lambda: step), trials)
 
 
 def one_off(x):
@@ -102,8 +109,8 @@ def test_a_right_port_gets_samples(cpu, port, placement):
     ],
 )
 def test_a_wrong_port_is_told_where(cpu, make, message, placement):
-    with pytest.raises(timing.Wrong, match=message):
-        bench(cpu, make(), placement)
+    outcome = bench(cpu, make(), placement)
+    assert outcome["status"] == "wrong" and re.search(message, outcome["reason"]) and "samples_us" not in outcome
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
@@ -144,17 +151,19 @@ def test_the_second_input_may_have_another_shape(placement):
     ],
 )
 def test_the_bound_counts_only_what_any_port_must_move(cpu, read, written):
-    found = timing.reference(cpu, (np.arange(1.0, 51), np.zeros(50)), False)
+    found = arguments.reference(cpu, (np.arange(1.0, 51), np.zeros(50)), False)
     assert (found.read_bytes, found.written_bytes) == (read, written)
 
 
 def test_the_bound_is_from_the_ceilings_and_is_never_go():
     moved = {"read_bytes": 10**8, "written_bytes": 10**6}
-    (own,) = run_of(
+    (stored,) = run_of(
         [case("as_written", "cpu", 1, 3000, **moved), case("as_written", "cpu", 2, 15, read_bytes=8, written_bytes=8)]
     ).records.values()
-    own.exhibits["ceilings"] = record.exhibit_line("ceilings", {"date": "", "machine": MACHINE, "ceilings": CEILINGS})
-    assert Run(None, {"toy": own}).bounds[["verdict", "speedup", "bound_by"]].to_numpy().tolist() == [
+    stored.exhibits["ceilings"] = record.exhibit_line(
+        "ceilings", {"date": "", "machine": MACHINE, "ceilings": CEILINGS}
+    )
+    assert Run(None, {"toy": stored}).bounds[["verdict", "speedup", "bound_by"]].to_numpy().tolist() == [
         ["NO-GO", 1.5, "link"],  # 100 MB at 50 GB/s, while the result comes back
         ["UNCLEAR", 30, "memory"],  # all but the cache's 1 MB, at 1000 GB/s
         ["NO-GO", 1.5, "launch"],
@@ -175,12 +184,14 @@ def test_with_no_port_the_answer_is_a_labelled_bound_that_can_be_saved(tmp_path,
 
 
 def test_busy_cores_is_processor_time_over_wall_time(monkeypatch):
-    monkeypatch.setattr(timing.threads, "cores", lambda: 64)
+    monkeypatch.setattr(threads, "cores", lambda: 64)
     ticks = iter(range(10**9))
-    clock = type(
-        "Clock", (), {"perf_counter": lambda: next(ticks) / 1e3, "process_time": lambda: 9 * next(ticks) / 1e3}
+    clock = SimpleNamespace(
+        perf_counter=lambda: next(ticks) / 1e3,
+        process_time=lambda: 9 * next(ticks) / 1e3,
+        perf_counter_ns=time.perf_counter_ns,
     )
-    monkeypatch.setattr(timing, "time", clock)
+    monkeypatch.setattr(clocks, "time", clock)
     assert bench(double, double, "cpu")["busy_cores"] == 3  # one tick of 9 within three of 1
 
 
@@ -214,14 +225,15 @@ def any_gpu(request, monkeypatch):
     if request.param == "real":
         return
     monkeypatch.setattr(decision, "why_no_gpu", str)
+    monkeypatch.setattr(bench_module, "why_no_gpu", str)
+    monkeypatch.setattr(bench_module, "_trim_pools", list)
     monkeypatch.setattr(decision, "_local_ceilings", lambda _: CEILINGS)
-    monkeypatch.setattr(decision.machine, "describe", lambda: MACHINE)
-    monkeypatch.setattr(decision.machine, "disturbances", list)
-    monkeypatch.setattr(timing.values, "upload", lambda value, plain=False: timing.values.own_copy(value))
-    monkeypatch.setattr(
-        timing.values, "download", lambda y, plain=False, out=None: y if out is None else np.copyto(out, y)
-    )
+    monkeypatch.setattr(machine, "describe", lambda: MACHINE)
+    monkeypatch.setattr(machine, "disturbances", list)
+    monkeypatch.setattr(values, "upload", lambda value, plain=False: values.host_copy(value))
+    monkeypatch.setattr(values, "download", lambda y, plain=False, out=None: y if out is None else np.copyto(out, y))
     monkeypatch.setattr(clocks, "wait", lambda: None)
+    monkeypatch.setattr(clocks, "waited", lambda call: call)
     monkeypatch.setattr(clocks, "event_us", clocks.wall_us)
 
 
@@ -264,7 +276,9 @@ def test_a_librarys_own_out_of_memory_error_is_a_skip(any_gpu):
         raise RuntimeError("CUFFT_ALLOC_FAILED")
 
     timings = gonogo.decide(cpu=double, gpu=port, inputs=vector, sizes=[8]).timings
-    assert set(timings.reason[timings.placement != "cpu"]) == {"not enough memory: CUFFT_ALLOC_FAILED"}
+    assert set(timings.reason[timings.placement != "cpu"]) == {
+        "not enough memory: CUFFT_ALLOC_FAILED (it needs more than 128 bytes)"
+    }
     assert timings.status.tolist() == ["ok", "skipped", "skipped", "skipped"]
 
 
@@ -276,9 +290,9 @@ def test_what_flatters_a_port_is_said(any_gpu):
     def single(x):
         return double_and_return(x).astype("f4")
 
-    said = repr(gonogo.decide(cpu=double, gpu=single, inputs=lambda n, rng: np.ones(n), sizes=[8]))
+    text = repr(gonogo.decide(cpu=double, gpu=single, inputs=lambda n, rng: np.ones(n), sizes=[8]))
     for caveat in ("works in float32", "overwrites an input", "a stale answer would pass"):
-        assert caveat in said
+        assert caveat in text
 
 
 @pytest.mark.gpu
@@ -290,16 +304,3 @@ def test_a_port_may_work_on_a_stream_of_its_own():
 
     stream = cp.cuda.Stream(non_blocking=True)
     assert set(gonogo.decide(cpu=np.sort, gpu=port, inputs=vector, sizes=[2**20]).timings.status) == {"ok"}
-
-
-@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
-def test_the_notebook_runs_and_its_decision_joins_a_run(gpu, tmp_path):
-    shutil.copy(RECORDED / "machine.jsonl", tmp_path)
-    with notebooks.Kernel() as kernel:
-        notebook = kernel.execute(notebooks.FOLDER / "06_your_code.ipynb", {"sizes": [16, 64], "run": str(tmp_path)})
-    said = {cell.id: cell.outputs[-1].data["text/plain"] for cell in notebook.cells if cell.get("outputs")}
-    assert "a bound" in said["bound"]
-    assert 'href="your_compiled.html"' in (tmp_path / "index.html").read_text()
-    if gpu:
-        assert "No speed-up" in said["wrong"]
-        assert len(gonogo.load(tmp_path).verdicts) == 4

@@ -44,11 +44,11 @@ class TestChoice:
         status, _, error = cli("report", "--device", index, "--out", tmp_path / "run")
         assert status == 2 and message in error and not list(tmp_path.iterdir())
 
-    def test_the_command_chooses_before_it_starts_the_notebooks(self, cli, tmp_path, monkeypatch):
-        def carry_out(*_):
+    def test_the_command_chooses_before_it_starts_the_worker(self, cli, tmp_path, monkeypatch):
+        def measure(*_):
             raise RuntimeError(f"saw {os.environ[VISIBLE]}")
 
-        monkeypatch.setattr("gonogo.request.Request.carry_out", carry_out)
+        monkeypatch.setattr("gonogo.request.Request.measure", measure)
         assert "saw 1" in cli("report", "fft", "--device", "1", "--out", tmp_path)[2]
 
 

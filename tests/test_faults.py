@@ -7,7 +7,9 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +17,17 @@ import pytest
 
 import gonogo
 from gonogo import studies
+from gonogo.gpu.device import cp
+from gonogo.harness import host_memory
 from gonogo.harness import placement as where
-from gonogo.harness import room
 from gonogo.harness.case import Case, Exhibit
-from gonogo.harness.sweep import ATTEMPT, sweep
+from gonogo.harness.sweep import sweep
+from gonogo.harness.worker import Worker
 from gonogo.report import frame, sections
 from gonogo.request import Request
 from gonogo.results import folders, record
 from test_harness import double, doubling, plan_of, raising, statuses
 
-TESTS = Path(__file__).parent
 REPORT = ["report", "fft", "--quick", "--filter", "/cpu/", "--out"]
 pytestmark = pytest.mark.filterwarnings("error::gonogo.results.run.DamagedRunWarning")
 
@@ -42,15 +45,15 @@ def until(condition, process=None):
 
 
 def in_mid_sweep(folder):
-    """A report that has finished two more cases, and the process in which its notebooks run."""
+    """A report that has finished two more cases, and the process that measures them."""
     had = len(finished(folder))
     line = [sys.executable, "-m", "gonogo", *REPORT, folder]
     process = subprocess.Popen(
         line, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
     until(lambda: len(finished(folder)) >= had + 2, process)
-    (kernel,) = (int(path.parent.name) for path in Path("/proc").glob("[0-9]*/stat") if status(path)[1] == process.pid)
-    return process, kernel
+    (worker,) = (int(path.parent.name) for path in Path("/proc").glob("[0-9]*/stat") if status(path)[1] == process.pid)
+    return process, worker
 
 
 def status(path):
@@ -69,19 +72,19 @@ def test_a_run_survives_ctrl_c_then_kill_then_a_full_disk(command, tmp_path):
         assert kept.items() <= finished(folder).items()
         kept.update(finished(folder))
         assert {entry["status"] for entry in kept.values()} == {"ok"}
-        assert [path.name for path in folder.glob("*.html")] == ["00_machine.html"]
+        assert [path.name for path in folder.glob("*.html")] == []
         assert "did not finish" in next(sections.warnings(gonogo.load(folder).records["fft"]))
 
     for stop, code in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
-        process, kernel = in_mid_sweep(folder)
-        os.kill(kernel, signal.SIGSTOP)  # so that the sweep cannot end, nor the kernel end itself
+        process, worker = in_mid_sweep(folder)
+        os.kill(worker, signal.SIGSTOP)  # so that the sweep cannot end, nor the worker end itself
         with pytest.raises(ValueError, match="Another run is writing"):
             sweep(plan_of({"a": double}), folder)
         process.send_signal(stop)
-        said = process.communicate(timeout=120)[1]
-        until(lambda kernel=kernel: status(Path(f"/proc/{kernel}/stat"))[0] == "Z")
-        assert process.returncode == code and "Traceback" not in said
-        assert stop == signal.SIGKILL or f"again with --out '{folder}'" in said
+        error = process.communicate(timeout=120)[1]
+        until(lambda worker=worker: status(Path(f"/proc/{worker}/stat"))[0] == "Z")
+        assert process.returncode == code and "Traceback" not in error
+        assert stop == signal.SIGKILL or f"again with --out '{folder}'" in error
         assert_nothing_is_lost_or_looks_complete()
 
     size = (folder / "machine.jsonl").stat().st_size + 20
@@ -129,7 +132,7 @@ def test_runs_that_start_together_get_a_folder_each(tmp_path, monkeypatch):
 
 SABOTAGE = """
 import os, sys
-if "-f" in sys.argv or sys.argv == ["-c"]:  # the notebooks' process
+if sys.argv == ["-c"]:  # the measuring process
     import scipy.fft
     def rfft(x, *rest, real=scipy.fft.rfft, **options):
         if x.dtype == "float32" and len(x) == 32:
@@ -155,9 +158,9 @@ def test_a_report_goes_on_past_cases_that_raise_die_or_do_not_fit(command, tmp_p
 
 
 @pytest.mark.usefixtures("no_ceilings")
-class TestRoom:
+class TestHostMemory:
     def test_a_size_that_linux_would_grant_is_skipped_before_it_is_touched(self, tmp_path):
-        size = int(room.available() // 2)
+        size = int(host_memory.available() // 2)
         assert np.empty(size, np.uint8).nbytes == size  # no MemoryError would have come
         large = replace(doubling(9), bytes=size, trials=lambda: pytest.fail("the inputs were made"))
         jobs = [
@@ -211,13 +214,13 @@ CGROUPS = {
 
 
 @pytest.mark.parametrize("name", CGROUPS)
-def test_the_room_is_the_least_of_the_machines_and_its_cgroups(name, tmp_path, monkeypatch):
+def test_free_memory_is_the_least_of_the_machines_and_its_cgroups(name, tmp_path, monkeypatch):
     files, expected = CGROUPS[name]
     for path, text in (files | {"proc/meminfo": "MemFree:  1 kB\nMemAvailable:   4 kB\n"}).items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
-    monkeypatch.setattr(room, "_ROOT", tmp_path)
-    assert room.available() == expected
+    monkeypatch.setattr(host_memory, "_ROOT", tmp_path)
+    assert host_memory.available() == expected
 
 
 DRIVER = "int cuDriverGetVersion(int *version) { *version = %d; return 0; }"
@@ -250,42 +253,65 @@ def test_a_value_runs_the_studies_that_take_it_and_names_the_rest():
         Request(["fft", "memory"], ["dtype=complex64"], True, None)
 
 
-ON_THE_GPU = """
-import sys
-import numpy as np
-from test_harness import double, doubling, plan_of, sweep, where
-from gonogo.harness import ceilings
-from gonogo.gpu.choice import choose_device
-from gonogo.gpu.device import cp
-
 def too_large(x):
     return cp.empty(2 * cp.cuda.runtime.memGetInfo()[1], "uint8")
 
+
 def too_large_for_the_runtime(x):
     return cp.cuda.runtime.malloc(2 * cp.cuda.runtime.memGetInfo()[1])
+
 
 def stray(x):
     code = 'extern "C" __global__ void stray(unsigned long long address) { *(volatile int *)address = 1; }'
     cp.RawKernel(code, "stray")((1,), (1,), (np.uint64(8),))
     return x
 
-choose_device(0)
-ceilings.measure = dict
-steps = dict(large=too_large, runtime=too_large_for_the_runtime, between=double, stray=stray, after=double)
-sweep(plan_of({}, jobs=[doubling().case(k, where.RESIDENT, lambda k=k: steps[k]) for k in steps]), sys.argv[1])
-"""
+
+def trap(x):
+    cp.RawKernel('extern "C" __global__ void stop() { __trap(); }', "stop")((1,), (1,), ())
+    return x
+
+
+def exiting(x):
+    os._exit(9)
+
+
+def portable_plan(placement, *steps):
+    """A plan that a worker can make again."""
+    work, placed = doubling(), getattr(where, placement.upper())
+    jobs = [work.case(f"step{k}", placed, lambda step=step: step) for k, step in enumerate(steps)]
+    return plan_of({}, jobs=jobs, rebuild=partial(portable_plan, placement, *steps))
+
+
+def through_a_worker(plan, folder):
+    with closing(Worker()) as worker:
+        run = gonogo.load(sweep(plan, folder, bench=worker))
+    assert run.record.sweep["finished"]
+    return run.timings
+
+
+@pytest.mark.parametrize(
+    ("placement", "fatal"), [("cpu", exiting), pytest.param("resident", trap, marks=pytest.mark.gpu)]
+)
+@pytest.mark.slow
+def test_a_fatal_case_is_failed_and_the_sweep_goes_on(placement, fatal, tmp_path):
+    timings = through_a_worker(portable_plan(placement, double, fatal, double), tmp_path)
+    assert timings.status.tolist() == ["ok", "failed", "ok"]
 
 
 @pytest.mark.gpu
-def test_the_gpu_runs_out_of_memory_and_then_faults(tmp_path, monkeypatch):
-    """The first process ends at the fault, and a second goes on, as under `gonogo report`."""
-    monkeypatch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)
-    monkeypatch.setenv(ATTEMPT, "one")
-    line = [sys.executable, "-c", ON_THE_GPU, tmp_path]
-    first = subprocess.run(line, capture_output=True, text=True, check=False)
-    assert "left the GPU unusable" in first.stderr, first.stderr
-    subprocess.run(line, check=True)
-    run = gonogo.load(tmp_path)
-    assert run.timings.status.tolist() == ["skipped", "skipped", "ok", "failed", "ok"], run.timings.reason.tolist()
-    assert "bytes" in run.timings.reason[0] and "bytes" in run.timings.reason[1]
-    assert "illegal" in run.timings.reason[3].lower()
+def test_the_gpu_runs_out_of_memory_and_then_faults(tmp_path):
+    plan = portable_plan("resident", too_large, too_large_for_the_runtime, double, stray, double)
+    timings = through_a_worker(plan, tmp_path)
+    assert timings.status.tolist() == ["skipped", "skipped", "ok", "failed", "ok"], timings.reason.tolist()
+    assert "bytes" in timings.reason[0] and "bytes" in timings.reason[1]
+    assert "illegal" in timings.reason[3].lower()
+
+
+@pytest.mark.gpu
+def test_a_fault_in_the_callers_own_process_says_to_restart(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    code = "import sys; from test_faults import *; sweep(portable_plan('resident', stray, double), sys.argv[1])"
+    result = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True, check=False)
+    assert "left the GPU unusable" in result.stderr, result.stderr
+    assert statuses(tmp_path) == {"step0": "failed"}

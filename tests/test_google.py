@@ -159,7 +159,7 @@ def test_eigens_results_stand_beside_ours_with_no_verdict(cli, tmp_path):
     assert cli("import", tmp_path / "eigen.json", "--out", tmp_path / "run")[0] == 0
     run, page = gonogo.load(tmp_path / "run"), (tmp_path / "run/index.html").read_text()
     assert run.timings.upstream[0] == "BM_GpuFFT_1D_C2C_Fwd/65536" and run.verdicts.empty
-    assert '<td class="figure">4</td></tr>' in page and "recorded on another machine" in page
+    assert '<div class="figure">4</div></td></tr>' in page and "recorded on another machine" in page
     assert not any("secret-host" in path.read_text() for path in (tmp_path / "run").iterdir())
     status, text, _ = cli("compare", RECORDED, tmp_path / "run")
     assert status == 1 and "slower  BM_GpuFFT_1D_C2C_Fwd/65536  4× the time" in text and "gone" not in text

@@ -280,7 +280,7 @@ def test_the_source_hash_follows_imports_to_kernels(tmp_path, monkeypatch):
 
     shutil.copytree(source._LIB / "gonogo", tmp_path / "gonogo", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(source, "_LIB", tmp_path)
-    before = {study: source_hash(f"gonogo.studies.{study}") for study in ("vcycle", "solvers")}
+    before = {study: source_hash(f"gonogo.studies.{study}.cases") for study in ("vcycle", "solvers")}
     (tmp_path / "gonogo/multigrid/cycle.cu").write_text("")
-    assert source_hash("gonogo.studies.vcycle") != before["vcycle"]
-    assert source_hash("gonogo.studies.solvers") == before["solvers"]
+    assert source_hash("gonogo.studies.vcycle.cases") != before["vcycle"]
+    assert source_hash("gonogo.studies.solvers.cases") == before["solvers"]

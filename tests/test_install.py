@@ -80,8 +80,8 @@ def test_a_broken_dependency_stops_a_report_and_the_doctor_mends_it(command, tmp
 @pytest.mark.parametrize(("wanted", "state"), [("absent>=1", "not installed"), ("numpy>=99", "99 or later is needed")])
 def test_the_doctor_names_a_missing_or_old_package(monkeypatch, cli, wanted, state):
     monkeypatch.setattr(doctor, "dependencies", lambda: [wanted])
-    status, said, _ = cli("doctor")
-    assert status == 1 and re.search(f"MEND .*{state}\n.* install .*'{wanted}'", said)
+    status, output, _ = cli("doctor")
+    assert status == 1 and re.search(f"MEND .*{state}\n.* install .*'{wanted}'", output)
 
 
 @pytest.mark.parametrize(
@@ -97,12 +97,15 @@ def test_the_doctor_fits_cupy_to_the_driver(monkeypatch, version, cupys, state, 
     monkeypatch.setattr(doctor, "_version", lambda name: "14.0" * (name in cupys))
     for module in (doctor, device):
         monkeypatch.setattr(module, "find_spec", lambda name: name != "cupy" or cupys)
-    (fault,) = (own for own in doctor._gpu(sound=False) if own.remedy)
+    (fault,) = (finding for finding in doctor._gpu(packages_work=False) if finding.remedy)
     assert state in fault.state and re.search(remedy, fault.remedy)
 
 
 @pytest.mark.gpu
-def test_the_doctor_finds_a_working_gpu_sound():
-    found = list(doctor._gpu(sound=True))
-    assert [own for own in found if own.remedy] == []
-    assert "--device 0" in [own.subject for own in found] and [own.state for own in found[-2:]] == ["right"] * 2
+def test_the_doctor_finds_a_working_gpu():
+    found = list(doctor._gpu(packages_work=True))
+    assert [finding for finding in found if finding.remedy] == []
+    assert (
+        "--device 0" in [finding.subject for finding in found]
+        and [finding.state for finding in found[-2:]] == ["right"] * 2
+    )

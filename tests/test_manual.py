@@ -6,14 +6,12 @@ import shutil
 import subprocess
 import sys
 
-import nbformat
 import numpy as np
 import pytest
 import scipy.io
 from PIL import Image
 
 import gonogo
-from gonogo.gpu.device import why_no_gpu
 from gonogo.multigrid import channel
 from gonogo.results import google
 from gonogo.results.folders import PROJECT, RECORDED
@@ -26,16 +24,19 @@ OTHER_PROGRAMS = ("pip", "python3 -m venv", "conda", "jupyter", "nsys", "ncu")
 # `gonogo` as the examples get it. Whole reports would take an hour, and other tests run them.
 BRIEF = """
 import dataclasses
-from gonogo import cli, load, request
-from gonogo.harness import ceilings, sweep
+from gonogo import cli, request
+from gonogo.harness import bench, ceilings, sweep
+from gonogo.report import render
 
-def carry_out(self, folder, fresh):
+def measure(self, folder, fresh):
     for plan in self.plans:
-        first = [job for job in sweep.select(plan, self._shared["only"]) if not job.needs_gpu][:1]
-        sweep.sweep(dataclasses.replace(plan, jobs=first or sweep.select(plan, self._shared["only"])[:1]), folder)
-    return load(folder)
+        chosen = sweep.select(plan, self._only)
+        first = [job for job in chosen if not job.needs_gpu][:1] or chosen[:1]
+        sweep.record_study(dataclasses.replace(plan, jobs=first), folder, bench.Bench(), None, False, {})
+        yield plan.study
 
-ceilings.measure, request.Request.carry_out = dict, carry_out
+ceilings.measure, render.write_pages = dict, lambda *_, **__: None
+request.Request.measure, request.Request.asked_for = measure, lambda self, run: run
 cli.main()
 """
 SHELL = """
@@ -60,12 +61,15 @@ def blocks(page, *languages):
         if page != NEW_STUDY
     ],
 )
+@pytest.mark.slow
 def test_a_python_example_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, names := {})
     for folder in tmp_path.glob("results/*"):
         names[folder.name] = gonogo.load(folder)
-    assert not [own.faults for run in names.values() for own in getattr(run, "records", {}).values() if own.faults]
+    assert not [
+        stored.faults for run in names.values() for stored in getattr(run, "records", {}).values() if stored.faults
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +87,7 @@ def a_users_files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "")], ids=lambda page: page.stem)
+@pytest.mark.slow
 def test_a_pages_commands_run(page, a_users_files, tmp_path):
     lines = [line for code in blocks(page, "sh", "") for line in code.splitlines()]
     if not (lines := [line for line in lines if not line.startswith(OTHER_PROGRAMS)]):
@@ -92,30 +97,6 @@ def test_a_pages_commands_run(page, a_users_files, tmp_path):
     script = SHELL + "\n".join(lines)
     result = subprocess.run(["bash", "-exc", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-2000:] + result.stdout[-2000:]
-
-
-def test_a_study_added_as_the_manual_says_gets_a_page(command, tmp_path, monkeypatch):
-    for part in ("lib", "notebooks", "results/h100"):
-        shutil.copytree(PROJECT / part, tmp_path / part)
-    module, parameters, sweep = blocks(NEW_STUDY, "python")
-    (tmp_path / "lib/gonogo/studies/sums.py").write_text(module)
-    notebook = nbformat.read(PROJECT / "notebooks/summary.ipynb", 4)
-    first = nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]})
-    notebook.cells = [nbformat.v4.new_markdown_cell("# Running sums"), first, nbformat.v4.new_code_cell(sweep)]
-    nbformat.write(notebook, tmp_path / "notebooks/07_sums.ipynb")
-    for name, opening, entry in (
-        ("studies/__init__.py", "STUDIES = (", '"sums",'),
-        ("report/notebooks.py", "NOTEBOOKS = {", '"sums": "07_sums",'),
-    ):
-        path = tmp_path / "lib/gonogo" / name
-        path.write_text(path.read_text().replace(opening, opening + entry))
-
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"), prepend=os.pathsep)
-    result = command("report", "sums", "--quick", "--out", tmp_path / "run")
-    assert result.returncode == 0, result.stderr
-    assert (gonogo.load(tmp_path / "run").timings.status == "ok").sum() == (2 if why_no_gpu() else 6)
-    assert "<title>Running sums" in (tmp_path / "run/07_sums.html").read_text()
-    assert 'href="07_sums.html"' in (tmp_path / "run/index.html").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -1,11 +1,9 @@
 import json
-import re
 from importlib import metadata
 from itertools import accumulate, islice
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from gonogo import studies
@@ -15,10 +13,7 @@ from gonogo.harness.measure import measure
 from gonogo.memory import passes
 from gonogo.memory.block import CHOICES, ITEMS, METHODS, OPERATIONS, SHARED_BYTES, BlockKernels, Choice
 from gonogo.memory.scale import scale
-from gonogo.report import memory, memory_findings
-from gonogo.results.record import Record
-from gonogo.results.run import Run
-from gonogo.studies import block_reference, memory_exhibits
+from gonogo.studies.memory import exhibits, reference
 from test_kernels_compile import compile_for
 
 TYPES = ("uint32", "int32", "uint64", "int64", "float32", "float64")
@@ -60,18 +55,15 @@ def by_hand(source, operation, threads, items, striped):
 @pytest.mark.parametrize("dtype", TYPES)
 def test_the_numpy_reference(operation, dtype):
     for items, count in zip(ITEMS, (3 * 96, 50, 1000, 1001), strict=True):
-        source = block_reference.elements(count, dtype, 0)
+        source = reference.elements(count, dtype, 0)
         hits = np.concatenate(
-            [
-                np.resize(tile, span.stop - span.start)
-                for span, tile in block_reference.hits(count, operation, 96, items)
-            ]
+            [np.resize(tile, span.stop - span.start) for span, tile in reference.hits(count, operation, 96, items)]
         )
         assert source.dtype == dtype
         assert len(hits) > count and not hits[count:].any()
         for striped in (False, True):
             output, counters = by_hand(source, operation, 96, items, striped)
-            assert block_reference.stored(source, operation, 96, items, striped).tolist() == list(map(_plain, output))
+            assert reference.stored(source, operation, 96, items, striped).tolist() == list(map(_plain, output))
             assert hits[:count].tolist() == counters
             assert np.count_nonzero(output) / count > 0.4 and np.isfinite(np.array(output, float)).all()
 
@@ -81,17 +73,14 @@ def _plain(value):
 
 
 def test_the_reference_joins_its_chunks(monkeypatch):
-    source = block_reference.elements(2500, "uint32", 0)
-    monkeypatch.setattr(block_reference, "_CHUNK", 500)
-    assert (
-        block_reference.stored(source, "block_scan", 96, 2, True).tolist()
-        == by_hand(source, "block_scan", 96, 2, True)[0]
-    )
+    source = reference.elements(2500, "uint32", 0)
+    monkeypatch.setattr(reference, "_CHUNK", 500)
+    assert reference.stored(source, "block_scan", 96, 2, True).tolist() == by_hand(source, "block_scan", 96, 2, True)[0]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_largest_tile_of_floats_sums_exactly_in_any_order(dtype):
-    sizes = abs(block_reference.elements(8192, dtype, 0))
+    sizes = abs(reference.elements(8192, dtype, 0))
     exact = sum(int(value * 2.0**60) for value in sizes.tolist())
     for order in (sizes, sizes[::-1], np.sort(sizes)):
         assert int(float(order.cumsum()[-1]) * 2.0**60) == exact
@@ -99,11 +88,11 @@ def test_the_largest_tile_of_floats_sums_exactly_in_any_order(dtype):
 
 def test_floating_counters_stay_exact_and_above_zero():
     hits = 2**22 - 1
-    totals = np.cumsum(list(islice(block_reference.increments(np.dtype("float32"), hits), 50)))
+    totals = np.cumsum(list(islice(reference.increments(np.dtype("float32"), hits), 50)))
     assert (totals.min(), totals.max()) == (1, 4)
     assert totals.max() * hits <= 2**24
     with pytest.raises(Skip, match="cannot be checked in float32"):
-        block_reference.increments(np.dtype("float32"), 2**23 + 1)
+        reference.increments(np.dtype("float32"), 2**23 + 1)
 
 
 def test_parameters_reach_the_cases():
@@ -153,11 +142,12 @@ def test_scale_refuses_a_factor_that_integers_cannot_hold(dtype, factor):
 
 
 @pytest.mark.parametrize(("dtype", "threads", "count"), [*LAYOUTS, ("int64", 736, 1)])
+@pytest.mark.slow
 def test_other_layouts_compile(dtype, threads, count):
     """736 threads make the largest tile of 64-bit items that fits."""
     kernels = BlockKernels(count, dtype, threads, SOME)
     assert len(kernels.kernels.names) == len(SOME) - 2 * (threads == 1024)
-    compile_for(kernels.kernels, "sm_90")
+    compile_for(kernels.kernels, kernels.kernels.names, "sm_90")
 
 
 def test_a_tile_too_large_for_shared_memory_is_skipped():
@@ -171,7 +161,7 @@ def test_a_tile_too_large_for_shared_memory_is_skipped():
 @pytest.mark.parametrize(("dtype", "threads", "count"), [("uint32", 256, 4096), *LAYOUTS])
 def test_block_kernels(dtype, threads, count):
     choices = CHOICES if dtype == "uint32" else SOME
-    kernels, source = BlockKernels(count, dtype, threads, choices), block_reference.elements(count, dtype, 1)
+    kernels, source = BlockKernels(count, dtype, threads, choices), reference.elements(count, dtype, 1)
     expected = {}
     for choice in (choice for choice in choices if kernels.shared_bytes(choice) <= SHARED_BYTES):
         key = choice.operation, threads, choice.items, choice.method == "striped"
@@ -222,12 +212,12 @@ def test_passes():
 
 @pytest.mark.gpu
 def test_the_size_sweep_notices_a_missing_pass(monkeypatch):
-    monkeypatch.setattr(memory_exhibits, "_MIB_A_LAUNCH", 4)
-    assert memory_exhibits.levels([1, 2], 0)["mib"] == [1, 2]
+    monkeypatch.setattr(exhibits, "_MIB_PER_LAUNCH", 4)
+    assert exhibits.levels([1, 2], 0)["mib"] == [1, 2]
     shuttle = passes.shuttle
     monkeypatch.setattr(passes, "shuttle", lambda words, spare, trips: shuttle(words, spare, trips - 1))
     with pytest.raises(ArithmeticError, match="wrong after the passes over 1 MiB"):
-        memory_exhibits.levels([1], 0)
+        exhibits.levels([1], 0)
 
 
 @pytest.fixture
@@ -237,7 +227,7 @@ def nvbench_that(tmp_path, monkeypatch):
     def install(script):
         (tmp_path / "stand_in.py").write_text(f"import os, sys, time\n{script}\n")
         monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.setattr(memory_exhibits.nvbench, "__name__", "stand_in")
+        monkeypatch.setattr(exhibits.nvbench, "__name__", "stand_in")
         monkeypatch.setattr(metadata, "version", lambda name: "0.3.0")
         monkeypatch.setitem(vars(cp), "cuda", SimpleNamespace(runtime=SimpleNamespace(getDevice=int)))
 
@@ -255,92 +245,17 @@ def nvbench_that(tmp_path, monkeypatch):
 def test_a_failure_in_nvbench_stays_in_its_process(nvbench_that, script, error, message):
     nvbench_that(script)
     with pytest.raises(error, match=message):
-        memory_exhibits.clock_check()
+        exhibits.clock_check()
 
 
 def test_an_nvbench_that_hangs_is_ended(nvbench_that, monkeypatch):
     nvbench_that("time.sleep(600)")
-    monkeypatch.setattr(memory_exhibits, "_PATIENCE_S", 0.1)
+    monkeypatch.setattr(exhibits, "_TIMEOUT_S", 0.1)
     with pytest.raises(Skip, match="did not finish"):
-        memory_exhibits.clock_check()
+        exhibits.clock_check()
 
 
 def test_without_cuda_bench_the_clock_check_is_skipped(monkeypatch):
     monkeypatch.setattr("sys.path", [])
     with pytest.raises(Skip, match="pip install"):
-        memory_exhibits.clock_check()
-
-
-def run_with(**exhibits):
-    header = {"study": "memory", "machine": {"l2_bytes": 2**25}, "ceilings": {"launch_us": 10}}
-    return Run(None, {"memory": Record(header, exhibits=exhibits)})
-
-
-def kernel_rows(*rows):
-    frame = pd.DataFrame(rows, columns=["operation", "method", "items", "median_us", "bytes"])
-    return frame.assign(dtype="uint32", share=0.5)
-
-
-def test_the_page_explains_the_worst_choice_by_a_case_that_lacks_its_fault():
-    rows = kernel_rows(
-        ("no_operation", "direct", 8, 300.0, 0),
-        ("no_operation", "striped", 8, 110.0, 0),
-        ("no_operation", "striped", 4, 100.0, 0),
-        ("block_scan", "striped", 1, 150.0, 0),
-        ("block_scan", "striped", 4, 100.0, 0),
-        ("custom_operation", "direct", 8, 101.0, 0),
-        ("custom_operation", "striped", 8, 100.0, 0),
-    )
-    _, copy, scan, custom = memory_findings.choices(run_with(), rows).split("<li>")
-    assert "direct with 8 items takes 300 µs, 200 µs more than striped with 4 items" in copy
-    assert "32 bytes apart" in copy and "striped with 8 items takes 110 µs" in copy and "latency" not in copy
-    assert "asks for only 4 at once" in scan and "striped with 4 items takes 100 µs" in scan
-    assert "hardly matters" in custom
-
-
-def test_the_page_prices_each_collision():
-    rows = kernel_rows(
-        ("no_operation", "direct", 1, 100.0, 8e6),
-        ("no_operation", "direct", 2, 80.0, 8e6),
-        ("atomics_no_collision", "direct", 1, 200.0, 16e6),
-        ("atomics_inter_block_collision", "direct", 1, 1000.0, 8e6),
-        ("atomics_inter_block_collision", "direct", 2, 1500.0, 8e6),
-    )
-    _, apart, blocks = memory_findings.collision_costs(rows).split("<li>")
-    assert "2 times the same kernel without atomics. That is 5 billion atomics a second, and 100% more" in apart
-    assert "10 times the same kernel without atomics and 5 times the best with no collision" in blocks
-
-
-def test_every_share_above_the_ceiling_gets_its_reason():
-    rows = pd.DataFrame(
-        [("a", "resident", 2**24, 1.5), ("b", "resident", 2**30, 1.01), ("c", "cpu", 2**20, 2), ("d", "cpu", 1, 0.99)],
-        columns=["case", "placement", "bytes", "ceiling_share"],
-    )
-    *_, a, b, c = memory_findings.above_ceiling(run_with(), rows.assign(status="ok")).split("<tr>")
-    assert "16 MiB fit in the GPU’s 32 MiB" in a and "measured copy" in b and "CPU’s caches" in c
-
-
-@pytest.mark.parametrize(("harness_us", "said"), [(102.9, r"\+2.90% .* within 3%"), (96.0, "-4.00% .* more than 3%")])
-def test_the_page_judges_the_clock(harness_us, said):
-    found = {"version": "1", "mib": 512, "harness_us": harness_us, "batch_us": 100.0, "cold_us": 110.0}
-    found |= dict.fromkeys(["harness_launches", "batch_launches", "cold_launches"], 9)
-    page = memory_findings.clock_check(run_with(nvbench={"status": "ok", "data": found}))
-    assert re.search(said, page)
-    assert "nvbench: no luck." in memory_findings.clock_check(
-        run_with(nvbench={"status": "skipped", "reason": "no luck"})
-    )
-
-
-def test_a_folder_with_several_arrays_shows_the_last():
-    rows = pd.DataFrame(
-        [
-            ("memcpy", "uint32", "mib=8"),
-            ("memcpy", "uint32", "mib=16"),
-            ("memcpy", "float32", "mib=16"),
-            ("block_kernel", "uint32", "mib=16 block=256 method=direct"),
-            ("block_kernel", "uint32", "mib=16 block=64 method=direct"),
-            ("scale", "float32", "kib=64"),
-        ],
-        columns=["workload", "dtype", "params"],
-    )
-    assert [part.index.tolist() for part in memory.latest_array(rows)] == [[4], [1]]
+        exhibits.clock_check()

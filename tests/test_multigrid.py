@@ -11,7 +11,7 @@ from gonogo.gpu.device import cp
 from gonogo.multigrid import Multigrid, Poisson, channel, reference
 from gonogo.multigrid.cpu import CpuCycle
 from gonogo.multigrid.poisson import coarsen
-from gonogo.studies.peers.stepwise import Stepwise
+from gonogo.studies.vcycle.stepwise import Stepwise
 
 # Whichever CPU test runs first waits about 20 s for Numba, unless its cache is filled.
 DEVICES = [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("gpu", marks=pytest.mark.gpu)]

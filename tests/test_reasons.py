@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gonogo
-from gonogo.report import plots, reasons, sections, words
+from gonogo.report import charts, reasons, sections
 from simulated import case, run_of, samples
 
 
@@ -44,7 +44,7 @@ def sweep(speedups, **terms):
     ],
 )
 def test_the_size_from_which_the_gpu_wins_has_its_uncertainty(speedups, claim, crossing):
-    line = words.by_size(sweep(speedups).verdicts)
+    line = sweep(speedups).verdicts
     assert reasons.claim(line) == claim
     assert reasons.break_even(line).endswith(crossing) and bool(reasons.break_even(line)) == bool(crossing)
 
@@ -63,7 +63,7 @@ def test_the_bound_is_the_ceiling_that_takes_longest(work, expected, share):
     assert (row.bound_by, row.bound_share) == (expected, pytest.approx(share))
 
 
-def test_slow_copies_are_laid_to_the_link():
+def test_slow_copies_are_laid_to_pcie():
     gpu = [case("gonogo", name, 1, us, bytes=5 * 10**7) for name, us in (("host", 1000), ("resident", 100))]
     verdicts = run_of([case("scipy", "cpu", 1, 500), *gpu]).verdicts
     assert verdicts[["bound_by", "bound_share"]].to_numpy().tolist() == [["link", 0.9], ["memory", 0.5]]
@@ -103,17 +103,17 @@ def test_a_baseline_stands_beside_both_sides_and_changes_no_verdict(tmp_path):
 def test_the_roofline_draws_the_ceilings_and_the_rates():
     work = {"flops": 10**8, "bytes": 5 * 10**7}
     run = run_of([case("scipy", "cpu", 1, 2000, **work), case("gonogo", "resident", 1, 100, **work)])
-    plot = plots.roofline(run, run.timings)
-    (ax,) = plot.figure.axes
+    (ax,) = charts.plot_roofline(run.timings, run.record.header["ceilings"])
     x, y = ax.lines[0].get_data()
     assert np.allclose(y, np.minimum(1000 * x, 10_000))
     assert ax.collections[0].get_offsets().tolist() == [[2, 50], [2, 1000]]
-    assert "50% of it" in plot.title
+    assert "50% of it" in ax.figure.get_label()
 
 
 def test_two_types_in_one_record_get_a_verdict_each():
     doubles = [case("scipy", "cpu", 1, 100), case("gonogo", "host", 1, 100)]
     singles = [
-        own | {"case": f"{own['case']}f", "dtype": "float32"} for own in (case("scipy", "cpu", 1, 900), doubles[1])
+        entry | {"case": f"{entry['case']}f", "dtype": "float32"}
+        for entry in (case("scipy", "cpu", 1, 900), doubles[1])
     ]
-    assert words.by_size(run_of([*doubles, *singles]).verdicts).series.tolist() == ["w float64", "w float32"]
+    assert run_of([*doubles, *singles]).verdicts.series.tolist() == ["w float64", "w float32"]

@@ -1,7 +1,6 @@
 """The commands, the notebooks and the pages, as a user meets them."""
 
 import csv
-import json
 import os
 import pty
 import re
@@ -9,17 +8,14 @@ import shutil
 import subprocess
 import sys
 
-import nbformat
 import pytest
 
 import gonogo
 from gonogo import studies
 from gonogo.gpu.device import why_no_gpu
-from gonogo.harness.sweep import ATTEMPT
-from gonogo.report import notebooks
 from gonogo.results.folders import PROJECT, RECORDED
 
-PAGES = ["index.html", *(f"{stem}.html" for stem in notebooks.NOTEBOOKS.values())]
+PAGES = ["index.html", *(f"{study.notebook}.html" for study in studies.find().values())]
 
 
 def assert_self_contained(folder):
@@ -42,7 +38,7 @@ def quick_run(command, tmp_path_factory):
 
 def test_every_notebook_runs_at_quick(quick_run):
     timings = gonogo.load(quick_run).timings
-    assert set(timings.study) == set(studies.STUDIES)
+    assert set(timings.study) == set(studies.names())
     assert set(timings[timings.placement == "cpu"].status) == {"ok"}
     assert set(timings[timings.placement != "cpu"].status) == {"skipped" if why_no_gpu() else "ok"}
     assert_self_contained(quick_run)
@@ -69,8 +65,8 @@ def test_a_resumed_run_measures_nothing_again(command, quick_run, tmp_path):
 def test_require_go_judges_the_cases_that_were_asked_for(cli, tmp_path, monkeypatch):
     """Measuring is left out: the folder holds the recorded study, with both GO and NO-GO."""
     shutil.copy(RECORDED / "machine.jsonl", tmp_path), shutil.copy(RECORDED / "memory.jsonl", tmp_path)
-    for step in ("resume.destination", "render.front", "Request._study"):
-        monkeypatch.setattr(f"gonogo.request.{step}", lambda *_: None)
+    monkeypatch.setattr("gonogo.request.Request.measure", lambda *_: ["memory"])
+    monkeypatch.setattr("gonogo.report.render.write_pages", lambda *_, **__: None)
     gate = ("report", "memory", "--full", "--out", tmp_path, "--require", "go", "--filter")
     assert cli(*gate, "^scale/.*/resident/.*kib=524288$")[0] == 0
     status, _, error = cli(*gate, "^scale/.*/host/.*kib=64$")
@@ -109,7 +105,7 @@ def test_the_recorded_run_renders_to_its_own_tables(rendered):
 def test_the_front_page_opens_with_a_sentence_and_a_plot_for_each_study(rendered):
     opening, rest = (rendered / "index.html").read_text().split("<main>")[1].split("The machine", 1)
     cards = re.findall(r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><figure><img', opening)
-    assert tuple(cards) == studies.STUDIES
+    assert cards == studies.names()
     assert rest.index("Warnings") < rest.index("01_solvers.html")
     assert "<table" not in opening and 'class="code"' not in opening + rest
 
@@ -140,6 +136,7 @@ def test_share_and_baseline_reach_the_pages_of_a_stored_run(command, tmp_path):
     assert re.search(r"your figure[^\n]*12\.5 ms", (tmp_path / "05_vcycle.html").read_text())
 
 
+@pytest.mark.slow
 def test_a_filtered_run_draws_a_progress_bar_in_a_terminal(tmp_path):
     ours, theirs = pty.openpty()
     line = [sys.executable, "-m", "gonogo", "report", "--filter", "^irfft/gonogo/host", "--set", "sizes=64", "--out"]
@@ -197,49 +194,7 @@ def test_cases_lists_csv(command):
     assert sum(row["upstream"].startswith("device_memory") for row in rows) == 121
 
 
+@pytest.mark.slow
 def test_the_library_imports_without_cupy():
     code = "import sys; sys.modules['cupy'] = None; import gonogo; [getattr(gonogo, name) for name in gonogo.__all__]"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
-
-
-@pytest.mark.parametrize("path", sorted(notebooks.FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_source_notebook_has_no_outputs_and_offers_every_parameter(path):
-    cells = json.loads(path.read_text())["cells"]
-    assert not any(cell.get("outputs") for cell in cells)
-    (parameters,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))
-    source = "".join(line for cell in cells for line in cell["source"])
-    for name in studies.module(path.stem[3:]).PARAMETERS if path.stem[3:] in notebooks.NOTEBOOKS else ():
-        assert re.search(f"^{name} = ", "".join(parameters["source"]), re.MULTILINE)
-        assert f"{name}={name}" in source
-
-
-FATAL = """
-import os
-from test_harness import double, doubling, plan_of, sweep, where
-from gonogo.harness import ceilings
-from gonogo.gpu.device import cp
-
-def fault(x):
-    cp.RawKernel('extern "C" __global__ void stop() { __trap(); }', "stop")((1,), (1,), ())
-    return x
-
-ceilings.measure = dict
-placement = where.RESIDENT if gpu else where.CPU
-steps = {"before": double, "fatal": fault if gpu else lambda x: os._exit(9), "after": double}
-sweep(plan_of({}, jobs=[doubling().case(k, placement, lambda k=k: steps[k]) for k in steps]), run, fresh=fresh)
-"""
-
-
-@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["process dies", "CUDA fault"])
-def test_a_fatal_case_is_failed_and_the_sweep_goes_on(gpu, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(PROJECT / "tests"), prepend=os.pathsep)
-    monkeypatch.setenv(ATTEMPT, "one")
-    notebook = nbformat.read(notebooks.FOLDER / "summary.ipynb", 4)
-    notebook.cells = [nbformat.v4.new_code_cell(FATAL)]
-    nbformat.write(notebook, tmp_path / "toy.ipynb")
-    parameters = {"run": str(tmp_path), "fresh": True, "gpu": gpu}
-    with notebooks.Kernel() as kernel:
-        kernel.execute_to_the_end(tmp_path / "toy.ipynb", parameters, (tmp_path / "toy.jsonl",))
-    run = gonogo.load(tmp_path)
-    assert run.timings.set_index("impl").status.to_dict() == {"before": "ok", "fatal": "failed", "after": "ok"}
-    assert run.records["toy"].sweep["finished"]

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binom
 
 import gonogo
-from gonogo.report import words
+from gonogo.report import reasons
 from gonogo.results import record
 from gonogo.results.run import save_tables
 from gonogo.results.statistics import median_interval
@@ -49,7 +49,7 @@ def test_a_verdict_is_between_the_fastest_correct_cases(tmp_path):
     assert (host.speedup, host.plain_speedup, host.cpu_impl, host.gpu_impl) == (5, 0.5, "scipy_serial", "vendor")
     assert (resident.speedup, resident.cpu_cores, np.isnan(resident.plain_speedup)) == (50, 4, True)
     assert gonogo.load(tmp_path, threshold=10).verdicts.verdict.tolist() == ["NO-GO", "GO"]
-    assert run.timings.ceiling_share.tolist()[3:] == [5 / 20, 5 / 200, 1 / 2]  # the link bounds one, memory the other
+    assert run.timings.ceiling_share.tolist()[3:] == [5 / 20, 5 / 200, 1 / 2]  # PCIe bounds one, memory the other
 
 
 def test_a_noisy_rival_that_may_be_fastest_takes_the_go_away(tmp_path):
@@ -103,7 +103,7 @@ def test_a_foreign_file_is_named(tmp_path, content, message):
 
 
 @pytest.mark.parametrize(
-    ("said", "expected"),
+    ("verdicts", "expected"),
     [
         ("NO-GO UNCLEAR GO", "GO from n = 256"),
         ("GO GO GO", "GO at every size measured"),
@@ -111,5 +111,6 @@ def test_a_foreign_file_is_named(tmp_path, content, message):
         ("NO-GO UNCLEAR NO-GO", "never a clear GO"),
     ],
 )
-def test_a_crossover_claims_no_more_than_its_verdicts(said, expected):
-    assert words.crossover(pd.DataFrame({"size": [64, 128, 256], "axis": "n", "verdict": said.split()})) == expected
+def test_a_crossover_claims_no_more_than_its_verdicts(verdicts, expected):
+    line = pd.DataFrame({"size": [64, 128, 256], "size_name": "n", "size_unit_bytes": 0, "verdict": verdicts.split()})
+    assert reasons.crossover(line) == expected

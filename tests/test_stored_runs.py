@@ -113,8 +113,8 @@ def test_any_damage_gives_tables_or_a_clear_error(tmp_path_factory, changes, pla
         assert "vcycle.jsonl" in str(error)
         return
     save_tables(run, folder)
-    (own,) = run.records.values()
+    (stored,) = run.records.values()
     assert len(run.timings) >= sum("case" in entry for entry in SHORT) - len(changes) - 2
     assert (run.timings.median_us[run.timings.status == "ok"] > 0).all()
     assert json.loads(google.export(run, None))["benchmarks"]
-    assert sections.provenance(own) and (not own.damage or own.damage in sections.warnings(own))
+    assert sections.provenance(stored) and (not stored.damage or stored.damage in sections.warnings(stored))

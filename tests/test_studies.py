@@ -19,32 +19,34 @@ def cases(study, **parameters):
 def outcomes(chosen, side):
     """The status of each case on one side, or the reason for a skip."""
     results = {}
-    for work, own in groupby((c for c in chosen if c.needs_gpu == (side == "gpu")), lambda case: case.workload):
+    for work, its_cases in groupby((c for c in chosen if c.needs_gpu == (side == "gpu")), lambda case: case.workload):
         try:
             trials = work.trials()
         except Skip as reason:
             results[work.name] = str(reason)
             continue
-        results |= {case.name: measure(case, trials)["status"] for case in own}
+        results |= {case.name: measure(case, trials)["status"] for case in its_cases}
     return results
 
 
 @pytest.fixture(autouse=True)
 def _few_samples(monkeypatch):
     monkeypatch.setattr("gonogo.harness.clocks.BUDGET_S", 0)
-    monkeypatch.setattr("gonogo.harness.threads._SETTLE_S", 0)
+    monkeypatch.setattr("gonogo.harness.threads._LONGEST_WAIT_S", 0)
 
 
 def test_the_default_cases():
-    everything = [case for study in studies.STUDIES for case in cases(study)]
+    everything = [case for study in studies.names() for case in cases(study)]
     assert len({case.name for case in everything}) == len(everything)
     named = {case.describe()["upstream"]: case for case in everything if case.impl in ("gonogo", "scipy")}
     assert len(named.keys() - {""}) == 333  # and memcpy, which is the vendor's
     assert named["BM_GpuLLT_Solve_DeviceOnly/4096/1"].name == "cholesky_solve/gonogo/resident/float64/n=4096/nrhs=1"
-    for work, own in groupby(everything, lambda case: case.workload):
-        impls = {case.impl for case in own}
+    for work, its_cases in groupby(everything, lambda case: case.workload):
+        impls = [case.implementation for case in its_cases]
+        assert work.title and work.size
         if not work.by_events:
-            assert impls & {"cupy", "stepwise"} and any(impl.endswith("_serial") for impl in impls), work.name
+            assert any(impl.plain for impl in impls), work.name
+            assert any((impl.side, impl.threads) == ("cpu", 1) for impl in impls), work.name
 
 
 @pytest.mark.parametrize("side", SIDES)
@@ -60,12 +62,14 @@ def test_the_default_cases():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_other_types_and_odd_sizes(study, parameters, side):
     results = outcomes(cases(study, **parameters), side)
     assert set(results.values()) == {"ok"}, results
 
 
-@pytest.mark.parametrize("study", studies.STUDIES)
+@pytest.mark.parametrize("study", studies.names())
+@pytest.mark.slow
 def test_no_trial_accepts_zeros_nan_or_the_other_trials_answer(study):
     small = {"sizes": 64} | ({"sides": 8} if study == "fft" else {})
     for case in cases(study, **small):
@@ -154,6 +158,7 @@ def problem_file(tmp_path):
 
 
 @pytest.mark.parametrize("side", SIDES)
+@pytest.mark.slow
 def test_a_users_pressure_problem(problem_file, tmp_path, side):
     mask = np.ones((25, 33))
     mask[5:12, 5:12], mask[6:11, 6:11] = 0, 1
@@ -185,6 +190,7 @@ def test_an_unusable_pressure_problem_is_named(problem_file, changes, parameters
         studies.plan("vcycle", problem=problem_file(**changes), **parameters)
 
 
+@pytest.mark.slow
 def test_rebuilding_samples_the_set_up():
     case = next(case for case in cases("vcycle", sizes=60, batch=1, rebuild_every=5) if case.impl == "numba_serial")
     result = measure(case, case.workload.trials())

@@ -6,30 +6,34 @@ Each name loads on first use, so `import gonogo` is quick and needs neither CuPy
 from importlib import import_module
 from typing import Any
 
+from gonogo import compat
+
 __version__ = "0.1.0"
 
-_HOMES = {
+_MODULES = {
     "Cholesky": "dense.solvers",
     "LU": "dense.solvers",
     "decide": "user_code.decision",
     "download": "gpu.transfer",
     "empty_pinned": "gpu.pinned",
     "load": "results.run",
+    "measure": "request",
     "read_mask": "files.grids",
     "read_matrix": "files.matrix",
     "set_pinned_limit": "gpu.pinned",
     "upload": "gpu.transfer",
 }
 _PACKAGES = ("fft", "multigrid")
-__all__ = [*_HOMES, *_PACKAGES]
+__all__ = [*_MODULES, *_PACKAGES]
+compat.install()
 
 
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return import_module(f"gonogo.{name}")
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'gonogo' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"gonogo.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(import_module(f"gonogo.{_MODULES[name]}"), name)
     return value
 
 

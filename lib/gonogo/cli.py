@@ -5,14 +5,18 @@ import io
 import shlex
 import signal
 import sys
+import time
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 from enum import StrEnum
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
+
+from gonogo.results import folders
 
 app = typer.Typer(
     help="Should this work run on the GPU?",
@@ -23,13 +27,17 @@ app = typer.Typer(
 )
 Studies = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[STUDY]...", help="solvers, chaining, fft, memory or vcycle; all if none is named."),
+    typer.Argument(metavar="[STUDY]...", help="All if none is named. `gonogo cases` lists them."),
 ]
 
 
 class Requirement(StrEnum):
     gpu = "gpu"
     go = "go"
+
+
+_Path = partial(typer.Argument, parser=folders.user_path)  # a shell leaves ~ alone in --out=~/x and within quotes
+_Folder = partial(typer.Option, metavar="DIR", parser=folders.user_path)
 
 
 def _stop(message: object, status: int) -> NoReturn:
@@ -40,7 +48,7 @@ def _stop(message: object, status: int) -> NoReturn:
 @app.command()
 def report(
     studies: Studies = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder. An existing run resumes.")] = None,
+    out: Annotated[Path | None, _Folder(help="The run's folder. An existing run resumes.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="A few small sizes: the default with no GPU.")] = False,
     full: Annotated[bool, typer.Option("--full", help="All the sizes: the default with a GPU.")] = False,
     only: Annotated[
@@ -60,30 +68,40 @@ def report(
     """Measure the studies, and write their tables and pages."""
     from gonogo.gpu.choice import choose_device
     from gonogo.gpu.device import why_no_gpu
+    from gonogo.report.render import write_pages
     from gonogo.request import Request
-    from gonogo.results.folders import new_folder
+    from gonogo.results.run import load, save_tables
 
     if quick and full:
         raise ValueError("Choose --quick or --full, not both")
-    choose_device(device)  # the notebooks' process inherits the choice
+    choose_device(device)  # the measuring process inherits the choice
     request = Request(studies or [], settings or [], quick if quick or full else None, only)
     for why in dict.fromkeys(request.left_out.values()):
-        left_out = ", ".join(study for study, own in request.left_out.items() if own == why)
+        left_out = ", ".join(study for study, cause in request.left_out.items() if cause == why)
         print(f"Leaving out {left_out}: {why}.", file=sys.stderr)
     if reason := why_no_gpu():
         if Requirement.gpu in (require or []):
             _stop(f"A GPU is required, but {reason}.", 1)
         print(f"Measuring the CPU only, because {reason}.", file=sys.stderr)
 
-    folder = out or new_folder()
+    folder, start = out or folders.new_folder(), time.perf_counter()
     try:
-        run = request.carry_out(folder, fresh)
+        with folders.exclusive(folder):
+            for study in request.measure(folder, fresh):
+                save_tables(run := load(folder), folder)
+                for page in ("index", run.records[study].notebook):  # if the run stops, no stale page may stand for it
+                    (folder / f"{page}.html").unlink(missing_ok=True)
+                outcome = _statuses(run.records[study].cases.values()) or "described"
+                print(f"{study:9} {outcome} ({time.perf_counter() - start:.0f} s)", file=sys.stderr)
+                start = time.perf_counter()
+            write_pages(run, folder, missing_only=True)
     except (KeyboardInterrupt, RuntimeError, OSError) as error:
-        how = f"{'without --fresh, and ' * fresh}with --out {shlex.quote(str(folder))}"
+        how = f"{'without --fresh, and ' if fresh else ''}with --out {shlex.quote(str(folder))}"
         status, cause = (130, "Interrupted") if isinstance(error, KeyboardInterrupt) else (1, str(error).rstrip("."))
         _stop(f"{cause}. The finished cases are kept: to resume, run the command again {how}", status)
     print(folder / "index.html")
 
+    run = request.asked_for(run)
     if faults := [entry for record in run.records.values() for entry in record.faults]:
         first = f"{faults[0].get('case') or faults[0]['exhibit']}: {faults[0]['reason']}"
         _stop(f"{len(faults)} wrong or failed, such as {first}", 1)
@@ -97,8 +115,8 @@ def report(
 
 @app.command()
 def render(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run.")],
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write, if not into the run.")] = None,
+    folder: Annotated[Path, _Path(metavar="DIR", help="A run.")],
+    out: Annotated[Path | None, _Folder(help="Where to write, if not into the run.")] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="threshold, share or baseline_ms.")
     ] = None,
@@ -113,10 +131,10 @@ def render(
 
 @app.command()
 def compare(
-    old: Annotated[Path, typer.Argument(metavar="OLD", help="The run that the others are held against.")],
-    new: Annotated[list[Path], typer.Argument(metavar="NEW...", help="One run or more.")],
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a page and a table there.")] = None,
-    tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="The least change that is called.")] = "5%",
+    old: Annotated[Path, _Path(metavar="OLD", help="The run that the others are compared with.")],
+    new: Annotated[list[Path], _Path(metavar="NEW...", help="One run or more.")],
+    out: Annotated[Path | None, _Folder(help="Write a page and a table there.")] = None,
+    tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="The smallest change that is reported.")] = "5%",
     only: Annotated[str | None, typer.Option("--filter", metavar="REGEX", help="Only cases with such a name.")] = None,
     drift: Annotated[
         str | None, typer.Option(metavar="PERCENT", help="The host's drift to allow: 15%, or 30% between machines.")
@@ -133,15 +151,15 @@ def compare(
     if out:
         changes.write_page(comparisons, least, out := changes.page_path(out))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    print(changes.text(comparisons, least), *([out] if out else []), sep="\n", flush=True)
-    if failures := [f"{own.new.folder}: {own.failure}" for own in comparisons if own.failure]:
+    print(changes.as_text(comparisons, least), *([out] if out else []), sep="\n", flush=True)
+    if failures := [f"{each.new.folder}: {each.failure}" for each in comparisons if each.failure]:
         _stop("; ".join(failures), 1)
 
 
 @app.command("import")
 def import_file(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Google Benchmark's JSON or CSV.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or a run to add it to.")],
+    file: Annotated[Path, _Path(metavar="FILE", help="Google Benchmark's JSON or CSV.")],
+    out: Annotated[Path, _Folder(help="A new folder, or a run to add it to.")],
 ) -> None:
     """Make a run of Google Benchmark's results."""
     from gonogo.report.render import render
@@ -150,16 +168,14 @@ def import_file(
     twins = {case["upstream"]: case for case in _described([]) if case["upstream"]}
     record = google.import_file(file, out, twins)
     render(out, out)
-    counts = Counter(entry["status"] for entry in record.cases.values())
     matched = sum(bool(entry["upstream"]) for entry in record.cases.values())
-    said = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-    print(f"Imported {said}; {matched} with a twin among gonogo's cases.", file=sys.stderr)
+    print(f"Imported {_statuses(record.cases.values())}; {matched} with a match among gonogo's cases.", file=sys.stderr)
     print(out / "index.html")
 
 
 @app.command()
 def export(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run.")],
+    folder: Annotated[Path, _Path(metavar="DIR", help="A run.")],
     impl: Annotated[str | None, typer.Option(metavar="NAME", help="Only this implementation's cases.")] = None,
 ) -> None:
     """Print a run as Google Benchmark's JSON."""
@@ -184,7 +200,7 @@ def cases(studies: Studies = None) -> None:
 
 @app.command()
 def notebooks(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="It gets notebooks/ and results/h100/.")] = Path(),
+    folder: Annotated[Path, _Path(metavar="[DIR]", help="It gets notebooks/ and results/h100/.")] = Path(),
 ) -> None:
     """Copy the notebooks and the recorded run out, to edit them in JupyterLab."""
     from gonogo.bundle import copy_out
@@ -201,16 +217,16 @@ def doctor() -> None:
 
     faults = 0
     for subject, state, remedy in findings():
-        print(
-            f"{'MEND' if remedy else '':5}{subject:19} {state}",
-            *[f"     {remedy}"] * bool(remedy),
-            sep="\n",
-            flush=True,
-        )
+        print(f"MEND {subject:19} {state}\n     {remedy}" if remedy else f"     {subject:19} {state}", flush=True)
         faults += bool(remedy)
     if faults:
         _stop(f"{faults} to mend.", 1)
     print("Nothing to mend.")
+
+
+def _statuses(cases: Iterable[dict[str, Any]]) -> str:
+    counts = Counter(case["status"] for case in cases)
+    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
 
 
 def _described(studies: list[str]) -> list[dict[str, Any]]:
@@ -220,19 +236,7 @@ def _described(studies: list[str]) -> list[dict[str, Any]]:
     from gonogo.studies import plan
 
     plans = [plan(name, quick=False) for name in known_studies(studies)]
-    return [job.describe() | {"study": own.study} for own in plans for job in own.jobs if isinstance(job, Case)]
-
-
-def _plain_warning() -> Callable[..., None]:
-    """Says each warning once, without the line of source that Python would add."""
-    said = set()
-
-    def show(message: object, *where: object) -> None:
-        if str(message) not in said:
-            said.add(str(message))
-            print(f"gonogo: warning: {message}", file=sys.stderr)
-
-    return show
+    return [job.describe() | {"study": each.study} for each in plans for job in each.jobs if isinstance(job, Case)]
 
 
 def main() -> None:
@@ -240,7 +244,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # a locale may lack µ and ×
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _plain_warning()
+            print_once = cache(partial(print, file=sys.stderr))  # and without the line of source that Python adds
+            warnings.showwarning = lambda message, *_: print_once(f"gonogo: warning: {message}")  # type: ignore[misc]
             app(prog_name="gonogo")
     except ValueError as error:
         _stop(error, 2)

@@ -31,7 +31,7 @@ class Finding(NamedTuple):
 def findings() -> Iterator[Finding]:
     yield Finding("gonogo", f"{gonogo.__version__} on Python {platform.python_version()}, {sys.executable}")
     yield from (packages := list(map(_package, dependencies())))
-    yield from _gpu(sound=not any(own.remedy for own in packages))
+    yield from _gpu(packages_work=not any(package.remedy for package in packages))
     for name, use in _OPTIONAL.items():
         yield Finding(name, _version(name) or f"not installed, and optional: {use}")
 
@@ -46,7 +46,7 @@ def _pip(verb: str, *arguments: str) -> str:
     """For this very interpreter, whichever pip is on the PATH."""
     if not find_spec("pip") and shutil.which("uv"):
         return shlex.join(["uv", "pip", verb, "--python", sys.executable, *arguments])
-    return shlex.join([sys.executable, "-m", "pip", verb, *["-y"] * (verb == "uninstall"), *arguments])
+    return shlex.join([sys.executable, "-m", "pip", verb, *(["-y"] if verb == "uninstall" else []), *arguments])
 
 
 def _version(name: str) -> str:
@@ -79,7 +79,7 @@ def _numbers(version: str) -> list[int]:
     return list(map(int, re.findall(r"\d+", version)))
 
 
-def _gpu(sound: bool) -> Iterator[Finding]:
+def _gpu(packages_work: bool) -> Iterator[Finding]:
     if not (version := driver.cuda_version()):
         yield Finding("NVIDIA driver", "none, so only the CPU is measured. In a container, pass the GPU in: --gpus all")
         return
@@ -88,7 +88,7 @@ def _gpu(sound: bool) -> Iterator[Finding]:
         yield Finding("NVIDIA driver", f"too old: it {supports}", "install NVIDIA's driver 525 or later")
         return
     yield Finding("NVIDIA driver", supports)
-    if sound:
+    if packages_work:
         yield from _devices()
     yield (cupy := _cupy(extra))
     if cupy.remedy:
@@ -101,7 +101,7 @@ def _gpu(sound: bool) -> Iterator[Finding]:
     if reason := why_no_gpu():
         hidden = "CUDA_VISIBLE_DEVICES" in os.environ
         yield Finding("GPU", reason, "unset CUDA_VISIBLE_DEVICES" if hidden else "see what nvidia-smi says")
-    elif sound:
+    elif packages_work:
         for name, attempt in {"a solve on the GPU": _solve, "an FFT on the GPU": _transform}.items():
             failure = _failure(attempt)
             yield Finding(name, failure or "right", failure and _fresh_cupy(extra))
@@ -111,8 +111,8 @@ def _devices() -> Iterator[Finding]:
     from gonogo.gpu import choice
 
     names = dict(enumerate(choice.installed()))
-    for index, own in enumerate(choice.offered()):
-        yield Finding(f"--device {index}", names.get(int(own), own) if own.isdecimal() else own)
+    for index, device in enumerate(choice.offered()):
+        yield Finding(f"--device {index}", names.get(int(device), device) if device.isdecimal() else device)
 
 
 def _cupy(extra: str) -> Finding:
@@ -142,13 +142,13 @@ def _fresh_cupy(extra: str) -> str:
 
 def _solve() -> None:
     """It compiles a kernel, and loads cuSOLVER."""
-    _insist(gonogo.Cholesky(4 * cp.eye(2)).solve(cp.ones(2)).get(), [0.25, 0.25])
+    _check(gonogo.Cholesky(4 * cp.eye(2)).solve(cp.ones(2)).get(), [0.25, 0.25])
 
 
 def _transform() -> None:
-    _insist(gonogo.fft.fft(cp.ones(2, "complex64")).get(), [2, 0])
+    _check(gonogo.fft.fft(cp.ones(2, "complex64")).get(), [2, 0])
 
 
-def _insist(found: Array, expected: list[float]) -> None:
+def _check(found: Array, expected: list[float]) -> None:
     if not abs(found - expected).max() < 1e-6:
         raise ArithmeticError(f"it gives {found}, and not {expected}")

@@ -1,24 +1,35 @@
 """What a study hands to the harness."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
+from gonogo.compat import facts
 from gonogo.gpu.device import cp
 from gonogo.gpu.transfer import to_host
+from gonogo.harness.inputs import Inputs
 from gonogo.harness.placement import CPU, CUPY, NUMPY, Library, Placement, Step, connect
 
 SetUp = Callable[..., Step | Sequence[Step]]
 """Does an implementation's set-up, which is timed apart, and returns its step or its chain of steps."""
 
 Given = Callable[[], tuple]
-"""Makes the set-up's arguments: what the workload takes as done beforehand. No clock covers it."""
+"""Makes the set-up's arguments: what the workload takes as done beforehand. It is not timed."""
 
 
 class Skip(Exception):
     """The case cannot be measured here, for the reason given."""
+
+
+class Wrong(Exception):
+    """A result failed its check. `figures` join the reason in the record."""
+
+    def __init__(self, reason: str, **figures: float | None) -> None:
+        super().__init__(reason)
+        self.figures = figures
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,37 @@ class Trial:
     inputs: tuple[np.ndarray, ...]
     error: Callable[[Any], float]
     tolerance: float
+
+    def check(self, result: Any, when: str = "in an exhibit") -> tuple[float, float]:
+        """The error and the tolerance, or `Wrong` if the error is larger or NaN."""
+        error, tolerance = float(self.error(result)), float(self.tolerance)
+        if not error <= tolerance:
+            reason = f"error {error:.3g} {when}, where {tolerance:.3g} is allowed"
+            raise Wrong(reason, error=error if math.isfinite(error) else None, tolerance=tolerance)
+        return error, tolerance
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """One way to compute a workload."""
+
+    name: str
+    side: Literal["cpu", "gpu"]
+    threads: int | Literal["all", "unlimited"] = 1  # on the host; "unlimited" leaves every thread pool as it is
+    plain: bool = False  # the port that a user would write first, without tuning
+    primary: bool = False  # it is drawn boldest, and stands for its side beside other benchmark suites
+    launch_bound: bool = False  # the host launches each of many small steps, so even long calls follow its speed
+    library: Library = CUPY  # how a GPU implementation's arrays cross PCIe
+
+
+@dataclass(frozen=True)
+class Size:
+    """Which of a workload's parameters is its size. Workloads that differ only in size are drawn as one line."""
+
+    parameter: str
+    label: str = ""  # of a plot's axis
+    dependent: tuple[str, ...] = ()  # parameters that grow with it, such as a grid's other sides
+    unit_bytes: int = 0  # 1024 for a size in KiB, which is then shown as "4 MiB"
 
 
 def as_numpy(result: Any, library: Library) -> np.ndarray:
@@ -41,59 +83,85 @@ class Workload:
     name: str
     dtype: str
     params: Mapping[str, int | str]
-    trials: Callable[[], Sequence[Trial]]
+    trials: Callable[[], Sequence[Any]]  # each a `Trial`, or anything with its `inputs` and `check`
     flops: int
     bytes: int
     footprint: int = 0  # the memory touched, where `bytes` counts some of it more than once
-    copies: float = 14  # of that memory on the host at the peak: two inputs, their references, and a case's own
+    copies: float = 14  # of that memory on the host at the peak: two inputs, their references, and a case's copies
     steps: int = 1  # how many round trips the `host` placement makes
-    read: Callable[[Any, Library], Any] = as_numpy  # from a case's result to what a trial judges
+    read: Callable[[Any, Library], Any] = as_numpy  # from a case's result to what a trial checks
     by_events: bool = False  # the time is that between GPU events, over batches of launches
     batches: int | None = None  # a fixed number of those batches
     rebuild_every: int | None = None  # the verdict is charged one set-up for this many calls
-    upstream: Mapping[str, str] = field(default_factory=dict)  # by placement
+    upstream: Mapping[str, str] = field(default_factory=dict)  # its name in another benchmark suite, by placement
+    title: str = ""  # for a reader who does not know `name`
+    size: Size | None = None  # the first parameter, unless declared
+    inputs: Callable[["Case"], Inputs] = Inputs  # holds a case's copy of a trial's inputs
+    cold_start: bool = False  # the very first call, compiling included, counts as set-up and is checked too
+
+    @property
+    def working_set(self) -> int:
+        return self.footprint or self.bytes
 
     @property
     def host_bytes(self) -> int:
-        return int(self.copies * (self.footprint or self.bytes))
+        return int(self.copies * self.working_set)
 
     @property
     def pairs(self) -> list[str]:
         return [f"{name}={value}" for name, value in self.params.items()]
 
     def case(
-        self, impl: str, placement: Placement, set_up: SetUp, library: Library = CUPY, given: Given = tuple
+        self,
+        impl: Implementation | str,
+        placement: Placement,
+        set_up: SetUp,
+        library: Library = CUPY,
+        given: Given = tuple,
     ) -> "Case":
-        own = NUMPY if placement is CPU else library
+        """A bare name and a `library` are how gonogo 0.1 gave an implementation."""
+        if isinstance(impl, str):
+            impl = Implementation(impl, library=library, **facts.of_implementation(impl, placement.name))
 
         def build(*arguments: Any) -> Step:
             steps = set_up(*arguments)
-            return connect(steps if isinstance(steps, Sequence) else [steps], placement, own)
+            return connect(steps if isinstance(steps, Sequence) else [steps], placement, case.library)
 
-        return Case(self, impl, placement, build, own, given)
+        case = Case(self, impl, placement, build, given)
+        return case
 
-    def on_cpu(self, impl: str, set_up: SetUp, given: Given = tuple) -> Iterator["Case"]:
+    def on_cpu(self, impl: str, set_up: SetUp, given: Given = tuple, *, primary: bool = False) -> Iterator["Case"]:
         """The implementation on one thread, and on all."""
-        yield self.case(f"{impl}_serial", CPU, set_up, given=given)
-        yield self.case(impl, CPU, set_up, given=given)
+        yield self.case(Implementation(f"{impl}_serial", "cpu"), CPU, set_up, given=given)
+        yield self.case(Implementation(impl, "cpu", "all", primary=primary), CPU, set_up, given=given)
 
 
 @dataclass(frozen=True)
 class Case:
     workload: Workload
-    impl: str
+    implementation: Implementation
     placement: Placement
     build: Callable[..., Step]  # returns the call that is timed, copies included
-    library: Library = CUPY
     given: Given = tuple
+
+    def __post_init__(self) -> None:
+        work = self.workload
+        if self.needs_gpu == (self.placement is CPU):
+            raise ValueError(f"{self.name}: a {self.implementation.side} implementation cannot have this placement")
+        if work.size and not isinstance(work.params.get(work.size.parameter), int | np.integer):
+            raise ValueError(f"{self.name}: its size {work.size.parameter} must be a parameter, and an integer")
+
+    @property
+    def impl(self) -> str:
+        return self.implementation.name
+
+    @property
+    def library(self) -> Library:
+        return self.implementation.library if self.needs_gpu else NUMPY
 
     @property
     def needs_gpu(self) -> bool:
-        return self.placement is not CPU
-
-    @property
-    def threaded(self) -> bool:
-        return self.placement is CPU and not self.impl.endswith("_serial")
+        return self.implementation.side == "gpu"
 
     @property
     def name(self) -> str:
@@ -101,7 +169,9 @@ class Case:
         return "/".join([work.name, self.impl, self.placement.name, work.dtype, *work.pairs])
 
     def describe(self) -> dict[str, Any]:
-        work = self.workload
+        """The names and the declared facts, as the record stores them."""
+        work, impl = self.workload, self.implementation
+        parameters = {name: int(v) if isinstance(v, np.integer) else v for name, v in work.params.items()}
         return {
             "case": self.name,
             "workload": work.name,
@@ -112,6 +182,10 @@ class Case:
             "upstream": work.upstream.get(self.placement.name, ""),
             "flops": work.flops,
             "bytes": work.bytes,
+            "title": work.title or work.name,
+            "parameters": {name: v if isinstance(v, int) else str(v) for name, v in parameters.items()},
+            "size": asdict(work.size) if work.size else facts.size_among(parameters),
+            **{fact: getattr(impl, fact) for fact in ("side", "threads", "plain", "primary", "launch_bound")},
         }
 
 
@@ -121,11 +195,14 @@ class Exhibit:
 
     name: str
     make: Callable[[], Any]
-    workload: str = ""  # a filter keeps the exhibit if it keeps a case of this
+    workload: str = ""  # a filter keeps the exhibit if it keeps a case of this workload
     needs_gpu: bool = True
 
     def describe(self) -> dict[str, Any]:
         return {"exhibit": self.name}
+
+
+Job = Case | Exhibit
 
 
 @dataclass(frozen=True)
@@ -133,7 +210,9 @@ class Plan:
     """Everything that one study measures with one set of parameters."""
 
     study: str
-    module: str  # whose source, with all that it imports, the figures depend on
+    module: str  # the figures depend on its source, and on that of all that it imports
     parameters: Mapping[str, Any]
     files: Mapping[str, str]  # the hash of each input file, by parameter
-    jobs: Sequence[Case | Exhibit]
+    jobs: Sequence[Job]
+    declared: Mapping[str, Any] = field(default_factory=dict)  # the study's notebook and headline, for the record
+    rebuild: Callable[[], "Plan"] | None = None  # can be pickled, and makes the same plan in another process

@@ -1,4 +1,4 @@
-"""Measures the rates that no case can beat: memory, link, matrix product and launch."""
+"""Measures the rates that no case can beat: memory, PCIe, matrix product and launch."""
 
 from functools import partial
 from pathlib import Path
@@ -9,12 +9,12 @@ from scipy.linalg.blas import get_blas_funcs
 from gonogo.gpu.device import cp, why_no_gpu
 from gonogo.gpu.kernels import Kernels
 from gonogo.gpu.pinned import empty_pinned
-from gonogo.harness import room, threads
+from gonogo.harness import host_memory, threads
 from gonogo.harness.clocks import BATCH, event_us, typical_us, waited
 
 KERNELS = Kernels(Path(__file__).with_name("empty.cu"), ["empty"])
 _MEMORY_BYTES = 2**29  # many times any cache
-_LINK_BYTES = 2**26
+_PCIE_BYTES = 2**26
 _CPU_ORDER, _GPU_ORDER = 1536, 4096
 _TYPES = ("float32", "float64")
 
@@ -24,13 +24,15 @@ def measure() -> dict[str, float]:
     rng = np.random.default_rng(0)  # zeros would draw less power than real data, and run faster
     ceilings = _cpu(rng)
     if not why_no_gpu():
-        threads.settle()
-        ceilings |= _gpu(rng) | {f"{way}_gbs": _LINK_BYTES / us / 1e3 for way, us in link_us(_LINK_BYTES).items()}
+        threads.wait_until_idle()
+        ceilings |= _gpu(rng) | {
+            f"{direction}_gbs": _PCIE_BYTES / us / 1e3 for direction, us in pcie_us(_PCIE_BYTES).items()
+        }
     return {name: float(f"{value:.4g}") for name, value in ceilings.items()}
 
 
-def link_us(size: int) -> dict[str, float]:
-    """The time of one copy over the link, from and to pinned and ordinary memory."""
+def pcie_us(size: int) -> dict[str, float]:
+    """The time of one copy over PCIe, from and to pinned and pageable memory."""
     on_gpu = cp.zeros(size, np.uint8)
     times = {}
     for suffix, host in (("", empty_pinned(size, np.uint8)), ("_pageable", np.empty(size, np.uint8))):
@@ -42,7 +44,7 @@ def link_us(size: int) -> dict[str, float]:
 
 def _cpu(rng: np.random.Generator) -> dict[str, float]:
     cores = threads.cores()
-    source = np.empty(int(min(_MEMORY_BYTES, room.available() / 4)), np.uint8)
+    source = np.empty(int(min(_MEMORY_BYTES, host_memory.available() / 4)), np.uint8)
     threads.in_parts(lambda part: source[part].fill(1), source.size)
     copy_us = typical_us(partial(threads.copy, source, np.empty_like(source)))
     ceilings = {"cpu_memory_gbs": 2 * source.nbytes / copy_us / 1e3}

@@ -15,7 +15,7 @@ WARM_UP_S = 0.003
 TIGHT = 0.01  # the interval's half-width, over the median, at which sampling may stop early
 ROUND = 30  # the most samples between looks at the interval, and the fewest of a quick call before the first
 _LONG_US = 1000
-_PATIENT_US = 5000  # a longer sample is too dear to drop
+_NEVER_DROPPED_US = 5000  # a longer sample costs too much to drop
 _REWARM_S = 0.0005
 MOST_SAMPLES = 300
 BATCH = 10
@@ -39,8 +39,29 @@ def wall_us(call: Call) -> float:
     return timed(call)[1]
 
 
+class ProcessorUsage:
+    """A wall clock that also adds up the processor time that this process spends in the calls."""
+
+    def __init__(self) -> None:
+        self._processor_s = self._wall_s = 0.0
+
+    def wall_us(self, call: Call) -> float:
+        wall, processor = time.perf_counter(), time.process_time()
+        elapsed_us = wall_us(call)
+        self._processor_s += time.process_time() - processor
+        self._wall_s += time.perf_counter() - wall
+        return elapsed_us
+
+    def busy_cores(self, call_again: Call) -> float:
+        """Processor time over wall time. Linux counts other threads' time in coarse ticks, so it takes many calls."""
+        deadline = time.perf_counter() + 4 * BUDGET_S
+        while self._wall_s < BUDGET_S and time.perf_counter() < deadline:
+            call_again()
+        return round(self._processor_s / self._wall_s, 2)
+
+
 def event_us(call: Call, repeats: int = 1) -> float:
-    """The time between GPU events around the calls, a call."""
+    """The time between GPU events around the calls, divided by their number."""
     start, stop = cp.cuda.Event(), cp.cuda.Event()
     start.record()
     for _ in range(repeats):
@@ -60,8 +81,8 @@ def warm_up(call: Call, seconds: float = WARM_UP_S) -> None:
 def sample(clock: Callable[[], float], count: int | None = None, watch: Watch | None = None) -> list[float]:
     """Reads `clock` until the median's interval is tight or the budget ends, or exactly `count` times.
 
-    With a `watch`, for work on one thread, rounds count only if the core was quiet before and after them. That goes
-    by the watch's own loop and never by the samples, and ends when it has cost a second budget.
+    With a `watch`, for work on one thread, rounds count only if the core was quiet before and after them. The watch
+    judges that by its own loop, never by the samples, and is given up once it has cost a second budget.
     """
     collecting = gc.isenabled()
     gc.disable()
@@ -79,7 +100,7 @@ def sample(clock: Callable[[], float], count: int | None = None, watch: Watch | 
                     continue
                 warm_up(clock, _REWARM_S)  # this core's caches are cold
             taken = _round(clock, MOST_SAMPLES - len(samples))
-            if watch and not (quiet := watch.is_quiet()) and taken[-1] < _PATIENT_US:
+            if watch and not (quiet := watch.is_quiet()) and taken[-1] < _NEVER_DROPPED_US:
                 continue
             samples += taken
             if len(samples) >= (FEWEST_SAMPLES if taken[-1] > _LONG_US else ROUND):

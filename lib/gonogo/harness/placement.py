@@ -1,4 +1,4 @@
-"""Where a case's data is, and so which copies its clock covers."""
+"""Where a case's data is, and so which copies are timed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ RESIDENT = Placement("resident", "gpu", "gpu")
 
 
 class Library:
-    """How an implementation's arrays cross the link. This is CuPy's way, which others change in part."""
+    """How an implementation's arrays cross PCIe. This is CuPy's way, which others change in part."""
 
     takes_host_arrays = False
 
@@ -81,23 +81,6 @@ class _NumPy(Library):
 CUPY, GONOGO, NUMPY = Library(), Gonogo(), _NumPy()
 
 
-def stage(x: np.ndarray, placement: Placement, library: Library) -> Array:
-    """A case's own copy of an input, in the memory where its placement starts."""
-    if placement.source == "gpu":
-        return library.upload(x)
-    if placement.source == "host":
-        return threads.copy(x, np.empty_like(x))
-    return _pinned_copy(x)
-
-
-def refill(staged: Array, x: np.ndarray, placement: Placement, library: Library) -> None:
-    """New values at the old address, which a case that remembers its input would not notice."""
-    if placement.source == "gpu":
-        staged[...] = library.upload(x)
-    else:
-        threads.copy(x, staged)
-
-
 def connect(steps: Sequence[Step], placement: Placement, library: Library) -> Step:
     """The call that is timed: each step's result feeds the next, with the placement's copies around them."""
     if placement.every_step:
@@ -105,13 +88,13 @@ def connect(steps: Sequence[Step], placement: Placement, library: Library) -> St
     if placement is CPU or (placement is UPLOAD and library.takes_host_arrays):
         return _compose(steps)
     if placement is OVERLAPPED:
-        return _one_behind(_compose([*steps, library.start_download]))
+        return _double_buffered(_compose([*steps, library.start_download]))
     before = [library.upload] if placement.source != "gpu" else []
     after = [library.download] if placement.target != "gpu" else []
     return _compose([*before, *steps, *after])
 
 
-def _pinned_copy(x: np.ndarray) -> np.ndarray:
+def pinned_copy(x: np.ndarray) -> np.ndarray:
     return threads.copy(x, empty_pinned(x.shape, x.dtype, transfer.order_of(x)))
 
 
@@ -137,18 +120,18 @@ def _round_trip(step: Step, placement: Placement, library: Library) -> Step:
     trip = step if library.takes_host_arrays else through_gpu
     if placement.target == "host":
         return trip
-    held = None
+    buffer = None
 
-    def into_held(x: np.ndarray) -> np.ndarray:
-        nonlocal held
-        if held is None:  # the first call, which is set-up, shows what the buffer must look like
-            held = _pinned_copy(trip(x))
-        return trip(x, out=held)
+    def into_buffer(x: np.ndarray) -> np.ndarray:
+        nonlocal buffer
+        if buffer is None:  # the first call, which is set-up, shows what the buffer must look like
+            buffer = pinned_copy(trip(x))
+        return trip(x, out=buffer)
 
-    return into_held
+    return into_buffer
 
 
-def _one_behind(start: Step) -> Step:
+def _double_buffered(start: Step) -> Step:
     """Issues this call's work, then collects the last call's result."""
     collect: Callable[[], np.ndarray | None] = lambda: None  # noqa: E731
 

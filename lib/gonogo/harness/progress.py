@@ -1,28 +1,24 @@
-"""A sweep's progress bar, drawn where its user is looking."""
+"""A sweep's progress: to the caller's function, or else as a bar where the user is looking."""
 
 import io
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 from tqdm import tqdm
 
-TERMINAL = "GONOGO_TERMINAL"
-"""Set by `gonogo report` to its terminal, or to "" if it has none: papermill swallows a notebook's output."""
+Progress = Callable[[str, int, int], object]
+"""Gets the study's name, the jobs done and the jobs in all: once at the start, and after each job."""
 
 
 class _CellOutput(io.StringIO):
     """One line under a notebook cell that is redrawn, where plain text would pile up in the saved file."""
 
     def __init__(self) -> None:
-        from IPython.display import display
-
         super().__init__()
-        self._handle = display({"text/plain": ""}, raw=True, display_id=True)
+        self._handle = sys.modules["IPython"].display.display({"text/plain": ""}, raw=True, display_id=True)
 
     def write(self, text: str) -> int:
         if line := text.strip("\r\n"):
@@ -31,20 +27,17 @@ class _CellOutput(io.StringIO):
 
 
 @contextmanager
-def progress(name: str, total: int) -> Iterator[tqdm]:
-    with ExitStack() as stack:
-        file: Any = None
-        if TERMINAL in os.environ:
-            with suppress(OSError):
-                file = stack.enter_context(Path(os.environ[TERMINAL]).open("w", encoding="utf-8"))
-        elif "ipykernel" in sys.modules and import_module("IPython").get_ipython():
-            file = _CellOutput()
-        elif sys.stderr.isatty():
-            file = sys.stderr
-        tqdm.monitor_interval = 0  # no thread that could wake in mid-sample
-        yield stack.enter_context(
-            tqdm(
-                desc=name, total=total, unit="case", file=file, disable=not file, leave=False, ncols=79, miniters=1,
-                mininterval=0.5, ascii=False,
-            )
-        )  # fmt: skip
+def reporting(name: str, total: int, progress: Progress | None = None) -> Iterator[Callable[[], object]]:
+    """Gives the function to call after each job."""
+    if progress:
+        done = count(1)
+        progress(name, 0, total)
+        yield lambda: progress(name, next(done), total)
+        return
+    file: Any = sys.stderr if sys.stderr.isatty() else None
+    if "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
+        file = _CellOutput()
+    tqdm.monitor_interval = 0  # no thread that could wake in mid-sample
+    look: Any = {"unit": "case", "leave": False, "ncols": 79, "nrows": 24, "ascii": False}  # a pty may have no size
+    with tqdm(desc=name, total=total, file=file, disable=not file, miniters=1, mininterval=0.5, **look) as bar:
+        yield bar.update

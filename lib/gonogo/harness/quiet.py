@@ -1,6 +1,6 @@
 """Finds a core that other work is leaving alone.
 
-On a shared host a core can run half as slowly again for tenths of a second, while a neighbour uses its twin. A case
+On a shared host a core runs up to 1.5× slower for tenths of a second, while its SMT sibling is busy. A case
 that is timed then would lose to a rival timed a moment later. A fixed loop shows when that is so, whatever the case.
 """
 
@@ -12,8 +12,8 @@ from contextlib import suppress
 
 import numpy as np
 
-_SLOWER = 1.15  # than the quickest tenth of recent readings
-_EVERY = 64  # readings between updates of that
+_SLOWER = 1.15  # a core is busy if its loop takes this many times the 10th percentile of recent readings
+_EVERY = 64  # readings between updates of that percentile
 
 
 def pace_us() -> float:

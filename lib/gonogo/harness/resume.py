@@ -1,19 +1,21 @@
 """Decides which file a sweep may write, so that no record mixes figures that do not belong together."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from gonogo.harness import machine
 from gonogo.harness.case import Plan
 from gonogo.harness.source import source_hash
-from gonogo.results import record
+from gonogo.results import folders, record
 from gonogo.results.record import Entry, Record
 
 
 def header(plan: Plan) -> Entry:
-    """A new record's first line, but for the ceilings."""
+    """A new record's first line, without the ceilings."""
     return {
         "study": plan.study,
+        **plan.declared,
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "machine": machine.describe(),
         "versions": machine.versions(),
@@ -35,7 +37,7 @@ def destination(folder: Path, new: Entry, fresh: bool) -> tuple[Path, Record | N
         return final, None
     old = record.read(final)
     if fresh:
-        if not new["machine"]["gpu"] and _gpu_figures(old):
+        if not new["machine"]["gpu"] and _gpu_cases(old):
             raise ValueError(f"{final} holds GPU figures, and {new['machine']['no_gpu']}. Choose another folder")
         return pending, None
     if pending.exists() and not _differences((replacement := record.read(pending)).header, new):
@@ -48,17 +50,28 @@ def destination(folder: Path, new: Entry, fresh: bool) -> tuple[Path, Record | N
     return final, old
 
 
+def interrupted_run(plan: Plan, only: str | None) -> Path | None:
+    """The folder of the study's latest sweep under results/, if that is this same sweep and it did not finish."""
+    for path in folders.newest_records(plan.study)[:1]:
+        with suppress(ValueError), folders.exclusive(path.parent):  # it may be unreadable, or still running
+            old, new = record.read(path), header(plan)
+            same_settings = (old.sweep.get("parameters"), old.sweep.get("filter")) == (new["parameters"], only)
+            if same_settings and not old.sweep.get("finished") and not _differences(old.header, new):
+                return path.parent
+    return None
+
+
 def replace(folder: Path, study: str) -> None:
     """Puts a complete new record in the old one's place."""
     final, pending = paths(folder, study)
     skipped = {name for name, entry in record.read(pending).cases.items() if entry["status"] == "skipped"}
-    if lost := sorted(skipped & _gpu_figures(record.read(final))):
+    if lost := sorted(skipped & _gpu_cases(record.read(final))):
         raise ValueError(f"{final} is kept, as the new run skipped {lost[0]}, which it holds. See {pending}")
     pending.replace(final)
 
 
-def _gpu_figures(old: Record) -> set[str]:
-    return {name for name, entry in old.cases.items() if entry["status"] == "ok" and entry["placement"] != "cpu"}
+def _gpu_cases(old: Record) -> set[str]:
+    return {name for name, entry in old.cases.items() if entry["status"] == "ok" and entry["side"] == "gpu"}
 
 
 def _differences(old: Entry, new: Entry) -> list[str]:

@@ -17,7 +17,7 @@ import scipy.fft
 import scipy.linalg  # loads SciPy's own BLAS, which the controller must find
 from threadpoolctl import ThreadpoolController
 
-_SETTLE_S = 0.3
+_LONGEST_WAIT_S = 0.3
 _SMALLEST_PART = 2**18
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ def pool() -> ThreadPoolExecutor:
 
 
 def in_parts(work: Callable[[slice], T], length: int) -> list[T]:
-    """`work` on a part of a long array for each core. Checks and inputs would otherwise outlast the timings."""
+    """`work` on one slice of a long array for each core. Serial checks would take longer than the timings."""
     part = max(-(-length // cores()), _SMALLEST_PART)
     parts = [slice(start, start + part) for start in range(0, length, part)]
     return list(pool().map(work, parts) if len(parts) > 1 else map(work, parts))
@@ -74,9 +74,9 @@ def copy(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     return target
 
 
-def settle() -> None:
+def wait_until_idle() -> None:
     """Waits for idle pool threads to stop spinning, since they take cycles from whatever is timed next."""
-    deadline = time.perf_counter() + _SETTLE_S
+    deadline = time.perf_counter() + _LONGEST_WAIT_S
     while _others_running() and time.perf_counter() < deadline:
         time.sleep(0.002)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gonogo.report import frame, tables, words
+from gonogo.report import frame, markup, text
 from gonogo.results import folders
 from gonogo.results.comparison import OUTCOMES, Comparison, machines
 from gonogo.results.run import save_csv
@@ -27,7 +27,9 @@ _MACHINES_KEY = (
 
 def _names(comparisons: Sequence[Comparison]) -> list[str]:
     """As much of each run's path as tells them apart, since a page is shared and a folder may be named for a person."""
-    paths = [Path(run.folder or "").absolute().parts for run in (comparisons[0].old, *(own.new for own in comparisons))]
+    paths = [
+        Path(run.folder or "").absolute().parts for run in (comparisons[0].old, *(each.new for each in comparisons))
+    ]
     depth = next(n for n in range(1, 1 + max(map(len, paths))) if len({p[-n:] for p in paths}) == len(set(paths)))
     return [str(Path(*path[-depth:])) for path in paths]
 
@@ -48,16 +50,13 @@ def _listed(comparison: Comparison) -> Iterator[tuple[str, list[tuple[str, str]]
         rows = []
         for row in cases[cases.outcome == outcome].itertuples():
             if not math.isnan(row.ratio):
-                detail = (
-                    f"{words.ratio(row.ratio)} the time, {words.duration(row.old_us)} to {words.duration(row.new_us)}"
-                )
-                detail += (f", {row.evidence}" if row.evidence != "alone" else "") + ", noise unknown" * (
-                    not row.noise_known
-                )
+                detail = f"{text.ratio(row.ratio)} the time, {text.duration(row.old_us)} to {text.duration(row.new_us)}"
+                detail += "" if row.evidence == "alone" else f", {row.evidence}"
+                detail += "" if row.noise_known else ", noise unknown"
             elif outcome == "gone":
-                detail = f"was {words.duration(row.old_us)}"
+                detail = f"was {text.duration(row.old_us)}"
             else:
-                detail = words.duration(row.new_us) if row.status == "ok" else f"{row.status}: {row.reason}"
+                detail = text.duration(row.new_us) if row.status == "ok" else f"{row.status}: {row.reason}"
             rows.append((row.case, detail))
         if rows:
             yield outcome, rows
@@ -74,7 +73,7 @@ def _drift(comparison: Comparison) -> pd.DataFrame:
             "median change": f"{math.expm1(row.shift):+.1%}",
             "drift allowed": f"{math.expm1(row.allowed):.0%}",
             "scatter": f"{row.scatter:.1%}" if row.measured else "too few cases",
-            "one case must pass": words.ratio(limits[row.study, row.kind]),
+            "one case must pass": text.ratio(limits[row.study, row.kind]),
         }
         for row in comparison.drift.itertuples()
         if (row.study, row.kind) in limits
@@ -88,29 +87,29 @@ def _remarks(comparison: Comparison) -> list[str]:
     if same.empty:
         return comparison.notes
     top = same.loc[(np.log(same.ratio) / np.log(same.limit)).idxmax()]
-    nearest = f"Within noise and drift, but nearest to being called: {top.case}, at {words.ratio(top.ratio)} the time."
+    nearest = f"Within noise and drift, but nearest to being called: {top.case}, at {text.ratio(top.ratio)} the time."
     return [*comparison.notes, nearest]
 
 
 def _machines(comparisons: Sequence[Comparison]) -> pd.DataFrame:
-    """A column a run."""
-    values, odd = machines(comparisons)
+    """A column for each run."""
+    values, outliers = machines(comparisons)
 
-    def said(value: object) -> str:
-        return "–" if pd.isna(value) else words.digits(value) if isinstance(value, float) else str(value)
+    def as_cell(value: object) -> str:
+        return "–" if pd.isna(value) else text.number(value) if isinstance(value, float) else str(value)
 
-    table = values.map(said) + odd.map(lambda marked: " *" * marked)
-    counts = [own.cases.outcome.value_counts() for own in comparisons]
-    table = table.assign(**{name: ["–", *(str(own.get(name, 0)) for own in counts)] for name in OUTCOMES[:4]})
+    table = values.map(as_cell) + outliers.map(lambda marked: " *" if marked else "")
+    counts = [each.cases.outcome.value_counts() for each in comparisons]
+    table = table.assign(**{name: ["–", *(str(count.get(name, 0)) for count in counts)] for name in OUTCOMES[:4]})
     return table.rename(columns=_COLUMNS).set_axis(_names(comparisons)).T
 
 
 def _standing_out(table: pd.DataFrame) -> list[str]:
-    marked = {name: [item for item, value in own.items() if value.endswith(" *")] for name, own in table.items()}
+    marked = {name: [item for item, value in column.items() if value.endswith(" *")] for name, column in table.items()}
     return [f"{name} stands out in: {'; '.join(items)}." for name, items in marked.items() if items]
 
 
-def text(comparisons: Sequence[Comparison], tolerance: float) -> str:
+def as_text(comparisons: Sequence[Comparison], tolerance: float) -> str:
     old, *news = _names(comparisons)
     lines = []
     for comparison, new in zip(comparisons, news, strict=True):
@@ -121,9 +120,9 @@ def text(comparisons: Sequence[Comparison], tolerance: float) -> str:
             lines += ["", _drift(comparison).to_string(index=False)]
         lines.append("")
     table = _machines(comparisons)
-    # Of two runs the notes name the hardware, so the table is worth its room only if a ceiling stands out.
+    # Of two runs the notes name the hardware, so the table is shown only if a ceiling stands out.
     if len(news) > 1 or _standing_out(table[table.index.str.contains("/s|µs")]):
-        # A model's name is too wide for a column of its own in each of eight runs.
+        # A model's name is too wide for a column in each of eight runs.
         same = table.loc[table.index.intersection(["GPU", "CPU", "driver"])].nunique(axis=1) == 1
         lines += [f"{item}: {table.loc[item].iloc[0]}" for item in same.index[same]]
         lines += [table.drop(same.index[same]).to_string(), _MACHINES_KEY, *_standing_out(table), ""]
@@ -149,27 +148,27 @@ def write_page(comparisons: Sequence[Comparison], tolerance: float, path: Path) 
     table = _machines(comparisons)
     summaries = zip(comparisons, news, strict=True)
     parts: list[str] = [
-        (tables.warning if own.failure else tables.say)(_summary(own, old, new)) for own, new in summaries
+        (markup.warning if each.failure else markup.say)(_summary(each, old, new)) for each, new in summaries
     ]
-    parts += [tables.say(_rule(tolerance)), "<h2>Machines</h2>", *map(tables.warning, _standing_out(table))]
-    rows = ([tables.cell(item), *map(_machine_cell, own)] for item, own in table.iterrows())
-    parts += [tables.grid(["", *table.columns], rows), f"<p><small>{_MACHINES_KEY}</small></p>"]
+    parts += [markup.say(_rule(tolerance)), "<h2>Machines</h2>", *map(markup.warning, _standing_out(table))]
+    rows = [{"": item} | {run: _marked(value) for run, value in row.items()} for item, row in table.iterrows()]
+    parts += [markup.rows(rows), f"<p><small>{_MACHINES_KEY}</small></p>"]
     for comparison, new in zip(comparisons, news, strict=True):
-        parts += [f"<h2>{escape(new)} against {escape(old)}</h2>", *map(tables.warning, _remarks(comparison))]
+        parts += [f"<h2>{escape(new)} against {escape(old)}</h2>", *map(markup.warning, _remarks(comparison))]
         for outcome, cases in _listed(comparison):
-            listing = tables.stacked(["case", outcome], (list(map(tables.cell, row)) for row in cases))
+            listing = markup.rows(({"case": case, outcome: detail} for case, detail in cases), "stacked")
             parts += [
                 f"<h3>{len(cases)} {outcome}</h3>",
-                listing if len(cases) <= 40 else tables.folded("List", listing),
+                listing if len(cases) <= 40 else markup.folded("List", listing),
             ]
         if not comparison.compared.empty:
-            parts += ["<h3>Drift</h3>", tables.table(_drift(comparison))]
+            parts += ["<h3>Drift</h3>", markup.table(_drift(comparison))]
 
     csv = path.with_name("comparison.csv") if path.name == "index.html" else path.with_suffix(".csv")
-    save_csv(pd.concat(own.cases.assign(run=new) for own, new in zip(comparisons, news, strict=True)), csv)
+    save_csv(pd.concat(each.cases.assign(run=new) for each, new in zip(comparisons, news, strict=True)), csv)
     title = "What changed between the runs?"
-    frame.write(path, title, {"comparison": path.name, csv.name: csv.name}, tables.join([f"<h1>{title}</h1>", *parts]))
+    frame.write(path, title, {"comparison": path.name, csv.name: csv.name}, markup.join([f"<h1>{title}</h1>", *parts]))
 
 
-def _machine_cell(value: str) -> str:
-    return tables.verdict_cell("NO-GO", value, "") if value.endswith(" *") else tables.cell(value)
+def _marked(value: str) -> str:
+    return markup.verdict_box("NO-GO", value) if value.endswith(" *") else value

@@ -4,111 +4,108 @@ from html import escape
 
 import pandas as pd
 
-from gonogo.report import plots, reasons, sections, tables, words
-from gonogo.report.notebooks import NOTEBOOKS, RECORDED_LINK, has_plain_page
-from gonogo.report.tables import Html
+from gonogo.report import charts, markup, reasons, sections, text
+from gonogo.report.links import pages, to_page
+from gonogo.report.markup import Html
 from gonogo.results.run import Run
 
 
-def _link(study: str, recorded: bool = False) -> str:
-    if recorded:
-        return f"{RECORDED_LINK}{NOTEBOOKS[study]}.html"
-    return f"{NOTEBOOKS[study]}.ipynb" if study in NOTEBOOKS else f"{study}.html"
-
-
 def _studies(run: Run) -> list[str]:
-    return [*(name for name in NOTEBOOKS if name in run.records), *filter(has_plain_page, run.records)]
+    return [name for name in pages(run) if name in run.records]
+
+
+def _heading(run: Run, study: str, recorded: bool = False) -> str:
+    return f'<h3><a href="{to_page(run, study, recorded)}">{escape(study)}</a></h3>'
 
 
 def _context(verdicts: pd.DataFrame, series: pd.DataFrame) -> str:
-    """One workload must not flatter its study, nor our kernels a plain port."""
-    name, line = next(iter(reasons.ends(series).items()))
+    """One workload must not flatter its study, and our kernels must not be taken for a plain port."""
+    placement, line = next(iter(reasons.ends(series).items()))
     top = line.iloc[-1]
-    said = f"At {reasons.at(top)}, {reasons.where(name)}, the speed-up is {words.ratio(top.speedup)}"
-    said += f", and a plain port’s {words.ratio(top.plain_speedup)}." if top.plain_speedup > 0 else "."
-    said += " The result stays on the GPU." * (name == "upload")
-    rows = words.by_size(verdicts)
-    others = [next(iter(reasons.ends(own).values())) for key, own in rows.groupby("series") if key != top.series]
+    context = f"At {text.size_of(top)}, {reasons.condition(placement)}, the speed-up is {text.ratio(top.speedup)}"
+    context += f", and a plain port’s {text.ratio(top.plain_speedup)}." if top.plain_speedup > 0 else "."
+    context += " The result stays on the GPU." if placement == "upload" else ""
+    others = [
+        next(iter(reasons.ends(rows).values())) for name, rows in verdicts.groupby("series") if name != top.series
+    ]
     if others:
-        count = sum(own.verdict.iloc[-1] == "GO" for own in others)
-        said += f" Other workloads that are GO from the host at their largest size: {count} of {len(others)}."
-    return said
-
-
-def _card(study: Run, recorded: bool) -> str:
-    (name,) = study.records
-    series = reasons.headline(study.verdicts)
-    said = reasons.sentence(series, study.terms(name).get("share"))
-    return (
-        f'<section><h3><a href="{escape(_link(name, recorded))}">{escape(name)}</a></h3><p><b>{escape(said)}</b></p>'
-        f"{plots.glance(study, series, said).html()}<p><small>{escape(_context(study.verdicts, series))}</small></p>"
-        "</section>"
-    )
+        count = sum(other.verdict.iloc[-1] == "GO" for other in others)
+        context += f" Other workloads that are GO from the host at their largest size: {count} of {len(others)}."
+    return context
 
 
 def _cards(run: Run, studies: list[str], recorded: bool = False) -> str:
-    cards = [_card(own, recorded) for own in map(run.study, studies) if not own.verdicts.empty]
+    cards = []
+    for name in studies:
+        if not (study := run.study(name)).verdicts.empty:
+            series = reasons.headline(study)
+            verdict = reasons.sentence(series, study.terms(name).get("share"))
+            cards.append(
+                f"<section>{_heading(run, name, recorded)}<p><b>{escape(verdict)}</b></p>"
+                f"{charts.glance(study, series, verdict).html()}"
+                f"<p><small>{escape(_context(study.verdicts, series))}</small></p></section>"
+            )
     layout = "display:grid;grid-template-columns:repeat(auto-fill,minmax(min(19rem,100%),1fr));gap:0 2rem"
     return f'<div style="{layout}">{"".join(cards)}</div>'
 
 
 def answers(run: Run) -> Html:
-    """Each study's verdict; or with no GPU, that there is none, and the recorded run's."""
-    studies = _studies(run)
-    blind = [name for name in studies if name in NOTEBOOKS and not run.records[name].header["machine"]["gpu"]]
-    parts: list[str] = [sections.no_verdict(run.records[name]) for name in blind[:1]]
-    parts.append(_cards(run, studies))
-    judged = [] if run.verdicts.empty else [run.verdicts]
-    if blind and (recorded := sections.recorded_run()):
-        names = [name for name in blind if name in recorded.records]
-        labels = dict.fromkeys(words.label(recorded.records[name].header) for name in names)
-        parts += ["<h2>Recorded on another machine</h2>", tables.say(*labels), _cards(recorded, names, recorded=True)]
-        judged = judged or [recorded.verdicts]
-    for verdicts in judged:
-        thresholds = " or ".join(map(words.digits, verdicts.threshold.unique()))
+    """Each study's verdict. With no GPU it says that there is none, and gives the recorded run's."""
+    records = [run.records[name] for name in _studies(run)]
+    cpu_only = [record for record in records if record.notebook and not record.header["machine"]["gpu"]]
+    parts = [*map(sections.no_verdict, cpu_only[:1]), _cards(run, _studies(run))]
+    thresholds = list(run.verdicts.threshold)
+    if cpu_only and (recorded := sections.recorded_for(run)):
+        names = [record.study for record in cpu_only if record.study in recorded.records]
+        labels = dict.fromkeys(text.machine_and_date(recorded.records[name].header) for name in names)
+        parts += ["<h2>Recorded on another machine</h2>", markup.say(*labels), _cards(recorded, names, recorded=True)]
+        thresholds += list(recorded.verdicts.threshold[recorded.verdicts.study.isin(names)])
+    if thresholds:
+        times = " or ".join(map(text.number, dict.fromkeys(thresholds)))
+        meaning = f"GO means that the GPU is at least {times} times as fast as the best CPU code that was timed,"
         parts.append(
-            tables.say(
-                f"GO means that the GPU is at least {thresholds} times as fast as the best CPU code that was timed,",
-                "beyond the noise. A close call is near enough to that line for another run to turn it.",
-            )
+            markup.say(meaning, "beyond the noise. A close call is so near that line that another run could turn it.")
         )
-    return tables.join(parts)
+    return markup.join(parts)
 
 
 def machine(run: Run) -> Html:
-    headers = [record.header for record in run.records.values() if not record.imported]
-    return tables.join(tables.say(label + ".") for label in dict.fromkeys(map(words.label, headers)))
+    """The machines and dates, and links to the pages that describe them."""
+    labels = dict.fromkeys(
+        text.machine_and_date(record.header) for record in run.records.values() if not record.imported
+    )
+    about = [name for name in pages(run) if name not in run.records or not run.records[name].cases]
+    anchors = [f'<p><a href="{to_page(run, name)}">The {escape(name)} page</a></p>' for name in about]
+    return markup.join([*(markup.say(f"{label}.") for label in labels), *anchors])
 
 
 def warnings(run: Run) -> Html:
-    parts: list[str] = list(map(tables.warning, run.unreadable))
+    """Whatever is unfinished, wrong, damaged or disturbed in any study."""
+    messages = list(run.unreadable)
     for name in _studies(run):
         record = run.records[name]
-        parts += [tables.warning(f"{name}: {text}") for text in sections.warnings(record)]
-        unjudged = name != "machine" and name in NOTEBOOKS and not (run.verdicts.study == name).any()
-        if unjudged and record.header["machine"]["gpu"]:
-            parts.append(tables.warning(f"{name}: {sections.NO_PAIR}"))
-    return tables.join(parts) or tables.say("None.")
+        messages += [f"{name}: {message}" for message in sections.warnings(record)]
+        if record.notebook and record.cases and record.header["machine"]["gpu"] and name not in set(run.verdicts.study):
+            messages.append(f"{name}: {sections.NO_PAIR}")
+    return markup.join(map(markup.warning, messages)) or markup.say("None.")
 
 
 def links(run: Run) -> Html:
-    """Each study's page, with all its workloads in short."""
+    """A link to each study's page, with all its workloads in short."""
     parts = []
     for name in _studies(run):
-        record, verdicts = run.records[name], run.verdicts[run.verdicts.study == name]
-        if name != "machine":
-            parts += [f'<h3><a href="{escape(_link(name))}">{escape(name)}</a></h3>', sections.provenance(record)]
-        if not verdicts.empty:
-            rows = [
-                [tables.cell(series), *map(_short, ([*reasons.ends(own).values()] * 2)[:2])]
-                for series, own in words.by_size(verdicts).groupby("series", sort=False)
-            ]
-            parts.append(tables.stacked(["workload", "most transfers", "fewest transfers"], rows))
-    return tables.join([*parts, *([] if run.verdicts.empty else [sections.key(run.verdicts)])])
+        if run.records[name].cases:
+            parts += [_heading(run, name), sections.provenance(run.records[name])]
+        rows = []
+        for series, verdicts in run.verdicts[run.verdicts.study == name].groupby("series", sort=False):
+            boxes = list(map(_short, reasons.ends(verdicts).values()))
+            rows.append({"workload": series, "most transfers": boxes[0], "fewest transfers": boxes[-1]})
+        parts += [markup.rows(rows, "stacked")] if rows else []
+    return markup.join([*parts, *([] if run.verdicts.empty else [sections.key(run.verdicts)])])
 
 
-def _short(line: pd.DataFrame) -> str:
+def _short(line: pd.DataFrame) -> Html:
     top = line.iloc[-1]
-    detail = f"{top.placement}: {words.ratio(top.speedup)} at {reasons.at(top)}"
-    detail += f", plain port {words.ratio(top.plain_speedup)}" if top.plain_speedup > 0 else ""
-    return tables.verdict_cell(reasons.overall(line), reasons.claim(line), detail)
+    detail = f"{top.placement}: {text.ratio(top.speedup)} at {text.size_of(top)}"
+    detail += f", plain port {text.ratio(top.plain_speedup)}" if top.plain_speedup > 0 else ""
+    return markup.verdict_box(reasons.overall(line), reasons.claim(line), detail)

@@ -1,56 +1,85 @@
 """A run's tables and pages, from its saved samples."""
 
+import re
 from html import escape
 from pathlib import Path
 from typing import Any
 
-from gonogo.report import frame, imported, notebooks, own_code, pages, plots
-from gonogo.report.figure import Plot
+import pandas as pd
+from pygments.formatters import HtmlFormatter
+
+from gonogo import studies
+from gonogo.report import charts, decisions, frame, imported, links, reasons
+from gonogo.report.drawing import Plot, styled
+from gonogo.report.kernel import execute, kernel
 from gonogo.results import folders
 from gonogo.results.record import write_whole
 from gonogo.results.run import Run, load, save_tables
+from gonogo.results.terms import READERS
 
 
 def render(folder: Path, out: Path, **terms: Any) -> None:
     """`terms` are those of `load`."""
     run = load(folder, **terms)
     with folders.exclusive(out):
-        if all(map(notebooks.has_plain_page, run.records)):
-            save_tables(run, out)
-            _plain_page(run, list(run.records), out / "index.html", pages.navigation([], out))
+        if any(record.notebook for record in run.records.values()):
+            write_pages(run, out)
             return
-        with notebooks.Kernel() as kernel:
-            for study, stem in notebooks.NOTEBOOKS.items():
-                if study in run.records or study == "machine":
-                    own = {"measure": False} | ({} if study == "machine" else terms)
-                    _page(kernel, stem, run, out / f"{stem}.html", own)
-            front(kernel, run, out, **terms)
+        save_tables(run, out)
+        files = {label: name for label, name in links.navigation(run).items() if label == "summary" or label == name}
+        _plain_page(run, [study for study in links.pages(run) if study in run.records], out / "index.html", files)
 
 
-def front(kernel: notebooks.Kernel, run: Run, out: Path, **terms: Any) -> None:
-    """The tables, the front page, a plot to pass on, and the pages that have no notebook."""
+def write_pages(run: Run, out: Path, missing_only: bool = False) -> None:
+    """The tables, the studies' pages, a plot to pass on, and last the front page."""
     save_tables(run, out)
-    for study in filter(notebooks.has_plain_page, run.records):
-        _plain_page(run, [study], out / f"{study}.html", pages.navigation(run.records, out))
-    _page(kernel, "summary", run, out / "index.html", terms)
-    if isinstance(overview := plots.speedups(run, plots.headlines(run.verdicts)), Plot):
-        write_whole(out / "speedups.png", overview.image("png"))
+    with kernel() as manager:
+        for study, stem in links.pages(run).items():
+            if study in run.records and not run.records[study].notebook:
+                _plain_page(run, [study], out / f"{stem}.html", links.navigation(run))
+            elif not (missing_only and (out / f"{stem}.html").exists()):
+                _notebook_page(manager, stem, run, out / f"{stem}.html")
+        _overview(run, out / "speedups.png")
+        _notebook_page(manager, "summary", run, out / "index.html")
 
 
-def _page(kernel: notebooks.Kernel, stem: str, run: Run, path: Path, parameters: dict[str, Any]) -> None:
-    parameters = parameters | {"run": str(Path(run.folder or "").absolute())}
-    pages.write(kernel.execute(notebooks.FOLDER / f"{stem}.ipynb", parameters), path, run.records)
+@styled
+def _overview(run: Run, path: Path) -> None:
+    judged = [study for study in links.pages(run) if study in set(run.verdicts.study)]
+    if judged:
+        axes = charts.plot_speedups(pd.concat(reasons.headline(run.study(study)) for study in judged))
+        write_whole(path, Plot(axes[0].figure, axes[0].figure.get_label(), run).image("png"))
 
 
-def _plain_page(run: Run, studies: list[str], path: Path, links: dict[str, str]) -> None:
+def _notebook_page(manager: Any, stem: str, run: Run, path: Path) -> None:
+    from nbconvert import HTMLExporter  # slow to load, and a page with no notebook does without
+
+    # A page shows the whole run, whatever has been typed into the notebook's parameters.
+    unset = {"quick", "only", *READERS, *(name for study in studies.find().values() for name in study.parameters)}
+    parameters = dict.fromkeys(unset) | {"run": str(Path(run.folder or "").absolute()), "measure": False} | run.given
+    notebook = execute(manager, links.NOTEBOOKS / f"{stem}.ipynb", parameters)
+    # The injected cell names the user's folders. A page gives its parameters from the record instead.
+    notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
+    template = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
+    exporter = HTMLExporter(template_name="basic", raw_template=template, exclude_input=path.name == "index.html")
+    html = re.sub(r'href="(\w+)\.ipynb"', r'href="\1.html"', exporter.from_notebook_node(notebook)[0])
+    if f'href="{links.COPY_OF_RECORDED}/' in html:  # with a copy, the links still work when the run is moved or mailed
+        (copy := path.parent / links.COPY_OF_RECORDED).mkdir(exist_ok=True)
+        for source in (*folders.RECORDED.glob("*.html"), *folders.RECORDED.glob("*.csv")):
+            write_whole(copy / source.name, source.read_bytes())
+    title = notebook.cells[0].source.partition("\n")[0].lstrip("# ")
+    frame.write(path, title, links.navigation(run), html, HtmlFormatter().get_style_defs(".highlight"))
+
+
+def _plain_page(run: Run, names: list[str], path: Path, navigation: dict[str, str]) -> None:
     titles, parts = [], []
-    for study in studies:
+    for study in names:
         header = run.records[study].header
         if run.records[study].imported:
             titles.append(f"Timings imported from {header['imported']}")
             body = imported.section(run, study)
         else:
             titles.append(f"Should “{header['function']}” run on the GPU?")
-            body = own_code.section(run.study(study))
+            body = decisions.section(run.study(study))
         parts += [f"<h1>{escape(titles[-1])}</h1>", body]
-    frame.write(path, titles[0], links, "\n".join(parts))
+    frame.write(path, titles[0], navigation, "\n".join(parts))

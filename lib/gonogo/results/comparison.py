@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gonogo.results import drift, google
+from gonogo.results import drift, google, selection
 from gonogo.results.record import Entry
 from gonogo.results.run import Run
 
@@ -26,7 +26,7 @@ _CEILINGS = {
 class Comparison:
     old: Run
     new: Run
-    cases: pd.DataFrame  # a row a case, with its `outcome`: one of OUTCOMES, "same", or "untimed" in both runs
+    cases: pd.DataFrame  # a row for each case, with its `outcome`: one of OUTCOMES, "same", or "untimed" in both runs
     drift: pd.DataFrame
     notes: list[str]
 
@@ -63,23 +63,20 @@ def compare(
     only: str | None = None,
     host_drift: float | None = None,
 ) -> list[Comparison]:
-    try:
-        pattern = re.compile(only or "")
-    except re.error as error:
-        raise ValueError(f"The filter {only!r} is not a regular expression: {error}") from None
+    pattern = selection.pattern(only)
     if only and not any(pattern.search(name) for run in (old, *news) for name in run.timings.case):
         raise ValueError(f"No case of these runs matches the filter {only!r}")
-    return [_one(old, new, tolerance, pattern, host_drift, drift.FALSE_ALARMS / len(news)) for new in news]
+    return [_compare_pair(old, new, tolerance, pattern, host_drift, drift.FALSE_ALARMS / len(news)) for new in news]
 
 
 def _is_imported(run: Run) -> bool:
     return all(record.imported for record in run.records.values())
 
 
-def _side(run: Run, across: bool) -> pd.DataFrame:
+def _cases(run: Run, by_upstream: bool) -> pd.DataFrame:
     """A run's cases, by the names under which the other run knows them."""
     timings = run.timings
-    names = google.outside_names(timings) if across else timings.case
+    names = google.outside_names(timings) if by_upstream else timings.case
     noise = [drift.noise(run.records[row.study].cases[row.case]) for row in timings[["study", "case"]].itertuples()]
     side = timings[["case", "study", "status", "reason", "median_us"]].assign(
         kind=drift.kinds(timings),
@@ -102,19 +99,19 @@ def _pairs(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame) -> pd.
     )
 
 
-def _one(
+def _compare_pair(
     old_run: Run, new_run: Run, tolerance: float, pattern: re.Pattern, host_drift: float | None, false_alarms: float
 ) -> Comparison:
-    across = _is_imported(old_run) != _is_imported(new_run)
-    old, new = _side(old_run, across), _side(new_run, across)
-    names = old.index.intersection(new.index, sort=False) if across else old.index.union(new.index, sort=False)
+    by_upstream = _is_imported(old_run) != _is_imported(new_run)
+    old, new = _cases(old_run, by_upstream), _cases(new_run, by_upstream)
+    names = old.index.intersection(new.index, sort=False) if by_upstream else old.index.union(new.index, sort=False)
     unmatched = len(old) + len(new) - 2 * len(names)
     old, new = old.reindex(names), new.reindex(names)
     aliases = zip(names, old.case.fillna(new.case), new.case.fillna(old.case), strict=True)
-    chosen = np.array([any(map(pattern.search, own)) for own in aliases], bool)
+    chosen = np.array([any(map(pattern.search, known_as)) for known_as in aliases], bool)
 
     # Drift is measured on every case, so that a filter which keeps the changed ones does not hide their change.
-    pairs = _pairs(old, new, new if _is_imported(old_run) and across else old)
+    pairs = _pairs(old, new, new if _is_imported(old_run) and by_upstream else old)
     if host_drift is None:
         same = _header(old_run)["machine"].get("id") == _header(new_run)["machine"].get("id")
         host_drift = drift.HOST_DRIFT if same else drift.MACHINES_DRIFT
@@ -148,10 +145,10 @@ def _one(
     )[chosen]
 
     notes = list(dict.fromkeys(_differences(old_run, new_run)))
-    if across:
+    if by_upstream:
         notes.append(
-            f"One run is imported, so cases are matched by their upstream names, and {unmatched} with no twin are left "
-            "out. The two programs may differ in type and in what the clock covers."
+            f"One run is imported, so cases are matched by their upstream names, and {unmatched} with no match are "
+            "left out. The two programs may differ in type and in what the clock covers."
         )
     if single := (cases.ratio.notna() & ~cases.noise_known).sum():
         notes.append(f"In {single} of the cases a single sample leaves the noise unknown: a change may be chance.")
@@ -160,12 +157,12 @@ def _one(
 
 
 def _header(run: Run) -> Entry:
-    """That of a study which gonogo measured, if the run has one."""
-    return min(run.records.values(), key=lambda record: (record.imported, record.study == "machine")).header
+    """The header of a study which gonogo measured, if the run has one."""
+    return min(run.records.values(), key=lambda record: (record.imported, not record.cases)).header
 
 
 def _differences(old: Run, new: Run) -> Iterator[str]:
-    shared = [(own.header, new.records[study].header) for study, own in old.records.items() if study in new.records]
+    shared = [(old.records[study].header, new.records[study].header) for study in old.records if study in new.records]
     for before, after in shared or [(_header(old), _header(new))]:
         machines = before["machine"], after["machine"]
         hardware, identities = _changes(*machines, _HARDWARE), [machine.get("id") for machine in machines]
@@ -192,12 +189,12 @@ def _changes(before: Entry, after: Entry, keys: Sequence[str]) -> str:
 
 
 def machines(comparisons: Sequence[Comparison]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row a run, with its hardware, ceilings and times over the first run's; and which of those stand out.
+    """A row for each run, with its hardware, ceilings and times over the first run's; and which of those stand out.
 
-    With three runs or more a figure is held against the middle one, so that a sick first run stands out too.
+    With three runs or more a figure is compared with the median, so that a faulty first run stands out too.
     """
     rows = []
-    for run, cases in [(comparisons[0].old, None), *((own.new, own.compared) for own in comparisons)]:
+    for run, cases in [(comparisons[0].old, None), *((each.new, each.compared) for each in comparisons)]:
         header = _header(run)
         row = {key: header["machine"].get(key) for key in _HARDWARE}
         row |= {key: header["ceilings"].get(key) for key in _CEILINGS}
@@ -208,12 +205,12 @@ def machines(comparisons: Sequence[Comparison]) -> tuple[pd.DataFrame, pd.DataFr
     table = table[[name for name in (*_HARDWARE, *_CEILINGS, *kinds) if name in table]]
 
     factors = _CEILINGS | {kind: 1 + (drift.MACHINES_DRIFT if drift.KINDS[kind].on_host else 0.1) for kind in kinds}
-    odd = {}
+    outliers = {}
     for name, values in table.items():
         known = values.dropna()
         if name in factors:
             usual = known.median() if len(known) > 2 else known.iloc[0]
-            odd[name] = np.log(values.astype(float) / usual).abs() > math.log(factors[name])
+            outliers[name] = np.log(values.astype(float) / usual).abs() > math.log(factors[name])
         else:
-            odd[name] = values.notna() & (values != max(known, key=list(known).count))
-    return table, pd.DataFrame(odd, index=table.index)
+            outliers[name] = values.notna() & (values != max(known, key=list(known).count))
+    return table, pd.DataFrame(outliers, index=table.index)

@@ -2,7 +2,7 @@
 
 Two processes differ by far more than the samples within one do. That drift has a part that all cases share, for which
 a fixed amount is allowed, and a scatter from case to case, which is measured on the two runs themselves.
-docs/compare.md has the measurements behind the constants.
+docs/compare.md has the method.
 """
 
 import math
@@ -19,7 +19,7 @@ FALSE_ALARMS = 0.03  # of a whole comparison, shared between its cases, its seri
 # The shared drift allowed in whatever the host takes part in: on one machine, and between two.
 HOST_DRIFT, MACHINES_DRIFT = 0.15, 0.3
 _STEADY_DRIFT = 0.05  # and in the rest
-_TAILS = 8  # the scatter is taken as Student's t with this many degrees of freedom: single cases stray far
+_TAIL_FREEDOM = 8  # the scatter is taken as Student's t with this many degrees of freedom: single cases stray far
 _FEWEST_CASES = 8  # to measure drift on
 _FEWEST_IN_SERIES = 3
 
@@ -44,12 +44,12 @@ KINDS = {
 
 
 def kinds(timings: pd.DataFrame) -> np.ndarray:
-    cpu, share = timings.placement == "cpu", timings.ceiling_share
-    # A long call that is far from every ceiling may be waiting for the host, as a launch for each step does.
-    long = ((share > 0.5) | ((share > 0.02) & (timings.median_us > 300))) & (timings.impl != "stepwise")
+    cpu, share = timings.side == "cpu", timings.ceiling_share
+    # A long call that is far from every ceiling may be waiting for the host, as a launch-bound one is.
+    long = ((share > 0.5) | ((share > 0.02) & (timings.median_us > 300))) & ~timings.launch_bound.astype(bool)
     tests = {
         "imported": timings.impl == "imported",
-        "CPU, one thread": cpu & timings.impl.str.endswith("_serial"),
+        "CPU, one thread": cpu & (timings.threads == 1),
         "CPU, threaded": cpu,
         "GPU with transfers": timings.placement != "resident",
         "GPU, long kernels": long,
@@ -84,25 +84,25 @@ def _scatter(pairs: pd.DataFrame) -> float:
 def measure(pairs: pd.DataFrame, host_drift: float) -> pd.DataFrame:
     """A row for each study and kind: its shared `shift`, its `scatter`, and the band that is put down to drift."""
     rows = []
-    for (study, name), own in pairs.groupby(["study", "kind"], sort=False):
+    for (study, name), cases in pairs.groupby(["study", "kind"], sort=False):
         kind = KINDS[name]
-        sample = own if len(own) >= _FEWEST_CASES else pairs[pairs.kind == name]
+        sample = cases if len(cases) >= _FEWEST_CASES else pairs[pairs.kind == name]
         measured = len(sample) >= _FEWEST_CASES
         scatter = min(_scatter(sample), kind.most_scatter) if measured else kind.usual_scatter
         allowed = math.log1p(host_drift if kind.on_host else min(_STEADY_DRIFT, host_drift))
-        rows.append((study, name, len(own), measured, own.change.median(), scatter, allowed, kind.on_host))
+        rows.append((study, name, len(cases), measured, cases.change.median(), scatter, allowed, kind.on_host))
     drift = pd.DataFrame(rows, columns=["study", "kind", "cases", "measured", "shift", "scatter", "allowed", "on_host"])
 
     if drift.empty:
         return drift
 
-    # The host takes any part of a call, from none to all, so a case may lie anywhere from 0 to the host's shift.
-    own = drift["shift"].clip(-drift.allowed, drift.allowed).where(drift.cases >= _FEWEST_IN_SERIES, 0)
-    hosts = own.where(drift.on_host, 0).groupby(drift.study)
+    # The host's part of a call is anywhere from none to all, so a case may lie anywhere from 0 to the host's shift.
+    shift = drift["shift"].clip(-drift.allowed, drift.allowed).where(drift.cases >= _FEWEST_IN_SERIES, 0)
+    hosts = shift.where(drift.on_host, 0).groupby(drift.study)
     unknown = drift.allowed.where(~drift.measured & drift.on_host, 0)
     return drift.assign(
-        low=np.minimum(hosts.transform("min").where(drift.on_host, own), -unknown),
-        high=np.maximum(hosts.transform("max").where(drift.on_host, own), unknown),
+        low=np.minimum(hosts.transform("min").where(drift.on_host, shift), -unknown),
+        high=np.maximum(hosts.transform("max").where(drift.on_host, shift), unknown),
     )
 
 
@@ -122,16 +122,18 @@ def judge(pairs: pd.DataFrame, drift: pd.DataFrame, tolerance: float, false_alar
     def quantile(freedom: object, tests: int) -> np.ndarray:
         return -stdtrit(freedom, false_alarms / 3 / max(tests, 1) / 2)
 
-    alone = np.hypot(quantile(rows.freedom, len(rows)) * rows.noise, quantile(_TAILS, len(rows)) * rows.scatter)
+    alone = np.hypot(quantile(rows.freedom, len(rows)) * rows.noise, quantile(_TAIL_FREEDOM, len(rows)) * rows.scatter)
 
     # A series may drift as one, so its median is trusted no more than a case, but it strays less far.
     by_series = excess.groupby(series.ngroup()).transform("median")
-    series_limit = quantile(4 * _TAILS, series.ngroups) * np.hypot(rows.scatter, series.noise.transform("median"))
+    series_limit = quantile(4 * _TAIL_FREEDOM, series.ngroups) * np.hypot(
+        rows.scatter, series.noise.transform("median")
+    )
     series_moved = (series.change.transform("size") >= _FEWEST_IN_SERIES) & (direction * by_series > series_limit)
     series_moved &= direction * series.change.transform("median") > least
 
     error = 1.25 * np.hypot(rows.scatter, kind.noise.transform("median")) / np.sqrt(rows.cases)
-    kind_limit = np.maximum(rows.allowed, least) + quantile(4 * _TAILS, kind.ngroups) * error
+    kind_limit = np.maximum(rows.allowed, least) + quantile(4 * _TAIL_FREEDOM, kind.ngroups) * error
     kind_moved = (rows.cases >= _FEWEST_IN_SERIES) & (direction * rows["shift"] > kind_limit)
 
     clear = rows.change.abs() > np.maximum(least, stdtrit(rows.freedom, 0.975) * rows.noise)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import count
+from os import PathLike
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -14,7 +15,12 @@ PROJECT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.
 RECORDED = PROJECT / "results" / "h100"
 
 
-def _results() -> Path:
+def user_path(path: str | PathLike[str]) -> Path:
+    """With ~ as the home folder. Unlike `Path.expanduser`, it leaves an unknown ~name as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def results_folder() -> Path:
     """JupyterLab works in notebooks/, and its runs belong beside those of the command line."""
     here = Path.cwd()
     if (PROJECT / "pyproject.toml").exists() and here.is_relative_to(PROJECT):
@@ -25,8 +31,8 @@ def _results() -> Path:
 def new_folder() -> Path:
     """Makes a folder under results/, named by the date and time. Runs that start together get one each."""
     stamp = datetime.now().strftime("%Y-%m-%d_%H%M%S")
-    make_folder(_results())
-    names = (_results() / (f"{stamp}_{n}" if n else stamp) for n in count())
+    make_folder(results_folder())
+    names = (results_folder() / (f"{stamp}_{n}" if n else stamp) for n in count())
     return next(filter(_claim, names))
 
 
@@ -38,10 +44,15 @@ def _claim(folder: Path) -> bool:
     return True
 
 
+def newest_records(study: str = "*") -> list[Path]:
+    """The records under results/, newest first, without those that came with gonogo."""
+    paths = [path for path in results_folder().glob(f"*/{study}.jsonl") if path.parent != RECORDED]
+    return sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True)
+
+
 def newest_run() -> Path:
     """The latest run under results/, or the recorded one if there is no other."""
-    records = [path for path in _results().glob("*/*.jsonl") if path.parent != RECORDED]
-    return max(records, key=lambda path: path.stat().st_mtime).parent if records else RECORDED
+    return next((path.parent for path in newest_records()), RECORDED)
 
 
 def make_folder(folder: Path) -> None:
@@ -55,7 +66,7 @@ def make_folder(folder: Path) -> None:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Holds a folder against other runs. The system lets go when the process ends, however it ends."""
+    """Locks a folder against other runs. The system unlocks it when the process ends, however it ends."""
     make_folder(folder)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -16,13 +16,15 @@ from gonogo.results.run import Run
 from gonogo.results.statistics import median_interval
 
 IMPL = "imported"
+_UNKNOWN_FACTS: Entry = {"threads": "unlimited", "plain": False, "primary": False, "launch_bound": False}
+_UNKNOWN_FACTS["size"] = {"parameter": "", "label": "", "dependent": [], "unit_bytes": 0}
 _UNITS_US = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 _SETTINGS = re.compile(
     r"/(?:(?:real|manual|process)_time|(?:min_time|min_warmup_time|iterations|repeats):[^/]*)(?=/|$)"
 )
 
 # hipCUB times ten launches at once and counts the array once. We give one launch, and count read plus write.
-_HIPCUB = re.compile(r"device_memory(?:_memcpy)?<.*megabytes<[^>]*>\((?P<mib>\d{1,9})\)")
+HIPCUB = re.compile(r"device_memory(?:_memcpy)?<.*megabytes<[^>]*>\((?P<mib>\d{1,9})\)")
 _HIPCUB_LAUNCHES = 10
 _EARLIER_HIPCUB_NAMES = {
     r"^Memcpy<(\w+), ?(megabytes<\w+>\(\d+\))>$": r"device_memory_memcpy<data_type:\1,size:\2>.",
@@ -51,7 +53,8 @@ def read(path: Path, twins: Mapping[str, Entry]) -> Record:
         plain = _plain_name(full_name)
         name, twin = plain if shared[plain] == 1 else full_name, twins.get(plain, {})
         subject = {"case": name, "workload": plain.partition("/")[0], "impl": IMPL, "dtype": ""}
-        subject |= {key: twin.get(key, "") for key in ("placement", "params", "upstream")}
+        subject |= {key: twin.get(key, "") for key in ("placement", "params", "upstream", "side")}
+        subject |= {"title": subject["workload"], "parameters": twin.get("parameters", {})} | _UNKNOWN_FACTS
         cases[name] = record.ending(subject, **_outcome(plain, rows))
 
     cores, megahertz = (google_rows.number(context.get(key)) for key in ("num_cpus", "mhz_per_cpu"))
@@ -87,7 +90,7 @@ def _plain_name(name: str) -> str:
 
 def _outcome(name: str, rows: list[Entry]) -> Entry:
     samples = []
-    launches, passes = (_HIPCUB_LAUNCHES, 2) if _HIPCUB.match(name) else (1, 1)
+    launches, passes = (_HIPCUB_LAUNCHES, 2) if HIPCUB.match(name) else (1, 1)
     for row in rows:
         if google_rows.is_set(row.get("error_occurred")):
             return {"status": "failed", "reason": google_rows.text(row.get("error_message")) or "an error occurred"}
@@ -105,13 +108,10 @@ def _outcome(name: str, rows: list[Entry]) -> Entry:
 
 
 def outside_names(timings: pd.DataFrame) -> pd.Series:
-    """What other programs call each case. Of those that share an upstream name, only gonogo's own takes it.
-
-    On the CPU that is SciPy on all cores. The rest keep their names.
-    """
+    """What other programs call each case. Of those that share an upstream name, the primary one takes it."""
     ours = timings[(timings.upstream != "") & (timings.impl != IMPL)]
     taken = set(timings.case[timings.impl == IMPL])
-    ranked = ours.sort_values("impl", key=lambda impl: impl.map({"gonogo": 0, "scipy": 1}), kind="stable")
+    ranked = ours.sort_values("primary", ascending=False, kind="stable")
     twins = ranked.drop_duplicates("upstream").upstream
     return twins[~twins.isin(taken)].combine_first(timings.case)
 
@@ -143,7 +143,7 @@ def _rows(name: str, entry: Entry) -> Iterator[Entry]:
     samples = entry.get("samples_us", [])
     common = {"name": name, "run_name": name, "run_type": "iteration", "repetitions": len(samples) or 1, "threads": 1}
     launches, moved = 1, entry.get("bytes", 0)
-    if hipcub := _HIPCUB.match(name):
+    if hipcub := HIPCUB.match(name):
         launches, moved = _HIPCUB_LAUNCHES, int(hipcub["mib"]) * 2**20
 
     def timed(us: float) -> Entry:

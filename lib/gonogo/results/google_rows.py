@@ -19,9 +19,9 @@ _NUMBERS = ("real_time", "bytes_per_second")
 def read(path: Path) -> tuple[Entry, dict[str, list[Entry]]]:
     """The context, and the rows that time each benchmark: its repetitions, or failing those its median or mean."""
     with reading.reading(path, "Google Benchmark results") as file:
-        whole = reading.text(file).read().removesuffix("\x1a")
-        lines = whole.split("\n")
-        context, rows = _json(whole) if '"benchmarks"' in whole or _JSON_START.search(whole) else _csv(lines)
+        content = reading.text(file).read().removesuffix("\x1a")
+        lines = content.split("\n")
+        context, rows = _json(content) if '"benchmarks"' in content or _JSON_START.search(content) else _csv(lines)
         if not (benchmarks := _grouped(rows)):
             raise ValueError("it holds no benchmark")
     return context, benchmarks
@@ -42,12 +42,12 @@ def is_set(value: object) -> bool:
     return text(value).lower() in ("true", "1")
 
 
-def _json(whole: str) -> tuple[Entry, list[Entry]]:
-    start = re.search(r'(?m)^\s*(\{)\s*"', whole) or re.search(f"({_JSON_START.pattern})", whole)
+def _json(content: str) -> tuple[Entry, list[Entry]]:
+    start = re.search(r'(?m)^\s*(\{)\s*"', content) or re.search(f"({_JSON_START.pattern})", content)
     if not start:
         raise ValueError('its JSON does not start with an object that holds "benchmarks"')
     try:
-        found, _ = json.JSONDecoder().raw_decode(_C_NON_NUMBER.sub("NaN", whole), start.start(1))
+        found, _ = json.JSONDecoder().raw_decode(_C_NON_NUMBER.sub("NaN", content), start.start(1))
     except json.JSONDecodeError as error:
         raise ValueError(f"its JSON is cut off or damaged at line {error.lineno}: {error.msg}") from None
     except RecursionError:
@@ -113,8 +113,8 @@ def _grouped(rows: list[Entry]) -> dict[str, list[Entry]]:
         name, statistic = _split(row, names)
         if statistic not in _FITS:
             found.setdefault(name, {}).setdefault(statistic, []).append(row)
-    chosen = {name: own.get("") or own.get("median") or own.get("mean") for name, own in found.items()}
-    return {name: own for name, own in chosen.items() if own}
+    chosen = {name: kinds.get("") or kinds.get("median") or kinds.get("mean") for name, kinds in found.items()}
+    return {name: timed for name, timed in chosen.items() if timed}
 
 
 def _split(row: Entry, names: set[str]) -> tuple[str, str]:
@@ -125,7 +125,7 @@ def _split(row: Entry, names: set[str]) -> tuple[str, str]:
         return text(row.get("run_name")) or base or name, text(row.get("aggregate_name")) or tail
     if row.get("run_type") or not base:
         return name, ""
-    # Without `run_type`, only its company tells a statistic from a benchmark called BM_running_mean.
-    company = sum(f"{base}_{statistic}" in names for statistic in _STATISTICS)
-    is_statistic = tail in _FITS or company > 1 or (tail in _STATISTICS and base in names)
+    # Without `run_type`, only the other rows' names tell a statistic from a benchmark called BM_running_mean.
+    siblings = sum(f"{base}_{statistic}" in names for statistic in _STATISTICS)
+    is_statistic = tail in _FITS or siblings > 1 or (tail in _STATISTICS and base in names)
     return (base, tail) if is_statistic else (name, "")

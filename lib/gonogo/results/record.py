@@ -6,11 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gonogo.results import soundness
-from gonogo.results.terms import READERS
+import fastjsonschema
+
+from gonogo.compat import facts
+from gonogo.results import terms
 
 FORMAT = 1
+FITS_IN_L2 = "fits in L2"  # the one note on a case that is no warning
+OUT_OF_MEMORY = "not enough memory"  # how the reason for such a skip begins
 Entry = dict[str, Any]
+
+_SCHEMA = json.loads(Path(__file__).with_name("record.schema.json").read_text(encoding="utf-8"))
+_validate_header, _validate_line = (
+    fastjsonschema.compile(_SCHEMA | {"$ref": f"#/definitions/{part}"}) for part in ("header", "line")
+)
 
 
 @dataclass
@@ -18,7 +27,8 @@ class Record:
     header: Entry
     cases: dict[str, Entry] = field(default_factory=dict)
     exhibits: dict[str, Entry] = field(default_factory=dict)
-    unfinished: Entry | None = None  # the last `started` line, if nothing answers it
+    sweeps: list[Entry] = field(default_factory=list)  # the settings of every sweep that added to it
+    folder: Path | None = None
     damaged_lines: list[int] = field(default_factory=list)
 
     @property
@@ -26,13 +36,27 @@ class Record:
         return self.header["study"]
 
     @property
+    def notebook(self) -> str | None:
+        """The name of the notebook that makes its page. A decision or an imported file has none."""
+        return self.header.get("notebook")
+
+    @property
     def imported(self) -> bool:
         """Whether another program took these timings, so that gonogo has checked none of the results."""
         return "imported" in self.header
 
+    @property
+    def is_decision(self) -> bool:
+        return "function" in self.header
+
     def exhibit(self, name: str) -> Any:
         """An exhibit's data, or None if it was not made."""
         return self.exhibits.get(name, {}).get("data")
+
+    def exhibits_like(self, prefix: str) -> dict[str, Any]:
+        """The data of the exhibits whose names start so, by the rest of the name."""
+        found = {name.removeprefix(prefix): self.exhibit(name) for name in self.exhibits if name.startswith(prefix)}
+        return {name: data for name, data in found.items() if data}
 
     @property
     def sweep(self) -> Entry:
@@ -42,7 +66,7 @@ class Record:
     @property
     def terms(self) -> Entry:
         """The user's terms for a verdict, as stored."""
-        return {name: value for name, value in self.sweep.items() if name in READERS}
+        return {name: value for name, value in self.sweep.items() if name in terms.READERS}
 
     @property
     def damage(self) -> str:
@@ -63,10 +87,10 @@ def read(path: Path) -> Record:
     """The record, in which a later line about a case replaces an earlier one."""
     try:
         first, *lines = path.read_bytes().splitlines()
-        header = json.loads(first)
+        header = _parse(first)
         version = header["format"]
-        if type(version) is not int or version < 1 or (version == FORMAT and not soundness.header(header)):
-            raise ValueError
+        if type(version) is not int or version <= FORMAT:
+            _validate_header(header)
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -74,35 +98,39 @@ def read(path: Path) -> Record:
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, and this gonogo reads format {FORMAT}: upgrade gonogo")
 
-    record = Record(header)
+    record = Record(header, folder=path.parent)
     for number, line in enumerate(lines, start=2):
-        if not line.strip():
-            continue
-        if not soundness.line(entry := _parsed(line)):
+        try:
+            if line.strip():
+                _add(record, _validate_line(_parse(line)))
+        except (ValueError, RecursionError):
             record.damaged_lines.append(number)
-            continue
-        if entry["kind"] == "case":
-            record.cases[entry["case"]] = entry
-        elif entry["kind"] == "exhibit":
-            record.exhibits[entry["exhibit"]] = entry
-        record.unfinished = entry if entry["kind"] == "started" else None
+    facts.fill_in(header, record.cases.values())
     return record
 
 
-def _parsed(line: bytes) -> Any:
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError):
-        return None
+def _parse(line: bytes) -> Any:
+    """NaN, which no schema's range would catch, becomes text and fails as that."""
+    return json.loads(line, parse_constant=str)
+
+
+def _add(record: Record, entry: Entry) -> None:
+    """Other kinds of line are passed over, so that a later release can add kinds."""
+    if entry["kind"] == "case":
+        record.cases[entry["case"]] = entry
+    elif entry["kind"] == "exhibit":
+        record.exhibits[entry["exhibit"]] = entry
+        if entry["exhibit"] == "sweep":
+            record.sweeps.append(entry["data"])
 
 
 def create(path: Path, header: Entry) -> None:
     write_whole(path, _line({"format": FORMAT} | header))
 
 
-def write(path: Path, whole: Record) -> None:
+def write(path: Path, record: Record) -> None:
     """Stores a record that was made in memory."""
-    lines = [{"format": FORMAT} | whole.header, *whole.cases.values(), *whole.exhibits.values()]
+    lines = [{"format": FORMAT} | record.header, *record.cases.values(), *record.exhibits.values()]
     write_whole(path, b"".join(map(_line, lines)))
 
 
@@ -110,7 +138,7 @@ def append(path: Path, entry: Entry) -> None:
     """Adds a line. It is with the operating system when this returns, so it outlives the process."""
     with path.open("r+b", buffering=0) as file:
         size = file.seek(-1, os.SEEK_END) + 1
-        rest = b"\n" * (file.read(1) != b"\n") + _line(entry)
+        rest = _line(entry) if file.read(1) == b"\n" else b"\n" + _line(entry)
         try:
             while rest:
                 rest = rest[file.write(rest) :]
@@ -120,7 +148,7 @@ def append(path: Path, entry: Entry) -> None:
 
 
 def ending(subject: Entry, **outcome: Any) -> Entry:
-    """The line that answers a `started` one."""
+    """The line about a case or exhibit that has ended."""
     return {**subject, "kind": "case" if "case" in subject else "exhibit", **outcome}
 
 

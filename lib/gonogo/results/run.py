@@ -1,7 +1,7 @@
 """A run: a folder of records, and the tables derived from them."""
 
-import math
 import warnings
+from contextlib import suppress
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -9,9 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from gonogo.results import best_case, record, terms, verdicts
+from gonogo import compat
+from gonogo.results import best_case, folders, record, terms, timings, verdicts
 from gonogo.results.record import Record
-from gonogo.results.timings import timings
+
+__getattr__ = compat.released_names(__name__)
 
 
 class DamagedRunWarning(UserWarning):
@@ -19,89 +21,108 @@ class DamagedRunWarning(UserWarning):
 
 
 class Run:
-    """`timings` has a row a case, and `verdicts` a row for each workload, size and placement."""
+    """`timings` has a row for each case, and `verdicts` a row for each workload, size and placement."""
 
     def __init__(self, folder: Path | None, records: dict[str, Record], given: dict[str, Any] | None = None) -> None:
         self.folder = folder
         self.records = records
+        self.given = given or {}  # the terms that replace the stored ones
         self.unreadable: list[str] = []  # why each record that is left out could not be read
-        self._given = given or {}
+
+    @property
+    def record(self) -> Record:
+        """The record of a run that has just one study."""
+        (only,) = self.records.values()
+        return only
 
     def terms(self, study: str) -> dict[str, Any]:
         """The threshold, and `share` and `baseline_ms` where set: as given to `load`, or else as stored."""
-        return {"threshold": terms.THRESHOLD} | self.records[study].terms | self._given
+        return {"threshold": terms.THRESHOLD} | self.records[study].terms | self.given
 
     @cached_property
     def timings(self) -> pd.DataFrame:
-        return timings(self.records.values())
+        return timings.timings(self.records.values())
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
         rows = []
-        for study, own in self.records.items():
-            if not own.imported:
-                cores, threshold = own.header["machine"]["cores"], self.terms(study)["threshold"]
+        for study, stored in self.records.items():
+            if not stored.imported:
+                cores, threshold = stored.header["machine"]["cores"], self.terms(study)["threshold"]
                 rows += verdicts.verdict_rows(self.timings[self.timings.study == study], cores, threshold)
-        return pd.DataFrame(rows, columns=verdicts.COLUMNS)
+        return pd.DataFrame(rows, columns=[*verdicts.COLUMNS, *timings.WORKLOAD_FACTS])
 
     @cached_property
     def bounds(self) -> pd.DataFrame:
         """For `decide`: the best case that any port could reach, at each size and placement."""
-        parts = (best_case.best_cases(own, self.terms(study)["threshold"]) for study, own in self.records.items())
-        return pd.DataFrame([row for part in parts for row in part], columns=best_case.COLUMNS)
+        rows = []
+        for study, stored in self.records.items():
+            cases = self.timings[self.timings.study == study]
+            rows += best_case.best_cases(stored, cases, self.terms(study)["threshold"])
+        return pd.DataFrame(rows, columns=[*best_case.COLUMNS, *timings.WORKLOAD_FACTS])
 
     def study(self, name: str) -> "Run":
         """The part of the run that one study measured."""
         if name not in self.records:
             raise ValueError(f"The run in {self.folder} has no {name} study")
-        return Run(self.folder, {name: self.records[name]}, self._given)
+        return Run(self.records[name].folder or self.folder, {name: self.records[name]}, self.given)
+
+    def with_parameters(self, table: pd.DataFrame, *names: str) -> pd.DataFrame:
+        """Rows of this run's tables with a column for each of these parameters, which is NaN where it is not set."""
+        known = {case["params"]: case["parameters"] for part in self.records.values() for case in part.cases.values()}
+        values = pd.DataFrame([known[params] for params in table.params], table.index, list(names))
+        return table.assign(**values)
 
 
 def load(
     folder: str | PathLike[str], *, threshold: float | None = None, share: float | None = None, baseline_ms: Any = None
 ) -> Run:
     """The run in a folder. A `threshold`, `share` or `baseline_ms` replaces the one that it was stored with."""
-    folder = Path(folder)
+    folder = folders.user_path(folder)
     if not folder.is_dir():
         hint = ": it is a file, and a run is a folder" if folder.exists() else ""
         raise ValueError(f"There is no folder {folder}{hint}")
     run = Run(folder, {}, terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms))
     errors = []
-    for path in sorted(folder.glob("[!.]*.jsonl")):  # macOS leaves a hidden twin beside a file that it copies
+    for path in sorted(folder.glob("[!.]*.jsonl")):  # macOS leaves a hidden file beside each that it copies
         try:
-            own = record.read(path)
+            stored = record.read(path)
         except ValueError as error:
             errors.append(error)
             run.unreadable.append(f"{str(error).replace(str(path), path.name)}. It is left out.")
         else:
-            run.records[own.study] = own
+            run.records[stored.study] = stored
     if not run.records:
         raise errors[0] if errors else ValueError(f"{folder} is not a run: it has no .jsonl file")
-    for damage in filter(None, [*run.unreadable, *(own.damage for own in run.records.values())]):
+    for damage in filter(None, [*run.unreadable, *(stored.damage for stored in run.records.values())]):
         warnings.warn(f"In {folder.absolute().name}: {damage}", DamagedRunWarning, stacklevel=2)
+    return run
+
+
+def load_latest(**given: Any) -> Run:
+    """The newest run under results/, joined by the newest record of each other study that its machine measured."""
+    run = load(folders.newest_run(), **given)
+    machines = [stored.header["machine"].get("id") for stored in run.records.values()]
+    for path in folders.newest_records():
+        if path.stem not in run.records:
+            with suppress(ValueError):  # an unreadable record of another run is not this one's concern
+                if (other := record.read(path)).notebook and other.header["machine"].get("id") in machines:
+                    run.records[other.study] = other
     return run
 
 
 def save_tables(run: Run, folder: Path) -> None:
     counts = run.timings[["samples", "flops", "bytes"]]
-    whole = counts.where(counts < 2**63).round().astype("Int64")  # a size that was skipped can count more
-    save_csv(run.timings.assign(**whole), folder / "timings.csv")
-    save_csv(run.verdicts, folder / "verdicts.csv")
+    integers = counts.where(counts < 2**63).round().astype("Int64")  # a size that was skipped can count more
+    save_csv(run.timings[timings.COLUMNS].assign(**integers), folder / "timings.csv")
+    save_csv(run.verdicts[verdicts.COLUMNS], folder / "verdicts.csv")
     if run.bounds.empty:
         (folder / "bounds.csv").unlink(missing_ok=True)
     else:
-        save_csv(run.bounds, folder / "bounds.csv")
+        save_csv(run.bounds[best_case.COLUMNS], folder / "bounds.csv")
 
 
 def save_csv(table: pd.DataFrame, path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    text = table.select_dtypes(exclude=["number", "bool"])
-    table = table.assign(**{name: own.replace(r"^(?=[=+\-@\t\r])", "'", regex=True) for name, own in text.items()})
-    record.write_whole(path, table.to_csv(index=False, float_format="%.6g").encode())
-
-
-def with_params(table: pd.DataFrame, *names: str) -> pd.DataFrame:
-    """The table with a column for each of these parameters, so that `n=64` can be queried as `n == 64`."""
-    pairs = [dict(pair.split("=", 1) for pair in params.split()) for params in table.params]
-    columns = {name: [own.get(name, math.nan) for own in pairs] for name in names}
-    return table.assign(**{name: [int(v) if str(v).isdecimal() else v for v in own] for name, own in columns.items()})
+    text = table.select_dtypes(exclude=["number", "bool"]).replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+    record.write_whole(path, table.assign(**text).to_csv(index=False, float_format="%.6g").encode())

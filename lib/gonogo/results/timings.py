@@ -1,7 +1,8 @@
 """Derives a row of figures from each case's samples."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
@@ -13,15 +14,48 @@ FIGURES = ["median_us", "low_us", "high_us", "gpu_us", "setup_us", "samples", "e
 CHARGES = ["rebuild_us", "rebuild_low_us", "rebuild_high_us"]  # a call's share of a set-up that recurs
 REASONS = ["bound_by", "bound_share", "busy_cores"]
 COLUMNS = [*NAMES, "status", "reason", *FIGURES, "ceiling_share", "notes", *CHARGES, *REASONS]
+# What the studies declared. The DataFrames have these after the columns of the CSV files.
+WORKLOAD_FACTS = ["title", "series", "variant", "size", "size_name", "size_label", "size_unit_bytes", "rebuild_every"]
+IMPLEMENTATION_FACTS = ["side", "threads", "plain", "primary", "launch_bound"]
 
 
 def timings(records: Iterable[Record]) -> pd.DataFrame:
-    rows = [_row(entry, record) for record in records for entry in record.cases.values()]
-    frame = pd.DataFrame(rows, columns=COLUMNS)
-    return frame.astype(dict.fromkeys([*FIGURES, "ceiling_share", *CHARGES, *REASONS[1:]], float))
+    rows = [row for record in records for row in _rows(record)]
+    frame = pd.DataFrame(rows, columns=[*COLUMNS, *WORKLOAD_FACTS, *IMPLEMENTATION_FACTS])
+    return frame.astype(dict.fromkeys([*FIGURES, "ceiling_share", *CHARGES, *REASONS[1:], "rebuild_every"], float))
 
 
-def _row(entry: Entry, record: Record) -> Entry:
+def _rows(record: Record) -> Iterator[Entry]:
+    """A series is a workload with all its parameters but the size: one line of a plot, with a point for each size.
+
+    Its name also gets the type, or the dependent sizes, where two points would otherwise fall together.
+    """
+    entries = record.cases.values()
+    workloads = {(entry["workload"], entry["dtype"], entry["params"]): entry for entry in entries}.values()
+    types = Counter(name for name, _ in {(entry["workload"], entry["dtype"]) for entry in workloads})
+    points = Counter(_point(entry) for entry in workloads)
+    for entry in entries:
+        size = entry["size"]
+        hidden = [size["parameter"], *(size["dependent"] if points[_point(entry)] == 1 else [])]
+        variant = [f"{name}={value}" for name, value in entry["parameters"].items() if name not in hidden]
+        variant += [entry["dtype"]] if types[entry["workload"]] > 1 else []
+        value = entry["parameters"].get(size["parameter"])
+        yield _figures(entry, record) | {
+            "series": " ".join([entry["workload"], *variant]),
+            "variant": " ".join(variant),
+            "size": value if isinstance(value, int) else 0,
+            "size_name": size["parameter"],
+            "size_label": size["label"] or f"size {size['parameter']}",
+            "size_unit_bytes": size["unit_bytes"],
+        }
+
+
+def _point(entry: Entry) -> tuple:
+    independent = [pair for pair in entry["parameters"].items() if pair[0] not in entry["size"]["dependent"]]
+    return entry["workload"], entry["dtype"], *independent
+
+
+def _figures(entry: Entry, record: Record) -> Entry:
     samples = entry.get("samples_us", [])
     row = {"reason": "", "bound_by": "", **entry, "study": record.study, "samples": len(samples)}
     row["notes"] = "; ".join(entry.get("notes", []))
@@ -29,13 +63,11 @@ def _row(entry: Entry, record: Record) -> Entry:
         row["median_us"], row["low_us"], row["high_us"] = median_interval(samples)
         floors = _floors_us(entry, record.header["ceilings"])
         row["ceiling_share"] = (max(floors.values()) or math.nan) / row["median_us"]
-        if entry["placement"] != "cpu" and (launch_us := record.header["ceilings"].get("launch_us")):
+        if entry["side"] == "gpu" and (launch_us := record.header["ceilings"].get("launch_us")):
             row["bound_by"], least_us = max((floors | {"launch": launch_us}).items(), key=lambda floor: floor[1])
             row["bound_share"] = least_us / row["median_us"]
-        if every := entry.get("rebuild_every"):
-            row |= {
-                name: us / every for name, us in zip(CHARGES, median_interval(entry["setup_samples_us"]), strict=True)
-            }
+        if calls := entry.get("rebuild_every"):
+            row |= zip(CHARGES, (us / calls for us in median_interval(entry["setup_samples_us"])), strict=True)
     return row
 
 
@@ -45,14 +77,13 @@ def precision(dtype: str) -> str:
 
 
 def _floors_us(entry: Entry, ceilings: dict[str, float]) -> dict[str, float]:
-    """The least time that each of the measured rates allows."""
-    side = "cpu" if entry["placement"] == "cpu" else "gpu"
+    """The least time that each of the measured rates allows. "link" is the tables' name for PCIe."""
 
     def time(amount: str, ceiling: str) -> float:
         return entry.get(amount, 0) / ceilings.get(ceiling, math.inf) / 1e3
 
     return {
-        "arithmetic": time("flops", f"{side}_{precision(entry['dtype'])}_gflops"),
-        "memory": time("bytes", f"{side}_memory_gbs"),
+        "arithmetic": time("flops", f"{entry['side']}_{precision(entry['dtype'])}_gflops"),
+        "memory": time("bytes", f"{entry['side']}_memory_gbs"),
         "link": time("upload_bytes", "upload_gbs") + time("download_bytes", "download_gbs"),
     }

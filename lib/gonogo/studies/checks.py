@@ -8,8 +8,10 @@ import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 from scipy.linalg.lapack import get_lapack_funcs
 
-from gonogo.harness.case import Trial
+from gonogo import compat
 from gonogo.harness.threads import copy, in_parts
+
+__getattr__ = compat.released_names(__name__)
 
 Error = Callable[[np.ndarray], float]
 _CHUNK = 2**15  # differences of this many stay in the cache
@@ -69,9 +71,3 @@ def mismatches(reference: np.ndarray) -> Error:
         return sum(in_parts(lambda part: int(np.count_nonzero(result[part] != reference[part])), len(reference)))
 
     return shaped(reference.shape, error)
-
-
-def insist(trial: Trial, result: np.ndarray) -> None:
-    """For an exhibit, whose figures must come from a right result just as a case's do."""
-    if not (error := trial.error(result)) <= trial.tolerance:
-        raise ArithmeticError(f"error {error:.3g}, where {trial.tolerance:.3g} is allowed")

@@ -9,22 +9,16 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 
+from gonogo import parameters
 from gonogo.dense.solvers import LU, Cholesky
 from gonogo.files.matrix import read_matrix
-from gonogo.harness import room, threads
-from gonogo.harness.case import Case, Skip, Workload
-from gonogo.harness.placement import GONOGO, Placement, Step
-from gonogo.studies import parameters
+from gonogo.harness import host_memory, threads
+from gonogo.harness.case import Case, Implementation, Skip, Workload
+from gonogo.harness.placement import Placement, Step
 from gonogo.studies.peers import dense
 from gonogo.studies.peers.inverse import Inverted
-from gonogo.studies.peers.libraries import LIBRARIES
+from gonogo.studies.peers.libraries import ON_GPU, OURS
 
-PARAMETERS = {
-    "sizes": parameters.wholes(1),
-    "dtype": parameters.one_of("float64", "float32", "complex64", "complex128"),
-    "seed": parameters.whole(0),
-    "matrix": parameters.file,
-}
 _PIECE = 2**20  # numbers from one generator, so that threads can share the work and not change the result
 
 
@@ -112,7 +106,7 @@ def from_file(path: Path, sizes: Sequence[int] | None, dtype: str | None, seed: 
         raise ValueError("Set either matrix or sizes: a matrix has one size")
     a = read_matrix(path)
     dtype = dtype or a.dtype.name
-    room.insist(4 * a.size * np.dtype(dtype).itemsize)
+    host_memory.require(4 * a.size * np.dtype(dtype).itemsize)
     if a.shape[0] != a.shape[1]:
         raise ValueError(f"{path.name} is {a.shape[0]} × {a.shape[1]}, and the solvers need a square matrix")
     if a.dtype.kind == "c" and "complex" not in dtype:
@@ -126,14 +120,14 @@ def from_file(path: Path, sizes: Sequence[int] | None, dtype: str | None, seed: 
     cholesky = replace(lu, kind="cholesky")
     if not np.array_equal(a, a.conj().T):
         cholesky = replace(cholesky, unsuitable="the matrix is not symmetric or Hermitian")
-    elif not _factors(cholesky):
+    elif not _can_be_factored(cholesky):
         cholesky = replace(cholesky, unsuitable="the matrix is not positive definite")
-    if cholesky.unsuitable and not _factors(lu):
+    if cholesky.unsuitable and not _can_be_factored(lu):
         raise ValueError(f"{path.name} is singular, so there is nothing to solve")
     return cholesky, lu
 
 
-def _factors(system: System) -> bool:
+def _can_be_factored(system: System) -> bool:
     try:
         factored(system)
     except np.linalg.LinAlgError:
@@ -147,21 +141,21 @@ def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[
     def chain(solve: dense.Solve) -> list[Step]:
         return [solve] * work.steps
 
-    def on_gpu(impl: str) -> tuple[dense.Solve]:
-        return (dense.ON_GPU[impl](system.kind, True)(LIBRARIES[impl].upload(system.matrix())),)
+    def on_gpu(impl: Implementation) -> tuple[dense.Solve]:
+        return (dense.FACTORIZATIONS[impl.name](system.kind, True)(impl.library.upload(system.matrix())),)
 
     def prepared(solver: Cholesky | LU) -> list[Step]:
         return chain(copy.copy(solver).prepare().solve)  # a copy, since a set-up may be run twice
 
     for placement in placements:
-        yield work.case("gonogo", placement, prepared, GONOGO, lambda: (dense.SOLVERS[system.kind](system.matrix()),))
-        for impl, library in LIBRARIES.items():
-            if library is not GONOGO:
-                yield work.case(impl, placement, chain, library, partial(on_gpu, impl))
+        yield work.case(OURS, placement, prepared, given=lambda: (dense.SOLVERS[system.kind](system.matrix()),))
+        for impl in ON_GPU:
+            if impl is not OURS:
+                yield work.case(impl, placement, chain, given=partial(on_gpu, impl))
     rivals = [
-        *work.on_cpu("scipy", chain, lambda: (factored(system),)),
+        *work.on_cpu("scipy", chain, lambda: (factored(system),), primary=True),
         *work.on_cpu("inverse", lambda lapack: chain(Inverted(lapack)), lambda: (factored(system),)),
     ]
     if nrhs == 1:
         rivals += work.on_cpu("blas", chain, lambda: (factored(system).by_trsv(),))
-    yield from sorted(rivals, key=lambda case: case.threaded)  # so that the pool's threads settle only once
+    yield from sorted(rivals, key=lambda case: case.implementation.threads != 1)  # one wait for idle threads

@@ -3,29 +3,22 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from gonogo import parameters
 from gonogo.gpu.device import why_no_gpu
-from gonogo.harness import ceilings, machine, room
-from gonogo.harness.progress import progress
-from gonogo.harness.sweep import plain, probe_device, trim_pools
-from gonogo.report import own_code
+from gonogo.harness import ceilings, machine
+from gonogo.harness.bench import Bench, run_jobs
+from gonogo.harness.progress import reporting
+from gonogo.report import decisions
 from gonogo.report.render import render
 from gonogo.results import folders, record, terms
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run
-from gonogo.studies import parameters
-from gonogo.user_code import timing, values
-from gonogo.user_code.timing import Function, Reference
-
-Inputs = Callable[[int, np.random.Generator], Any]
-_CPU = ("as_written", "cpu")
-_GPU = [("port", "host"), ("cupy", "host"), ("port", "resident")]  # `cupy` is the port with CuPy's own copies
+from gonogo.user_code.arguments import Function
+from gonogo.user_code.cases import MakeInputs, UserCases
 
 
 class Decision(Run):
@@ -36,27 +29,27 @@ class Decision(Run):
 
         It replaces an earlier decision of the same name in that folder, and leaves the folder's other studies.
         """
-        folder = Path(folder).expanduser()
-        ((study, own),) = self.records.items()
+        folder = folders.user_path(folder)
         with folders.exclusive(folder):
-            path = folder / f"{study}.jsonl"
-            if path.exists() and record.read(path).header["machine"]["gpu"] and not own.header["machine"]["gpu"]:
+            path = folder / f"{self.record.study}.jsonl"
+            had_gpu = path.exists() and record.read(path).header["machine"]["gpu"]
+            if had_gpu and not self.record.header["machine"]["gpu"]:
                 raise ValueError(f"{path} was measured with a GPU, and this was not. Choose another folder")
-            record.write(path, own)
+            record.write(path, self.record)
         render(folder, folder)
         return folder / "index.html"
 
     def _repr_html_(self) -> str:
-        return own_code.section(self)
+        return decisions.section(self)
 
     def __repr__(self) -> str:
-        return "\n".join([*own_code.conclusion(self), *own_code.caveats(self)])
+        return "\n".join([*decisions.conclusion(self), *decisions.caveats(self)])
 
 
 def decide(
     *,
     cpu: Function,
-    inputs: Inputs,
+    inputs: MakeInputs,
     sizes: Iterable[int],
     gpu: Function | None = None,
     tolerance: float | None = None,
@@ -79,11 +72,11 @@ def decide(
     for label, function in {"cpu": cpu, "inputs": inputs, "gpu": gpu, "flops": flops}.items():
         if not callable(function) and (function is not None or label in ("cpu", "inputs")):
             raise ValueError(f"{label} must be a function, not {type(function).__name__}: pass it without calling it")
-    sizes = parameters.wholes(1)("sizes", list(sizes) if isinstance(sizes, Iterator | Set) else sizes)
+    sizes = parameters.integers(1)("sizes", list(sizes) if isinstance(sizes, Iterator | Set) else sizes)
     given = terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms)
     if tolerance is not None:
         tolerance = 0.0 if tolerance == 0 else parameters.between(0, 1)("tolerance", tolerance)
-    seed = parameters.whole(0)("seed", seed)
+    seed = parameters.integer(0)("seed", seed)
     name = re.sub(r"[^\w-]", "_", str(name or getattr(cpu, "__name__", "")).replace("<lambda>", ""))[:60] or "function"
 
     header: Entry = {
@@ -94,16 +87,16 @@ def decide(
         "ceilings": {} if why_no_gpu() else _local_ceilings(machine.describe()["id"]),
         "function": name,
     }
-    sweep = _Sweep(name, cpu, gpu, tolerance, flops)
-    with progress(name, len(sizes)) as bar:
-        for n in sizes:
-            sweep.measure(n, partial(_reference, cpu, inputs, scratch, seed, n))
-            bar.update()
+    cases = UserCases(name, cpu, gpu, inputs, flops, tolerance, scratch, seed)
+    with reporting(name, len(sizes) * len(cases.contenders)) as advance:
+        for entry in run_jobs(cases.at(sizes), Bench()):
+            cases.accept(entry)
+            advance()
 
     settings = {"parameters": {"sizes": sizes, "seed": seed, "tolerance": tolerance, "scratch": bool(scratch)}}
-    exhibits = {"sweep": settings | given | {"finished": True}, "ceilings": _best_gpu(header)}
+    exhibits: Entry = {"sweep": settings | given | {"finished": True}, "ceilings": _best_gpu(header)}
     lines = {key: record.exhibit_line(key, data) for key, data in exhibits.items()}
-    return Decision(None, {header["study"]: Record(header, sweep.cases, lines)})
+    return Decision(None, {header["study"]: Record(header, cases.entries, lines, [exhibits["sweep"]])})
 
 
 @cache
@@ -119,102 +112,3 @@ def _best_gpu(header: Entry) -> Entry | None:
             return None
         header = record.read(path).header
     return {key: header[key] for key in ("date", "machine", "ceilings")}
-
-
-def _reference(cpu: Function, inputs: Inputs, scratch: bool, seed: int, n: int, trial: int) -> Reference:
-    try:
-        made = inputs(n, np.random.default_rng((seed, n, trial)))
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise ValueError(f"inputs(n, rng) raised {type(error).__name__} at n = {n}: {error}") from error
-    arguments = made if isinstance(made, tuple) else tuple(made) if isinstance(made, list) else (made,)
-    values.check_arguments(arguments)
-    try:
-        found = timing.reference(cpu, values.mapped(values.own_copy, arguments), scratch)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise ValueError(f"cpu cannot be measured at n = {n}: {type(error).__name__}: {error}") from error
-    if not any(np.isfinite(array).any() for array in found.expected.values()):
-        what = "gives only NaN, infinity or empty arrays" if found.expected else "returns nothing and updates no input"
-        raise ValueError(f"cpu {what} at n = {n}, so there is no result to check")
-    return found
-
-
-class _Sweep:
-    def __init__(
-        self, name: str, cpu: Function, gpu: Function | None, tolerance: float | None, flops: Function | None
-    ) -> None:
-        self._name, self._tolerance, self._flops = name, tolerance, flops
-        self._functions = {_CPU: cpu} | (dict.fromkeys(_GPU, gpu) if gpu else {})
-        self._gpu_stopped = why_no_gpu()
-        self._setup_us = {"cpu": 0.0, "gpu": 0.0}
-        self.cases: dict[str, Entry] = {}
-
-    def measure(self, n: int, reference: Callable[[int], Reference]) -> None:
-        trim_pools()
-        try:
-            first, second = reference(0), reference(1)
-        except MemoryError as error:
-            self._add(n, *_CPU, {"dtype": "", "status": "skipped", "reason": f"not enough memory: {plain(error)}"})
-            return
-        arrays = values.arrays(first.arguments).values()
-        work = {
-            "dtype": max(arrays, key=lambda array: (array.dtype.kind in "fc", array.nbytes)).dtype.name,
-            "flops": round(terms.positive("flops(n)", self._flops(n))) if self._flops else 0,
-            "bytes": first.read_bytes + first.written_bytes,
-            "read_bytes": first.read_bytes,
-            "written_bytes": first.written_bytes,
-        }
-        for impl, placement in self._functions:
-            outcome = self._outcome(n, impl, placement, first, second)
-            if outcome["status"] == "ok":
-                # Compiling is paid by whichever size comes first, and a program at any later size would pay it too.
-                side = "cpu" if placement == "cpu" else "gpu"
-                outcome["setup_us"] = self._setup_us[side] = max(self._setup_us[side], outcome["setup_us"])
-                if side == "gpu":
-                    outcome["notes"] += _circumstances(first, second)
-            self._add(n, impl, placement, work | outcome)
-
-    def _outcome(self, n: int, impl: str, placement: str, first: Reference, second: Reference) -> Entry:
-        if placement != "cpu" and self._gpu_stopped:
-            return {"status": "skipped", "reason": self._gpu_stopped}
-        try:
-            bench = timing.Bench(self._functions[impl, placement], placement, self._tolerance, plain=impl == "cupy")
-            return bench.outcome(first, second)
-        except timing.Wrong as wrong:
-            if placement == "cpu":
-                raise ValueError(
-                    f"cpu does not repeat its own result at n = {n}, so nothing can be checked against it. "
-                    f"Draw random numbers in inputs, and keep no state between calls. In a later call, {wrong}"
-                ) from None
-            self._withhold(f"gpu is wrong at n = {n}")
-            return {"status": "wrong", "reason": str(wrong)}
-        except Exception as error:
-            if room.ran_out(error):
-                return {"status": "skipped", "reason": f"not enough memory: {plain(error)}"}
-            if placement == "cpu":
-                raise ValueError(f"cpu cannot be called again at n = {n}: {type(error).__name__}: {error}") from error
-            probe_device(f"gpu at n = {n}")
-            return {"status": "failed", "reason": f"{type(error).__name__}: {plain(error)}"}
-
-    def _withhold(self, reason: str) -> None:
-        """A function that is wrong anywhere gets no time anywhere: mending it may well slow it down."""
-        self._gpu_stopped = reason
-        for name, entry in self.cases.items():
-            if entry["placement"] != "cpu" and entry["status"] == "ok":
-                kept = {key: value for key, value in entry.items() if not key.endswith("_us")}
-                self.cases[name] = kept | {"status": "skipped", "reason": reason}
-
-    def _add(self, n: int, impl: str, placement: str, entry: Entry) -> None:
-        names = {"workload": self._name, "impl": impl, "placement": placement, "dtype": entry["dtype"]}
-        case = "/".join([*names.values(), f"n={n}"])
-        self.cases[case] = record.ending({"case": case, **names, "params": f"n={n}", "upstream": ""}, **entry)
-
-
-def _circumstances(first: Reference, second: Reference) -> list[str]:
-    notes = ["fits in L2"] * (first.read_bytes + first.written_bytes <= machine.describe()["l2_bytes"])
-    if all(np.array_equal(array, second.expected.get(name, ())) for name, array in first.expected.items()):
-        notes.append("both inputs gave the same result, so a stale answer would pass: draw the inputs from rng")
-    return notes + machine.disturbances()

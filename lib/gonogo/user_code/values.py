@@ -55,7 +55,7 @@ def download(value: Any, plain: bool = False, out: np.ndarray | None = None) -> 
     return value.get(order="A", out=out) if plain else transfer.to_host(value, out)
 
 
-def own_copy(value: Any) -> Any:
+def host_copy(value: Any) -> Any:
     return value.copy(order="A") if isinstance(value, np.ndarray) else value
 
 
@@ -92,7 +92,7 @@ def altered(now: np.ndarray, before: np.ndarray) -> int:
 
 
 def default_tolerance(reference: np.ndarray, inputs: Named) -> float:
-    """Half the digits of the least precise type involved; and none may be lost in whole numbers."""
+    """Half the digits of the least precise type involved; integers must be equal."""
     if reference.dtype.kind not in "fc":
         return 0.0
     types = [array.dtype for array in (reference, *inputs.values()) if array.dtype.kind in "fc"]
@@ -108,7 +108,7 @@ def errors(found: np.ndarray, reference: np.ndarray) -> np.ndarray:
         wide = np.result_type(found, reference, np.float64)
         same = (found == reference) | (np.isnan(found) & np.isnan(reference))
         scale = np.abs(reference[np.isfinite(reference)].astype(wide)).max(initial=0)
-        # Whole numbers beyond 2⁵³ can differ and still be equal as floats.
+        # Integers beyond 2⁵³ can differ and still be equal as floats.
         relative = np.maximum(np.abs(found.astype(wide) - reference) / scale, np.finfo(float).tiny)
         return np.where(same, 0, np.where(np.isnan(relative), np.inf, relative))
 

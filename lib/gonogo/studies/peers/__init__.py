@@ -1,1 +1,1 @@
-"""What gonogo is compared with. Each peer is written to run at its best."""
+"""The implementations that several studies time beside gonogo's."""

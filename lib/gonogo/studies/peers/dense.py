@@ -1,4 +1,4 @@
-"""Dense factorizations. `ON_GPU[impl](kind, overwrite)` returns `factor`, and `factor(a)` returns `solve`.
+"""Dense factorizations. `FACTORIZATIONS[impl](kind, overwrite)` returns `factor`, and `factor(a)` returns `solve`.
 
 Matrices and right-hand sides are in Fortran order, which is what LAPACK and cuSOLVER work in. Every
 factorization reads its success flag, and none scans its input for NaN.
@@ -32,7 +32,7 @@ def _succeeded(info: int) -> None:
 class Lapack:
     """LAPACK's factorization, which solves when called.
 
-    It works in `storage`, which is reused as the GPU's pool reuses its own, so that no page faults are timed.
+    It works in `storage`, which is reused as the GPU's pool reuses its blocks, so that no page faults are timed.
     """
 
     def __init__(self, kind: str, a: np.ndarray, storage: np.ndarray) -> None:
@@ -97,16 +97,16 @@ def _vendor(kind: str, overwrite: bool) -> Factor:
     def factor(a: Array) -> Solve:
         nonlocal workspace
         routines = cusolver.routines(a.dtype)
-        own = a if overwrite else duplicate(a, "F")
+        factored = a if overwrite else duplicate(a, "F")
         if workspace is None:
-            workspace = routines.potrf_workspace(own) if kind == "cholesky" else routines.getrf_workspace(own)
+            workspace = routines.potrf_workspace(factored) if kind == "cholesky" else routines.getrf_workspace(factored)
         if kind == "cholesky":
-            _succeeded(routines.potrf(own, workspace))
-            substitute = partial(routines.potrs, own)
+            _succeeded(routines.potrf(factored, workspace))
+            substitute = partial(routines.potrs, factored)
         else:
             pivots = cp.empty(len(a), np.int32)
-            _succeeded(routines.getrf(own, pivots, workspace))
-            substitute = partial(routines.getrs, own, pivots)
+            _succeeded(routines.getrf(factored, pivots, workspace))
+            substitute = partial(routines.getrs, factored, pivots)
 
         def solve(b: Array) -> Array:
             substitute(x := duplicate(b, "F"))
@@ -127,5 +127,5 @@ def _torch(kind: str, overwrite: bool) -> Factor:
     return cholesky if kind == "cholesky" else lambda a: partial(torch.linalg.lu_solve, *torch.linalg.lu_factor(a))
 
 
-ON_GPU = {"gonogo": _gonogo, "cupy": _cupy, "vendor": _vendor, "torch": _torch}
+FACTORIZATIONS = {"gonogo": _gonogo, "cupy": _cupy, "vendor": _vendor, "torch": _torch}
 CHOLESKY_IN_PLACE = ("gonogo", "vendor")

@@ -1,4 +1,4 @@
-"""gonogo's fast solve on the CPU: the same programs and the same guard, run by BLAS, which can thread a product."""
+"""gonogo's prepared solve on the CPU: the same products and accuracy guard, run by BLAS, which can thread them."""
 
 import numpy as np
 from scipy.linalg.blas import get_blas_funcs

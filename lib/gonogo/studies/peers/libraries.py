@@ -10,8 +10,8 @@ import numpy as np
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.phases import phase
 from gonogo.gpu.transfer import order_of
-from gonogo.harness.case import Skip
-from gonogo.harness.placement import CUPY, GONOGO, Library
+from gonogo.harness.case import Implementation, Skip
+from gonogo.harness.placement import GONOGO, Library
 
 
 class _Vendor(Library):
@@ -52,4 +52,7 @@ class _Torch(Library):
 
 
 TORCH = _Torch()
-LIBRARIES = {"gonogo": GONOGO, "cupy": CUPY, "vendor": _Vendor()} | ({"torch": TORCH} if find_spec("torch") else {})
+OURS = Implementation("gonogo", "gpu", primary=True, library=GONOGO)
+_CUPY = Implementation("cupy", "gpu", plain=True)
+VENDOR = Implementation("vendor", "gpu", library=_Vendor())
+ON_GPU = [OURS, _CUPY, VENDOR, *([Implementation("torch", "gpu", library=TORCH)] if find_spec("torch") else [])]

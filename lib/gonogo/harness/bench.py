@@ -1,0 +1,118 @@
+"""Runs jobs one after another, and turns whatever happens in each into a line of the record."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from gonogo.gpu.device import cp, why_no_gpu
+from gonogo.harness import ceilings, clocks, host_memory, machine, threads
+from gonogo.harness.case import Case, Exhibit, Job, Plan, Skip, Workload
+from gonogo.harness.measure import measure
+from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Entry, ending
+
+if TYPE_CHECKING:
+    from gonogo.harness.worker import Worker
+
+_POOL_BYTES = 2**30
+
+
+class DeviceFault(RuntimeError):
+    """A CUDA error has corrupted this process's context, so only a new process can go on."""
+
+
+def run_jobs(jobs: Iterable[Job], bench: "Bench | Worker") -> Iterator[Entry]:
+    """Each job's line, as soon as the job ends."""
+    for job in jobs:
+        if job.needs_gpu and (reason := why_no_gpu()):
+            yield ending(job.describe(), status="skipped", reason=reason)
+            continue
+        outcome, elapsed_us = clocks.timed(partial(bench.run, job))
+        yield ending(job.describe(), **outcome, seconds=round(elapsed_us / 1e6, 3))
+        if outcome["status"] == "failed" and job.needs_gpu:
+            bench.check_device(job.name)
+
+
+class Bench:
+    """Runs jobs in this process, and keeps a workload's trials for as long as its cases last."""
+
+    def __init__(self) -> None:
+        self._exhibit_bytes: dict[str, int] = {}
+        self._workload: Workload | None = None
+        self._trials: Sequence[Any] | Exception = ()
+        self._rehearsed: set[tuple] = set()
+
+    def open(self, plan: Plan) -> None:
+        """An exhibit is taken to need as much host memory as the last case of its workload before it."""
+        latest = {}
+        for job in plan.jobs:
+            if isinstance(job, Case):
+                latest[job.workload.name] = job.workload.host_bytes
+            else:
+                self._exhibit_bytes[job.name] = latest.get(job.workload, 0)
+
+    def ceilings(self) -> dict[str, float]:
+        return ceilings.measure()
+
+    def run(self, job: Job) -> Entry:
+        try:
+            return self._case(job) if isinstance(job, Case) else self._exhibit(job)
+        except Skip as skip:
+            return {"status": "skipped", "reason": str(skip)}
+        except Exception as error:
+            if not host_memory.is_out_of_memory(error):
+                return {"status": "failed", "reason": f"{type(error).__name__}: {without_folders(error)}"}
+            reason = f"{OUT_OF_MEMORY}: {without_folders(error)}"
+            if isinstance(job, Case) and job.workload.working_set and not re.search(r"\d (bytes|[KMGTPE]iB)", reason):
+                reason += f" (it needs more than {job.workload.working_set:,} bytes)"
+        _trim_pools()  # by now the error, and the arrays that its traceback held, are gone
+        return {"status": "skipped", "reason": reason}
+
+    def check_device(self, culprit: str) -> None:
+        try:
+            clocks.wait()
+        except RuntimeError as error:
+            raise DeviceFault(f"{culprit} left the GPU unusable ({error}). Restart the kernel to go on.") from None
+
+    def _exhibit(self, exhibit: Exhibit) -> Entry:
+        self._workload, self._trials = None, ()
+        host_memory.require(self._exhibit_bytes[exhibit.name])
+        return {"status": "ok", "data": exhibit.make()}
+
+    def _case(self, case: Case) -> Entry:
+        work = case.workload
+        if work is not self._workload:
+            self._workload, self._trials = work, ()
+            _trim_pools()
+            try:
+                host_memory.require(work.host_bytes)
+                with threads.limit(threads.cores()):
+                    self._trials = work.trials()
+            except Exception as error:
+                self._trials = error
+        if isinstance(self._trials, Exception):
+            raise self._trials
+        # A batch of one, say, runs other code than a larger one, so each is rehearsed.
+        code_path = work.name, case.impl, *(value == 1 for value in work.params.values())
+        outcome = measure(case, self._trials, rehearse=code_path not in self._rehearsed)
+        self._rehearsed.add(code_path)
+        if case.needs_gpu and outcome["status"] == "ok":
+            cached = [FITS_IN_L2] if work.working_set <= machine.describe()["l2_bytes"] else []
+            outcome["notes"] = [*outcome.get("notes", []), *cached, *machine.disturbances()]
+        return outcome
+
+
+def without_folders(error: Exception) -> str:
+    """The error's message. Runs are shared, and a folder's name may be a person's."""
+    return re.sub(r"(?<![\w.])/(?:[^/\s'\"]+/)+", "", " ".join(str(error).split()))[:500]
+
+
+def _trim_pools() -> None:
+    """Cached GPU blocks of earlier sizes are of no use to later ones, and would add up."""
+    if why_no_gpu():
+        return
+    if cp.get_default_memory_pool().free_bytes() > _POOL_BYTES:
+        cp.get_default_memory_pool().free_all_blocks()
+    if (torch := sys.modules.get("torch")) and torch.cuda.memory_reserved() > _POOL_BYTES:
+        torch.cuda.empty_cache()

@@ -1,0 +1,93 @@
+"""All that a study's notebook needs of gonogo, beside `gonogo.measure`. docs/notebooks.md describes each name."""
+
+import os
+from os import PathLike
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from IPython.display import display
+from matplotlib.figure import Figure
+
+from gonogo import studies
+from gonogo.gpu.choice import choose_device
+from gonogo.report import links, markup, reasons, sections
+from gonogo.report.charts import plot_breakdown, plot_ceiling_shares, plot_roofline, plot_speedups, plot_times
+from gonogo.report.drawing import STYLE, Plot, log_axis, panels, placement_style, size_axis
+from gonogo.report.front import answers, machine, warnings
+from gonogo.report.front import links as study_links
+from gonogo.report.markup import Html, folded, say, table
+from gonogo.report.sections import checks, verdicts
+from gonogo.report.text import byte_size, duration, number
+from gonogo.results import selection, terms
+from gonogo.results.folders import RECORDED
+from gonogo.results.run import Run, load, load_latest
+
+__all__ = ["choose_device", "open_run", "open_study", "or_recorded"]
+__all__ += ["answers", "checks", "headline", "machine", "study_links", "verdicts", "warnings"]
+__all__ += ["plot_breakdown", "plot_ceiling_shares", "plot_roofline", "plot_speedups", "plot_times"]
+__all__ += ["STYLE", "log_axis", "panels", "placement_style", "show", "size_axis"]
+__all__ += ["byte_size", "duration", "folded", "number", "say", "table"]
+
+
+def open_run(run: str | PathLike[str] | None = None, **given: Any) -> Run:
+    """As `gonogo.load`, and says which folders it read. With no `run`, the latest of each study on this machine."""
+    found = load(run, **given) if run else load_latest(**given)
+    _name_folders(found)
+    return found
+
+
+def open_study(study: str, run: str | PathLike[str] | None = None, *, select: bool = False, **settings: Any) -> Run:
+    """One study of a run, or of the recorded run, judged by the `threshold`, `share` and `baseline_ms` in `settings`.
+
+    With `select`, the `sizes`, `dtype` and `only` there pick among its cases, and a note names any other that is set.
+    """
+    found = load(run or RECORDED, **{name: settings.pop(name, None) for name in terms.READERS})
+    if study not in found.records and study in studies.find() and studies.find()[study].always:
+        study = max(found.records, key=lambda name: len(found.records[name].header["ceilings"]))  # any has the ceilings
+    found = found.study(study)
+    _name_folders(found)
+    if not select:
+        return found
+    only, quick = settings.pop("only", None), settings.pop("quick", None)
+    values = studies.read_parameters(study, settings) | ({} if quick is None else {"quick": quick})
+    part = selection.part_of(found.record, only, values.pop("sizes", None), values.pop("dtype", None))
+    if values:
+        display(markup.warning(f"Not applied, as nothing is measured: {', '.join(values)}. Set measure = True."))
+    if not part.cases and found.record.cases:
+        held = f"sizes {sorted(set(found.timings['size']))} in {'/'.join(found.timings['dtype'].unique())}"
+        display(markup.warning(f"No stored case fits sizes, dtype and only, so all are shown. The run has {held}."))
+        return found
+    if len(part.cases) < len(found.record.cases):
+        display(say(f"Selected {len(part.cases)} of {len(found.record.cases)} cases. Exhibits are the whole run’s."))
+        return Run(found.folder, {study: part}, found.given)
+    return found
+
+
+def or_recorded(study: Run) -> Run:
+    """The study, or if its machine had no GPU the recorded one under the same terms, with a note that says so."""
+    recorded = None if study.record.header["machine"]["gpu"] else sections.recorded_for(study)
+    if not recorded or study.record.study not in recorded.records:
+        return study
+    display(markup.warning("This machine has no GPU, so these speed-ups were recorded on another machine."))
+    return recorded.study(study.record.study)
+
+
+def headline(study: Run) -> str:
+    """The sentence that gives the study's verdict."""
+    return "" if study.verdicts.empty else reasons.sentence(reasons.headline(study))
+
+
+def show(drawn: Any, run: Run, title: str = "") -> Plot | Html:
+    """Finishes a figure, or the axes that a plot returned: one legend, the title, and the machine and date."""
+    figure = drawn if isinstance(drawn, Figure) else next((ax.figure for ax in np.ravel(drawn)), Figure())
+    plt.close(figure)  # or the notebook would show it a second time
+    if not any(ax.has_data() for ax in figure.axes):
+        return markup.absent()
+    return Plot(figure, title or str(figure.get_label()), run)
+
+
+def _name_folders(run: Run) -> None:
+    """Not on a page, which is shared and so names no folder."""
+    if links.MAKING_A_PAGE not in os.environ:
+        display(say(*(f"The {name} study is in {record.folder}." for name, record in run.records.items())))

@@ -1,0 +1,131 @@
+"""The look that all plots share, and a figure as a page shows it."""
+
+import base64
+import io
+import zlib
+from html import escape
+from pathlib import Path
+from textwrap import fill
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from gonogo.report import text
+from gonogo.results.run import Run
+
+WIDTH = 9.6
+SMALL_WIDTH = 4.2  # inches, for a plot that a phone shows whole
+STYLE = Path(__file__).with_name("gonogo.mplstyle")
+styled = mpl.rc_context(fname=STYLE)
+
+# Okabe and Ito's colours for implementations, and Paul Tol's for placements.
+BLUE, _ORANGE, _PEER_COLOURS = "#0072B2", "#E69F00", ("#009E73", "#CC79A7", "#D55E00", "#56B4E9")
+_MARKERS, _DASHES = "^vD<>px+1*", ("--", "-.", ":")
+_PLACEMENTS = {
+    "host": ("#CC6677", "o"),
+    "host_once": ("#AA4499", "s"),
+    "upload": ("#882255", "s"),
+    "upload_inplace": ("#999933", "x"),
+    "pinned": ("#44AA99", "^"),
+    "download": ("#117733", "v"),
+    "overlapped": ("#88CCEE", "^"),
+    "resident": ("#332288", "D"),
+}
+
+
+def implementation_style(case: Any) -> dict[str, Any]:
+    """For a row of timings. The GPU's primary implementation is blue and its plain port orange.
+
+    CPU rivals are grey on one thread and black on more. The rest comes from a hash, so a name always looks the same.
+    """
+    code = zlib.crc32(case.impl.encode())
+    style = {"label": case.impl, "marker": _MARKERS[code % len(_MARKERS)], "markersize": 4, "linewidth": 1.1}
+    if case.side == "cpu":
+        colour = "#999999" if case.threads == 1 else "#000000"
+        return style | {"label": f"{case.impl} (CPU)", "color": colour, "linestyle": _DASHES[code % len(_DASHES)]}
+    if case.primary:
+        return style | {"color": BLUE, "marker": "o", "linewidth": 2, "zorder": 3}
+    return style | {"color": _ORANGE if case.plain else _PEER_COLOURS[code // len(_MARKERS) % len(_PEER_COLOURS)]}
+
+
+def placement_style(placement: str) -> dict[str, Any]:
+    """Arguments of `ax.plot` that give a placement its usual colour, marker and label."""
+    colour, marker = _PLACEMENTS[placement]
+    return {"label": placement, "color": colour, "marker": marker, "markersize": 3.5}
+
+
+def panels(count: int, columns: int = 3, height: float = 2.3, **shared: Any) -> tuple[Figure, list[Any]]:
+    """A figure of a page's width, and its `count` axes. `shared` goes to `Figure.subplots`."""
+    columns = max(min(columns, count), 1)
+    rows = max(-(-count // columns), 1)
+    figure = Figure(figsize=(WIDTH, rows * height + 1), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def size_axis(ax: Any, rows: pd.DataFrame) -> None:
+    """A logarithmic x axis for these timings or verdicts, with their sizes' label and unit."""
+    first, ticks = rows.iloc[0], sorted(set(rows["size"]))
+    ticks = ticks[:: -(-len(ticks) // 4)]
+    ax.set(xscale="log", xlabel=first.size_label)
+    ax.set_xticks(ticks, [text.size_value(size, first.size_unit_bytes) for size in ticks])
+    ax.xaxis.set_minor_locator(NullLocator())
+
+
+def log_axis(axes: Any, label: str, unit: str = "") -> None:
+    """Logarithmic y axes with plain numbers. Call it once the data is drawn, as the ticks depend on the range."""
+    for ax in np.ravel(axes):
+        ax.set_yscale("log")
+        decades = np.log10(ax.get_ylim()[1] / ax.get_ylim()[0])
+        ax.yaxis.set_major_locator(
+            LogLocator(subs=(1,) if decades > 2 else (1, 2, 5) if decades > 0.7 else range(1, 10))
+        )
+        ax.yaxis.set_minor_locator(NullLocator())
+        ax.yaxis.set_major_formatter(lambda value, _: text.number(value) + unit)
+        if np.size(axes) == 1 or not ax.get_subplotspec() or ax.get_subplotspec().is_first_col():
+            ax.set_ylabel(label)
+
+
+class Plot:
+    """A finished figure. Its title states its point, and is also its alt text. `source` joins the run's label."""
+
+    def __init__(self, figure: Figure, title: str, run: Run, source: str = "") -> None:
+        self.figure, self.title = figure, title
+        self._wide = figure.get_figwidth() > SMALL_WIDTH
+        entries = {name: line for ax in figure.axes for line, name in zip(*ax.get_legend_handles_labels(), strict=True)}
+        figure.set_layout_engine("constrained")
+        if not self._wide:  # the sentence above a small plot is its title
+            figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=3, columnspacing=1)
+        else:
+            if entries and not any(ax.get_legend() for ax in figure.axes):
+                figure.legend(entries.values(), entries.keys(), loc="outside right center")
+            figure.suptitle(fill(title, round(11 * figure.get_figwidth())), x=0.01, ha="left", size=11, weight="bold")
+        labels = dict.fromkeys(text.machine_and_date(record.header) for record in run.records.values())
+        footer = "\n".join(fill(label, round(16 * figure.get_figwidth())) for label in (*labels, source) if label)
+        figure.supxlabel(footer, x=0.01, ha="left", fontsize=7.5, color="#666666")
+
+    @styled
+    def image(self, kind: str) -> bytes:
+        """The file's content, as "svg" or "png"."""
+        buffer = io.BytesIO()
+        self.figure.savefig(buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
+        return buffer.getvalue()
+
+    def html(self) -> str:
+        source = "data:image/svg+xml;base64," + base64.b64encode(self.image("svg")).decode()
+        image = f'<img alt="{escape(self.title)}" style="max-width:100%" src="{source}">'
+        if not self._wide:
+            return f"<figure>{image}</figure>"
+        caption = f"<figcaption hidden>{escape(self.title)}</figcaption>"  # a phone shows it
+        return f'<figure class="wide">{caption}<div style="overflow-x:auto">{image}</div></figure>'
+
+    _repr_html_ = html
+
+    def __repr__(self) -> str:
+        return self.title

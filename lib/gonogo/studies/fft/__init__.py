@@ -1,0 +1,18 @@
+"""When does a Fourier transform pay, counting plans and transfers?"""
+
+from gonogo.parameters import integer, integers, one_of, shapes, some_of
+from gonogo.studies import Headline, Study
+
+TRANSFORMS_1D, TRANSFORMS_2D = ("fft", "ifft", "rfft", "irfft", "fft_cold"), ("fft2", "fft2_roundtrip")
+STUDY = Study(
+    "03_fft",
+    {
+        "sizes": integers(2),
+        "sides": integers(2),
+        "shapes": shapes,
+        "transforms": some_of(*TRANSFORMS_1D, *TRANSFORMS_2D),
+        "dtype": one_of("complex64", "complex128", "float32", "float64"),
+        "seed": integer(0),
+    },
+    Headline("fft"),
+)

@@ -1,0 +1,82 @@
+"""Transforms. `IMPLEMENTATIONS[impl](name, shape, cold)` returns a step that has no plan yet."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from gonogo.fft import plans, transforms
+from gonogo.gpu.device import Array, cp
+from gonogo.harness import threads
+from gonogo.harness.placement import Step
+from gonogo.studies.peers.libraries import TORCH
+
+
+def _from(namespace: Any, name: str, shape: tuple[int, ...]) -> Step:
+    return partial(namespace.irfft, n=shape[-1]) if name == "irfft" else getattr(namespace, name)
+
+
+def _replanned(step: Step, forget: Callable[[], None], cold: bool) -> Step:
+    """With `cold` the plans are dropped before every call, and otherwise once, so that set-up has one."""
+    forget()
+
+    def planned_anew(x: Array, **out: Array) -> Array:
+        forget()
+        return step(x, **out)
+
+    return planned_anew if cold else step
+
+
+def _forget_cupy_plans() -> None:
+    """The cache's own `clear` runs Python's garbage collector, which takes a thousand times as long as a plan."""
+    cache = cp.fft.config.get_plan_cache()
+    size = cache.get_size()
+    cache.set_size(0)
+    cache.set_size(size)
+
+
+def _vendor(name: str, shape: tuple[int, ...], cold: bool) -> Step:
+    lengths = shape[-2:] if name.endswith("2") else shape[-1:]
+    batch, scale = math.prod(shape) // math.prod(lengths), 1 / math.prod(lengths)
+    result_shape, inverse = (*shape[:-1], shape[-1] // 2 + 1) if name == "rfft" else shape, name.startswith("i")
+    direction = () if "rfft" in name else (plans.INVERSE if inverse else plans.FORWARD,)
+    plan = None
+
+    def step(x: Array) -> Array:
+        nonlocal plan
+        types = x.dtype.char + (x.dtype.char.swapcase() if "rfft" in name else x.dtype.char)
+        if cold or plan is None:
+            plan = None  # the old one goes first, as from the others' caches
+            plan = plans.Plan(plans.Shape(lengths, batch, types))
+        y = cp.ndarray(result_shape, types[1])
+        if name == "irfft":  # cuFFT destroys this input, so the copy takes the scaling along
+            x = x * scale
+        plan.run(x.data.ptr, y.data.ptr, *direction)
+        if inverse and direction:
+            y *= scale
+        return y
+
+    return step
+
+
+def scipy_in_place(calls: Sequence[str], shape: tuple[int, ...], dtype: str) -> list[Step]:
+    """Complex transforms in a buffer that is kept, as gonogo's pool keeps its own, so with no page faults."""
+    buffer = np.empty(shape, dtype)
+    return [
+        partial(threads.copy, target=buffer),
+        *(partial(getattr(scipy.fft, name), overwrite_x=True) for name in calls),
+    ]
+
+
+IMPLEMENTATIONS: dict[str, Callable[[str, tuple[int, ...], bool], Step]] = {
+    "scipy": lambda name, shape, cold: _from(scipy.fft, name, shape),  # its plans cannot be dropped
+    "gonogo": lambda name, shape, cold: _replanned(_from(transforms, name, shape), plans.clear_plans, cold),
+    "cupy": lambda name, shape, cold: _replanned(_from(cp.fft, name, shape), _forget_cupy_plans, cold),
+    "vendor": _vendor,
+    "torch": lambda name, shape, cold: _replanned(
+        _from(TORCH.torch.fft, name, shape), TORCH.torch.backends.cuda.cufft_plan_cache[0].clear, cold
+    ),
+}

@@ -1,0 +1,170 @@
+"""The whole pressure solve, and one multigrid V-cycle."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gonogo.harness import host_memory, threads
+from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload
+from gonogo.harness.placement import CPU, HOST, PINNED, RESIDENT, Step
+from gonogo.multigrid import reference
+from gonogo.multigrid.poisson import Poisson
+from gonogo.multigrid.solver import Multigrid
+from gonogo.studies.checks import relative_max
+from gonogo.studies.peers.libraries import OURS
+from gonogo.studies.vcycle import domains, exhibits, sparse
+from gonogo.studies.vcycle.domains import Domain
+from gonogo.studies.vcycle.stepwise import Stepwise, plain_cg
+
+STEPWISE = Implementation("stepwise", "gpu", plain=True, launch_bound=True)
+GATE = 1e-4  # the relative error allowed in one cycle
+_GRID = Size("nx", "grid width nx (cells)", dependent=("ny",))
+_RTOL = 1e-8
+_MOST_CELLS = 5952 * 992  # in a batch that the user did not ask for
+_SOLVED = {(372, 1), (372, 8), (372, 16), (1488, 1)}  # the widths and batches of poisson_solve, unless set
+
+# A cell's flops and bytes in a cycle. On each level: eleven steps of 9 flops on half the cells; b and three
+# coefficients read going down and again going up, and x written once. The levels have 4/3 of the finest's cells.
+_CYCLE_FLOPS, _CYCLE_BYTES = 66, 48
+_CYCLE_FOOTPRINT, _SOLVE_FOOTPRINT = 30, 120  # bytes for each cell
+_SPARSE_BYTES = {"superlu": 1600, "pyamg": 700}  # for each cell on the host, at the peak of the set-up
+
+
+def jobs(
+    quick: bool,
+    sizes: Sequence[int] | None = None,
+    batch: Sequence[int] | None = None,
+    rtol: float = _RTOL,
+    rebuild_every: int | None = None,
+    mask: Path | None = None,
+    problem: Path | None = None,
+    remove_mean: bool = False,
+    seed: int = 3,
+    **geometry: Any,
+) -> Iterator[Case | Exhibit]:
+    if sum(map(bool, (sizes, mask, problem))) > 1:
+        raise ValueError("Set only one of sizes, mask and problem")
+    if geometry and not mask:
+        raise ValueError(f"{' and '.join(geometry)} can only be set with a mask")
+    if mask:
+        chosen = [domains.from_mask(mask, seed, **geometry)]
+    elif problem:
+        chosen = [domains.from_problem(problem, rtol, remove_mean, seed)]
+    else:
+        chosen = [domains.channel(nx, seed) for nx in sizes or ((372, 744) if quick else (372, 744, 1488, 5952))]
+
+    for domain in chosen:
+        default_batches = (1,) if domain.name else (1, 8) if quick else (1, 8, 16)
+        for count in batch or [k for k in default_batches if k == 1 or k * domain.nx * domain.ny <= _MOST_CELLS]:
+            if domain.name or sizes or (domain.nx, 1 if batch else count) in _SOLVED:
+                yield from _solve_cases(domain, count, rtol, rebuild_every)
+            yield from _cycle_cases(domain, count, rebuild_every)
+        if domain is chosen[0]:
+            yield Exhibit("solution", partial(exhibits.solution, domain, rtol), "poisson_solve", needs_gpu=False)
+        if domain is chosen[0] or domain.nx == 1488:
+            yield Exhibit(f"parts {domain.nx}", partial(exhibits.parts, domain, GATE), "vcycle")
+
+
+class _ByMember(Multigrid):
+    def _splits(self, threads: int) -> bool:
+        return False
+
+
+class _WithinGrids(Multigrid):
+    def _splits(self, threads: int) -> bool:
+        return True
+
+
+def _members(domain: Domain, batch: int) -> list[Poisson]:
+    """Set-up starts from a solver's coefficient arrays, and each member has its own."""
+    problem = domain.problem
+    return [Poisson(problem.east, problem.north, problem.extra) for _ in range(batch)]
+
+
+def _on_cpu(work: Workload, batch: int, set_up: Callable[[type[Multigrid]], Step]) -> Iterator[Case]:
+    """A batch runs with one member on each core, and also with all threads on each grid, as a single member does."""
+    yield from work.on_cpu("numba", partial(set_up, _ByMember if batch > 1 else _WithinGrids))
+    if batch > 1:
+        yield work.case(Implementation("numba_split", "cpu", "all"), CPU, partial(set_up, _WithinGrids))
+
+
+def _cycle_cases(domain: Domain, batch: int, rebuild_every: int | None) -> Iterator[Case]:
+    def trials() -> list[Trial]:
+        """In the second trial, each member gets the next member's input."""
+        b = np.stack([domain.member(k)[0] for k in range(batch + 1)])
+        b = (b if domain.b is None else b / abs(b).max()).astype(np.float32)  # a user's b could overflow
+        z = np.stack(list(threads.pool().map(partial(reference.vcycle, domain.problem), b)))
+        return [Trial((b[k : k + batch],), relative_max(z[k : k + batch], axis=(1, 2)), GATE) for k in (0, 1)]
+
+    def members() -> list[Poisson]:
+        return _members(domain, batch) if rebuild_every else [domain.problem] * batch
+
+    def on_cpu(kind: type[Multigrid]) -> Step:
+        x = np.empty((batch, domain.ny, domain.nx), np.float32)  # reused, as a flow solver would
+        return partial(kind(members(), "cpu").vcycle, out=x)
+
+    cells = batch * domain.nx * domain.ny
+    work = Workload(
+        "vcycle",
+        "float32",
+        domain.params(batch, rebuild_every=rebuild_every),
+        trials,
+        flops=_CYCLE_FLOPS * cells,
+        bytes=_CYCLE_BYTES * cells,
+        footprint=_CYCLE_FOOTPRINT * cells,
+        copies=10,
+        title="One multigrid cycle",
+        size=_GRID,
+        rebuild_every=rebuild_every,
+    )
+    for placement in (HOST, PINNED, RESIDENT):
+        yield work.case(OURS, placement, lambda: Multigrid(members()).vcycle)
+        yield work.case(STEPWISE, placement, lambda: Stepwise(members()))
+    yield from _on_cpu(work, batch, on_cpu)
+
+
+def _solve_cases(domain: Domain, batch: int, rtol: float, rebuild_every: int | None) -> Iterator[Case]:
+    def trials() -> list[Trial]:
+        b, *x0 = map(np.stack, zip(*map(domain.member, range(batch + 1)), strict=True))
+        members = [[array[k : k + batch] for array in (b, *x0)] for k in (0, 1)]
+        return [Trial(tuple(inputs), domain.residual(inputs[0]), rtol) for inputs in members]
+
+    def ours(device: str, kind: type[Multigrid] = Multigrid) -> Step:
+        solver = kind(_members(domain, batch), device)
+        out = np.empty((batch, domain.ny, domain.nx)) if device == "cpu" else None
+        return lambda *inputs: solver.solve(*inputs, rtol=rtol, out=out).x
+
+    def peer(spread: Callable[..., Step], name: str) -> Step:
+        return spread(name, _members(domain, batch), rtol)
+
+    def ready(name: str) -> tuple:
+        host_memory.require(_SPARSE_BYTES[name] * cells)
+        return sparse.start_workers(batch) if batch > 1 else ()
+
+    # The iterations depend on the method, so the work counted is what any solver must do: read the three
+    # coefficients and b, and write x.
+    cells = batch * domain.nx * domain.ny
+    work = Workload(
+        "poisson_solve",
+        "float64",
+        domain.params(batch, rtol=None if rtol == _RTOL else f"{rtol:g}", rebuild_every=rebuild_every),
+        trials,
+        flops=0,
+        bytes=40 * cells,
+        footprint=_SOLVE_FOOTPRINT * cells,
+        copies=4,
+        title="The pressure solve",
+        size=_GRID,
+        rebuild_every=rebuild_every,
+    )
+    for placement in (HOST, RESIDENT):
+        yield work.case(OURS, placement, partial(ours, "gpu"))
+        yield work.case(STEPWISE, placement, lambda: plain_cg(_members(domain, batch), rtol))
+    yield from _on_cpu(work, batch, partial(ours, "cpu"))
+    for name in ("superlu", "pyamg"):  # neither has threads of its own
+        impl = Implementation(name, "cpu", "all") if batch > 1 else Implementation(f"{name}_serial", "cpu")
+        set_up = partial(peer, sparse.in_workers if batch > 1 else sparse.alone, name)
+        yield work.case(impl, CPU, set_up, given=partial(ready, name))

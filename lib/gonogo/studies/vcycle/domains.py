@@ -1,0 +1,108 @@
+"""The pressure problems of the vcycle study: the channel, or a user's."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.linalg.blas import dnrm2
+
+from gonogo.files.grids import read_mask, read_problem
+from gonogo.multigrid import gallery, reference
+from gonogo.multigrid.poisson import Poisson
+from gonogo.multigrid.regions import Regions
+from gonogo.multigrid.solver import check_range
+from gonogo.parameters import label
+from gonogo.studies.checks import Error, shaped
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """An operator, which is made when it is first needed, and its right-hand sides."""
+
+    nx: int
+    ny: int
+    make: Callable[[], Poisson]
+    seed: int
+    name: str = ""
+    b: np.ndarray | None = None
+    x0: np.ndarray | None = None
+    geometry: Mapping[str, str] = field(default_factory=dict)  # in a case's name, or a resumed run would mix them
+
+    @property
+    def problem(self) -> Poisson:
+        return _made(self)
+
+    @cached_property
+    def regions(self) -> Regions:
+        return Regions([self.problem])
+
+    def params(self, batch: int, **others: int | str | None) -> dict[str, int | str]:
+        given = {"nx": self.nx, "ny": self.ny, "batch": batch, **others, "domain": self.name, **self.geometry}
+        return {name: value for name, value in given.items() if value}
+
+    def member(self, k: int) -> tuple[np.ndarray, ...]:
+        """b, then x0 if there is one. Member k has seed + 2k, or the user's arrays times ±(1 + k)."""
+        if self.b is not None:
+            return tuple((-1) ** k * (1 + k) * array for array in (self.b, self.x0) if array is not None)
+        b = gallery.right_hand_side(self.problem, self.seed + 2 * k)
+        return (self.regions.centred(b) if self.name else b,)
+
+    def residual(self, b: np.ndarray) -> Error:
+        """The largest ‖b − Ax‖₂ / ‖b‖₂ of any member. BLAS's norm cannot overflow, whatever b's scale."""
+        problem = self.problem
+
+        def error(x: np.ndarray) -> float:
+            members = zip(b, x, strict=True)
+            return np.max(
+                [dnrm2((rhs - reference.apply(problem, z)).ravel()) / dnrm2(rhs.ravel()) for rhs, z in members]
+            )
+
+        return shaped(b.shape, error)
+
+
+@lru_cache(maxsize=1)
+def _made(domain: Domain) -> Poisson:
+    return domain.make()
+
+
+def channel(nx: int, seed: int) -> Domain:
+    ny = round(nx / 6)
+    return Domain(nx, ny, lambda: gallery.channel(nx, ny)[0], seed)
+
+
+def from_mask(path: Path, seed: int, dx: float = 1.0, dy: float = 1.0, outlets: Sequence[str] = ("east",)) -> Domain:
+    mask = read_mask(path)
+    if not mask.any():
+        raise ValueError(f"{path.name} has no fluid cell: fluid is light in an image, and nonzero in a table")
+    sides = "+".join(sorted(set(outlets))) or "none"
+    geometry = {"dx": f"{dx:g}", "dy": f"{dy:g}"} if dx != dy else {}
+    geometry |= {} if sides == "east" else {"outlets": sides}
+    return _domain(path, Poisson.from_mask(mask, dx, dy, outlets), seed, geometry=geometry)
+
+
+def from_problem(path: Path, rtol: float, remove_mean: bool, seed: int) -> Domain:
+    arrays = read_problem(path)
+    problem = Poisson(arrays["east"], arrays["north"], arrays["extra"])
+    given = {name: np.where(problem.active, arrays[name], 0.0).astype(float) for name in ("b", "x0") if name in arrays}
+    for name, values in given.items():
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name} in {path.name} holds NaN or infinity on an active cell")
+    if "b" in given:
+        regions = Regions([problem])
+        balanced, size = regions.centred(regions.centred(given["b"])), dnrm2(given["b"].ravel())
+        if not remove_mean and 2 * dnrm2((given["b"] - balanced).ravel()) > rtol * size:
+            raise ValueError(f"In {path.name}, {regions.imbalance(given['b'])}")
+        if dnrm2(balanced.ravel()) <= 1e-20 * size:
+            raise ValueError(f"b in {path.name} is zero, so there is nothing to solve")
+        given["b"] = balanced
+    elif given:
+        raise ValueError(f"{path.name} holds x0 but no b")
+    return _domain(path, problem, seed, **given)
+
+
+def _domain(path: Path, problem: Poisson, seed: int, **given: Any) -> Domain:
+    check_range(problem)
+    return Domain(problem.shape[1], problem.shape[0], lambda: problem, seed, label(path), **given)

@@ -1,0 +1,86 @@
+"""What the vcycle page draws besides its timings."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gonogo.gpu.device import cp, why_no_gpu
+from gonogo.gpu.graph import capture
+from gonogo.gpu.kernels import blocks
+from gonogo.gpu.launch import address
+from gonogo.harness.case import Trial
+from gonogo.harness.clocks import BATCH, event_us, typical_us, waited
+from gonogo.multigrid import gallery, reference
+from gonogo.multigrid.gpu import GpuCycle
+from gonogo.multigrid.solver import Multigrid
+from gonogo.studies.checks import relative_max
+from gonogo.studies.vcycle.domains import Domain
+from gonogo.studies.vcycle.stepwise import Stepwise
+
+_PIXELS = 400  # a side, at most
+_SHADES = 999
+_PARTS = "finest level", "middle levels", "smallest levels", "launching and waiting"
+
+
+def solution(domain: Domain, rtol: float) -> dict[str, Any]:
+    """The first member's x as a picture, and its true residual against the iterations on each device."""
+    b, *x0 = domain.member(0)
+    convergence = {}
+    for device in ["cpu"] if why_no_gpu() else ["cpu", "gpu"]:
+        solver = Multigrid(domain.problem, device)
+        points = {}
+        for tolerance in np.geomspace(0.9, rtol, 24):
+            x, iterations, residual = solver.solve(b, *x0, rtol=tolerance)
+            points[iterations] = residual
+        Trial((b,), domain.residual(b[None]), rtol).check(x[None])
+        convergence[device] = [[count, float(f"{residual:.3g}")] for count, residual in points.items()]
+    pick = np.s_[:: blocks(domain.ny, _PIXELS), :: blocks(domain.nx, _PIXELS)]
+    largest = float(abs(x).max())
+    shades = np.rint(x[pick] / largest * _SHADES).astype(int).astype(object)
+    shades[~domain.problem.active[pick]] = None
+    return {
+        "nx": domain.nx,
+        "ny": domain.ny,
+        "active": int(domain.problem.active.sum()),
+        "sealed": len(domain.regions.weights) - 1,
+        "unit": largest / _SHADES,
+        "shades": shades.tolist(),
+        "rtol": rtol,
+        "convergence": convergence,
+    }
+
+
+def parts(domain: Domain, gate: float) -> dict[str, dict[str, float]]:
+    """Where one resident cycle's time goes, in microseconds, for the plain port and for ours.
+
+    Each cycle is started from the finest level, from the next, and from the first that ours applies as one dense
+    matrix. Graph replays leave the host out, and their differences are the levels' times.
+    """
+    problem = domain.problem
+    b = gallery.right_hand_side(problem, domain.seed)[None].astype(np.float32)
+    trial = Trial((b,), relative_max(reference.vcycle(problem, b[0])[None]), gate)
+    on_gpu, x = cp.asarray(b), cp.empty(b.shape, np.float32)
+    ours, plain = GpuCycle([problem]), Stepwise([problem])
+    depths = 0, min(1, ours.depth), ours.depth
+    starts = {
+        "stepwise": [partial(plain.cycle_from, depth, on_gpu) for depth in depths],
+        "gonogo": [partial(ours.enqueue, address(on_gpu), address(x), depth) for depth in depths],
+    }
+    figures = {}
+    for impl, step in (("stepwise", plain), ("gonogo", Multigrid([problem]).vcycle)):
+        trial.check(step(on_gpu).get())
+        wall = typical_us(waited(partial(step, on_gpu)))
+        finest, second, small = map(_replayed_us, starts[impl])
+        times = finest - second, second - small, small, wall - finest
+        figures[impl] = {name: round(max(time, 0), 2) for name, time in zip(_PARTS, times, strict=True)}
+    return figures
+
+
+def _replayed_us(enqueue: Callable[[], None]) -> float:
+    def repeatedly() -> None:
+        for _ in range(BATCH):
+            enqueue()
+
+    return typical_us(capture(repeatedly).launch, event_us) / BATCH

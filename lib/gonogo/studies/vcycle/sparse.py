@@ -1,0 +1,92 @@
+"""The pressure solve by general sparse solvers on the CPU: SuperLU, and PyAMG's Ruge-Stüben hierarchy with CG."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyamg
+import scipy.sparse
+from scipy.sparse.linalg import splu
+from threadpoolctl import threadpool_limits
+
+from gonogo.harness.case import Skip
+from gonogo.harness.placement import Step
+from gonogo.multigrid.poisson import Poisson, couplings
+from gonogo.multigrid.regions import Regions
+from gonogo.studies.vcycle.workers import call_each
+
+_MOST_ITERATIONS = 500
+Solve = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+
+
+def _solver(name: str, problem: Poisson, rtol: float) -> Solve:
+    active, regions = problem.active, Regions([problem])
+    diagonal = problem.diagonal[active]
+    a = (scipy.sparse.diags_array(diagonal) - couplings(problem)).tocsr()
+    # Pinning one cell of each sealed region makes the matrix nonsingular, and for a balanced b changes nothing.
+    numbers, firsts = np.unique(regions.labels[0][active], return_index=True)
+    pinned = firsts[numbers > 0].astype(np.int32)
+    nonsingular = (
+        (a + scipy.sparse.csr_array((diagonal[pinned], (pinned, pinned)), shape=a.shape)) if regions.any else a
+    )
+
+    if name == "superlu":
+        lu = splu(nonsingular.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    else:
+        cycle = pyamg.ruge_stuben_solver(nonsingular).aspreconditioner()
+
+    def solve(b: np.ndarray, x0: np.ndarray | None) -> np.ndarray:
+        x = np.zeros(b.shape)
+        if name == "superlu":
+            x[active] = lu.solve(b[active])
+        else:
+            guess = None if x0 is None else x0[active]
+            x[active], info = pyamg.krylov.cg(a, b[active], guess, 0.99 * rtol, maxiter=_MOST_ITERATIONS, M=cycle)
+            if info:
+                raise Skip(f"PyAMG did not converge in {_MOST_ITERATIONS} iterations")
+        return regions.centred(x) if regions.any else x
+
+    return solve
+
+
+def alone(name: str, problems: Sequence[Poisson], rtol: float) -> Step:
+    solve = _solver(name, problems[0], rtol)
+    return lambda b, x0=None: solve(b[0], None if x0 is None else x0[0])[None]
+
+
+def in_workers(name: str, problems: Sequence[Poisson], rtol: float) -> Step:
+    """One process for each member. b, x0 and x are in shared memory, so a call sends no array."""
+    shape = 3, len(problems), *problems[0].shape
+    with tempfile.NamedTemporaryFile() as file:
+        shared = np.asarray(np.memmap(file, float, "w+", shape=shape))
+        call_each(_set_up, [(m, name, problem, rtol, file.name, shape) for m, problem in enumerate(problems)])
+
+    def step(*inputs: np.ndarray) -> np.ndarray:
+        for k, array in enumerate(inputs):
+            shared[k] = array
+        call_each(_solve, [(m, len(inputs) > 1) for m in range(len(problems))])
+        return shared[2]
+
+    return step
+
+
+def start_workers(batch: int) -> tuple:
+    """So that no set-up is charged for their imports."""
+    call_each(_start, [()] * batch)
+    return ()
+
+
+_solvers: dict[int, tuple[Solve, np.ndarray]] = {}  # in a worker, by member
+
+
+def _start() -> None:
+    threadpool_limits(1)
+
+
+def _set_up(member: int, name: str, problem: Poisson, rtol: float, path: str, shape: tuple[int, ...]) -> None:
+    _solvers[member] = _solver(name, problem, rtol), np.asarray(np.memmap(path, float, "r+", shape=shape))[:, member]
+
+
+def _solve(member: int, guessed: bool) -> None:
+    solve, (b, x0, x) = _solvers[member]
+    x[...] = solve(b, x0 if guessed else None)

@@ -1,0 +1,157 @@
+"""Turns a user's functions into cases for the harness."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gonogo.harness import clocks
+from gonogo.harness.case import Case, Implementation, Size, Skip, Workload
+from gonogo.harness.placement import CPU, HOST, RESIDENT, Placement, Step
+from gonogo.results import terms
+from gonogo.results.record import Entry
+from gonogo.user_code import values
+from gonogo.user_code.arguments import Arguments, Function, Reference, reference
+
+MakeInputs = Callable[[int, np.random.Generator], Any]
+AS_WRITTEN = Implementation("as_written", "cpu", "unlimited")
+PORT = Implementation("port", "gpu", "unlimited", primary=True)
+PLAIN_PORT = Implementation("cupy", "gpu", "unlimited", plain=True)  # the port, with CuPy's copies in place of ours
+
+
+@dataclass
+class UserCases:
+    """`at` yields the cases, and `accept` takes each one's line before the next case is made."""
+
+    name: str
+    cpu: Function
+    gpu: Function | None
+    inputs: MakeInputs
+    flops: Function | None
+    tolerance: float | None
+    scratch: bool
+    seed: int
+    entries: dict[str, Entry] = field(default_factory=dict)
+    _trials: list[Reference] = field(default_factory=list)  # of the size that is being measured
+    _why_no_port: str = ""
+
+    @property
+    def contenders(self) -> list[tuple[Implementation, Placement]]:
+        ports = [(PORT, HOST), (PLAIN_PORT, HOST), (PORT, RESIDENT)] if self.gpu else []
+        return [(AS_WRITTEN, CPU), *ports]
+
+    def at(self, sizes: Iterable[int]) -> Iterator[Case]:
+        for n in sizes:
+            workload = partial(
+                Workload, self.name, params={"n": n}, size=Size("n"), copies=0, inputs=Arguments, cold_start=True
+            )
+            self._trials.clear()
+            try:
+                self._trials += [self._reference(n, trial) for trial in (0, 1)]
+            except MemoryError as error:
+                fail = partial(_raise, error)  # so that the harness records the skip, as for any case
+                yield Case(workload(dtype="", trials=fail, flops=0, bytes=0), AS_WRITTEN, CPU, fail)
+                continue
+            first = self._trials[0]
+            largest = max(values.arrays(first.inputs).values(), key=lambda x: (x.dtype.kind in "fc", x.nbytes))
+            work = workload(
+                dtype=largest.dtype.name,
+                trials=lambda: self._trials,
+                flops=round(terms.positive("flops(n)", self.flops(n))) if self.flops else 0,
+                bytes=first.read_bytes + first.written_bytes,
+            )
+            for impl, placement in self.contenders:
+                yield Case(work, impl, placement, partial(self._step, impl, placement))
+
+    def accept(self, entry: Entry) -> None:
+        n, status = entry["parameters"]["n"], entry["status"]
+        if entry["side"] == "cpu" and status == "failed":
+            raise ValueError(f"cpu cannot be called again at n = {n}: {entry['reason']}")
+        if entry["side"] == "cpu" and status == "wrong":
+            raise ValueError(
+                f"cpu does not repeat its own result at n = {n}, so nothing can be checked against it. "
+                f"Draw random numbers in inputs, and keep no state between calls. In a later call, {entry['reason']}"
+            )
+        if status == "wrong":
+            self._withhold_times(f"gpu is wrong at n = {n}")
+        if self._trials:
+            entry |= {"read_bytes": self._trials[0].read_bytes, "written_bytes": self._trials[0].written_bytes}
+        if status == "ok":
+            self._charge_compiling(entry)
+        if status == "ok" and entry["side"] == "gpu" and self._results_are_equal():
+            entry["notes"].append(
+                "both inputs gave the same result, so a stale answer would pass: draw the inputs from rng"
+            )
+        self.entries[entry["case"]] = entry
+
+    def _reference(self, n: int, trial: int) -> Reference:
+        try:
+            made = self.inputs(n, np.random.default_rng((self.seed, n, trial)))
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise ValueError(f"inputs(n, rng) raised {type(error).__name__} at n = {n}: {error}") from error
+        arguments = made if isinstance(made, tuple) else tuple(made) if isinstance(made, list) else (made,)
+        values.check_arguments(arguments)
+        try:
+            found = reference(self.cpu, values.mapped(values.host_copy, arguments), self.scratch, self.tolerance)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise ValueError(f"cpu cannot be measured at n = {n}: {type(error).__name__}: {error}") from error
+        if not any(np.isfinite(array).any() for array in found.expected.values()):
+            what = (
+                "gives only NaN, infinity or empty arrays" if found.expected else "returns nothing and updates no input"
+            )
+            raise ValueError(f"cpu {what} at n = {n}, so there is no result to check")
+        return found
+
+    def _step(self, impl: Implementation, placement: Placement) -> Step:
+        if placement is CPU or not self.gpu:
+            return self.cpu
+        if self._why_no_port:
+            raise Skip(self._why_no_port)
+        updated = {name for trial in self._trials for name in trial.expected.keys() & trial.changed}
+        return self.gpu if placement is RESIDENT else _with_copies(self.gpu, updated, impl.plain)
+
+    def _charge_compiling(self, entry: Entry) -> None:
+        """Whichever call comes first compiles, and a program that ran at any later size would pay for that too."""
+        earlier = [old.get("setup_us", 0) for old in self.entries.values() if old["side"] == entry["side"]]
+        if entry["side"] == "cpu":  # its first call made the reference
+            earlier.append(round(self._trials[0].call_us - float(np.median(entry["samples_us"])), 3))
+        entry["setup_us"] = max([entry["setup_us"], *earlier])
+
+    def _results_are_equal(self) -> bool:
+        first, second = (trial.expected for trial in self._trials)
+        return all(np.array_equal(array, second.get(name, ())) for name, array in first.items())
+
+    def _withhold_times(self, reason: str) -> None:
+        """A function that is wrong anywhere gets no time anywhere: mending it may well slow it down."""
+        self._why_no_port = reason
+        for name, entry in self.entries.items():
+            if entry["side"] == "gpu" and entry["status"] == "ok":
+                kept = {key: value for key, value in entry.items() if not key.endswith("_us")}
+                self.entries[name] = kept | {"status": "skipped", "reason": reason}
+
+
+def _with_copies(port: Function, updated: set[str], plain: bool) -> Step:
+    """The port from the host: it uploads every array, and downloads the results and the `updated` inputs."""
+    upload, download = partial(values.upload, plain=plain), partial(values.download, plain=plain)
+
+    def step(*arguments: Any) -> Any:
+        on_gpu = values.mapped(upload, arguments)
+        returned = port(*on_gpu)
+        clocks.wait()  # the copies below would not wait for a stream of the port's own
+        if updated:
+            sources, targets = values.arrays(on_gpu), values.arrays(arguments)
+            for name in updated & targets.keys():
+                download(sources[name], out=targets[name])
+        return values.mapped(download, returned)
+
+    return step
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error

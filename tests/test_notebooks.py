@@ -1,0 +1,270 @@
+"""The notebooks as a user runs and edits them. Their cells run in this process, in an IPython shell."""
+
+import ast
+import json
+import re
+import shutil
+import subprocess
+import sys
+from itertools import combinations
+from pathlib import Path
+from urllib.parse import unquote
+
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from traitlets.config import Config
+
+import gonogo
+from gonogo import notebook as nb
+from gonogo import studies
+from gonogo.gpu.device import why_no_gpu
+from gonogo.harness.sweep import Interrupted
+from gonogo.report.drawing import implementation_style
+from gonogo.report.kernel import execute, kernel
+from gonogo.report.links import NOTEBOOKS
+from gonogo.results.folders import PROJECT, RECORDED
+from gonogo.results.record import Record
+from gonogo.results.run import Run
+
+SOURCES = sorted(NOTEBOOKS.glob("*.ipynb"))
+BRIEF = {"sizes": [64], "only": "^fft/scipy_serial/"}
+
+
+@pytest.fixture
+def run_cells(tmp_path, monkeypatch):
+    """Runs a notebook up to the cell `until`, or just the cells `just`. Gives its names and what each cell showed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}), ipython_dir=str(tmp_path))
+
+    def run(stem, until=None, just=None, edits=(), **parameters):
+        shown = {}
+        shell.user_ns.update(parameters)
+        for cell in nbformat.read(NOTEBOOKS / f"{stem}.ipynb", 4).cells:
+            if cell.cell_type == "code" and (not just or cell.id in just):
+                with capture_output() as captured:
+                    (ended := shell.run_cell(dict(edits).get(cell.id, cell.source))).raise_error()
+                outputs = [
+                    *(output.data for output in captured.outputs),
+                    shell.display_formatter.format(ended.result)[0],
+                ]
+                shown[cell.id] = captured.stdout + "".join(output.get("text/html", "") for output in outputs)
+            if cell.id == "parameters":
+                shell.user_ns.update(parameters)
+            if cell.id == until:
+                break
+        return shell.user_ns, shown
+
+    with mpl.rc_context():
+        yield run
+    InteractiveShell.clear_instance()
+
+
+@pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.stem)
+def test_a_source_notebook_has_no_outputs_and_offers_every_parameter(path):
+    cells = json.loads(path.read_text())["cells"]
+    assert not any(cell.get("outputs") for cell in cells)
+    (parameters,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))
+    source = "".join(line for cell in cells for line in cell["source"])
+    for name in (name for study in studies.find().values() if study.notebook == path.stem for name in study.parameters):
+        assert re.search(f"^{name} = ", "".join(parameters["source"]), re.MULTILINE)
+        assert f"{name}={name}" in source
+
+
+@pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.stem)
+def test_a_notebook_imports_only_the_public_names(path):
+    code = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code" and cell.id != "clear"]
+    allowed = {"numpy as np", "pandas as pd", "matplotlib.pyplot as plt", "gonogo", "notebook as nb"}
+    for node in ast.walk(ast.parse("\n".join(code))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert getattr(node, "module", "gonogo") == "gonogo" and set(map(ast.unparse, node.names)) <= allowed
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in ("nb", "gonogo"):
+            assert node.attr in (nb if node.value.id == "nb" else gonogo).__all__
+
+
+def test_every_public_name_is_documented():
+    manual = (PROJECT / "docs/notebooks.md").read_text()
+    assert [name for name in nb.__all__ if not re.search(f"`{name}[`(]", manual)] == []
+
+
+@pytest.mark.parametrize("study", studies.names())
+def test_the_speed_ups_that_a_notebook_derives_are_the_verdicts(study, run_cells):
+    names, _ = run_cells(
+        studies.find()[study].notebook, just=["speedups"], nb=nb, study=gonogo.load(RECORDED).study(study)
+    )
+    assert names["speedups"].speedup.tolist() == names["study"].verdicts.speedup.tolist()
+
+
+def test_a_plot_draws_on_the_axes_that_it_is_given():
+    verdicts = gonogo.load(RECORDED).study("chaining").verdicts
+    figure, ax = plt.subplots()
+    line = verdicts.query("series == 'chain length=8' and placement == 'host'")
+    assert nb.plot_speedups(line, ax=ax) == [ax]
+    assert ax.lines[1].get_ydata().tolist() == line.speedup.tolist()
+    with pytest.raises(ValueError, match="need 6 panels, and ax has 1"):
+        nb.plot_speedups(verdicts, ax=ax)
+    plt.close(figure)
+
+
+def test_the_implementations_of_a_workload_look_different():
+    for _, cases in gonogo.load(RECORDED).timings.groupby("workload"):
+        styles = [implementation_style(case) for case in cases.drop_duplicates("impl").itertuples()]
+        for first, second in combinations(styles, 2):
+            assert any(first.get(key) != second.get(key) for key in ("color", "marker", "linestyle")), (first, second)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, tmp_path):
+    shutil.copy(RECORDED / "machine.jsonl", tmp_path)
+    _, shown = run_cells("06_your_code", sizes=[16, 64], run=str(tmp_path))
+    assert "diffuse, a bound" in shown["bound"] and 'href="your_diffuse.html"' in (tmp_path / "index.html").read_text()
+    assert not gpu or len(gonogo.load(tmp_path).verdicts) == 4
+
+    function = "def axpy(a, x, y):\n    return a * x + y\n"
+    question = "question = dict(cpu=axpy, gpu=axpy, inputs=lambda n, rng: (2.0, *rng.random((2, n))), sizes=[100])"
+    _, shown = run_cells("06_your_code", edits={"yours": function + question}, run="mine")
+    assert "diffuse" not in "".join(shown.values()) and all(
+        "axpy" in shown[cell] for cell in ("bound", "port", "times")
+    )
+    assert list(gonogo.load("mine").records) == ["your_axpy"]
+    with pytest.raises(NameError, match="axpy"):  # it is no longer defined, so the old one must not be measured
+        run_cells("06_your_code", edits={"yours": question})
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
+def test_the_terms_apply_to_the_recorded_verdicts_too(run_cells):
+    names, shown = run_cells("03_fft", until="speedups", threshold=5, share=0.5, **BRIEF)
+    assert set(names["speedups"].threshold) == {5} and "at 50% of your run time" in shown["sweep"]
+    strict = nb.headline(gonogo.load(RECORDED, threshold=5).study("fft"))
+    assert strict != nb.headline(gonogo.load(RECORDED).study("fft")) and strict[:-1] in shown["sweep"]
+    assert strict[:-1] in run_cells("summary")[1]["answers"]
+
+
+def test_without_measuring_sizes_dtype_and_only_select_and_the_rest_is_named(run_cells):
+    names, shown = run_cells("01_solvers", "sweep", measure=False, sizes=[256], only="^lu_", dtype="float64", nrhs=[4])
+    assert set(names["timings"].n) == {256} and set(names["timings"].workload) == {"lu_factor", "lu_solve"}
+    assert "Not applied, as nothing is measured: nrhs" in shown["sweep"] and "sizes=256" in shown["sweep"]
+    assert "No stored case fits" in run_cells("01_solvers", "sweep", measure=False, dtype="float32")[1]["sweep"]
+
+
+@pytest.mark.slow
+def test_the_summary_gathers_the_notebooks_that_were_run_one_by_one(run_cells, tmp_path):
+    folders = []
+    for stem, parameters in (("03_fft", BRIEF), ("04_memory", {"sizes": [64], "only": "^scale/numba_serial/"})):
+        names, shown = run_cells(stem, until="sweep", **parameters)
+        folders.append(names["run"])
+        assert names["run"].parent == tmp_path / "results" and f"is in {names['run']}" in shown["sweep"]
+    names, shown = run_cells("summary")
+    assert set(names["results"].timings.study) == {"fft", "memory"}
+    assert len(set(folders)) == 2 and all(str(folder) in shown["answers"] for folder in folders)
+
+
+@pytest.mark.slow
+def test_an_interrupted_sweep_says_what_was_kept_and_resumes(tmp_path, monkeypatch):
+    def interrupt(study, done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    settings, calls = BRIEF | {"sizes": [16, 32, 64]}, []
+    with pytest.raises(Interrupted) as stop:
+        gonogo.measure("fft", progress=interrupt, **settings)
+    (line,) = stop.value._render_traceback_()
+    run = gonogo.measure("fft", progress=lambda *call: calls.append(call), **settings)
+    assert f"2 finished cases are kept in {run.folder}" in line and len(list(tmp_path.glob("results/*"))) == 1
+    assert calls[:2] == [("fft", 0, 2), ("fft", 1, 2)] and run.timings.status.tolist() == ["ok"] * 3
+
+
+@pytest.mark.slow
+def test_a_tilde_is_the_home_folder_and_the_label_names_every_size(run_cells, tmp_path, monkeypatch, cli):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    run_cells("03_fft", until="sweep", run="~/x", **BRIEF | {"sizes": [64, 128]})
+    _, shown = run_cells("03_fft", until="sweep", run="~/x", **BRIEF | {"sizes": [32]})
+    assert "sizes=32,64,128" in shown["sweep"]
+    assert gonogo.load("~/x").folder == home / "x" and cli("compare", "~/x", "~/x", "--out=~/y")[0] == 0
+    assert (home / "y/index.html").exists() and not Path("~").exists()
+
+
+def test_a_live_notebooks_links_lead_to_notebooks_that_keep_the_run(run_cells):
+    _, shown = run_cells("summary", just=["parameters", "answers"])
+    view = Path(unquote(re.search(r'href="([^"]+03_fft.ipynb)"', shown["answers"])[1]))
+    navigation, page = nbformat.read(view, 4).cells
+    assert "When does a Fourier transform pay" in page.outputs[0].data["text/html"]
+    targets = [view.parent / unquote(link) for link in re.findall(r"\]\(([^)]+)\)", navigation.source)]
+    assert len(targets) == 9 and all(target.exists() and target.suffix != ".html" for target in targets)
+
+
+@pytest.mark.slow
+def test_a_long_tmpdir_does_not_stop_the_kernel(tmp_path, monkeypatch):
+    (long := tmp_path / ("t" * 90)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(long))
+    notebook = nbformat.read(NOTEBOOKS / "summary.ipynb", 4)
+    notebook.cells = [nbformat.v4.new_code_cell("6 * 7")]
+    nbformat.write(notebook, tmp_path / "toy.ipynb")
+    with kernel() as manager:
+        assert execute(manager, tmp_path / "toy.ipynb", {}).cells[0].outputs[0].data["text/plain"] == "42"
+
+
+DAEMON = """
+import multiprocessing, sys
+
+def work(folder):
+    import gonogo
+    calls = []
+    run = gonogo.measure("fft", folder, sizes=[64], only="^fft/scipy_serial/", progress=lambda *a: calls.append(a))
+    return calls[0], run.timings.status.tolist(), {"ipykernel", "papermill", "IPython"} & sys.modules.keys()
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(work, sys.argv[1:]))
+"""
+
+
+@pytest.mark.slow
+def test_a_daemon_process_can_measure_without_jupyter(tmp_path):
+    printed = subprocess.check_output([sys.executable, "-c", DAEMON, tmp_path], text=True)
+    assert printed == "(('fft', 0, 2), ['ok'], set())\n"
+
+
+def memory_cells(run_cells, cells, exhibits=(), **names):
+    header = {"study": "memory", "machine": {"l2_bytes": 2**25}, "ceilings": {"launch_us": 10}}
+    study = Run(None, {"memory": Record(header, exhibits=dict(exhibits))})
+    return run_cells("04_memory", just=cells, nb=nb, np=np, pd=pd, study=study, **names)
+
+
+def test_the_memory_notebook_names_a_cause_only_beside_a_control(run_cells):
+    rows = [("copy", "direct", 8, 300.0), ("copy", "striped", 8, 110.0), ("copy", "striped", 4, 100.0)]
+    rows += [("scan", "striped", 1, 150.0), ("scan", "striped", 4, 100.0)]
+    rows += [("tie", "direct", 8, 101.0), ("tie", "striped", 8, 100.0)]
+    kernels = pd.DataFrame(rows, columns=["operation", "method", "items", "median_us"]).assign(
+        dtype="uint32", share=0.5
+    )
+    names, _ = memory_cells(run_cells, ["best-and-worst", "causes"], kernels=kernels, memcpy=pd.DataFrame({"gbs": []}))
+    assert names["columns"]["worst ÷ best"].to_dict() == {"copy": 3, "scan": 1.5, "tie": 1.01}
+    copy, scan = names["found"].itertuples()
+    assert "32 bytes apart" in copy.cause and copy.control == "striped, 8 per thread: 110 µs"
+    assert "4 per thread cannot hide" in scan.cause and scan.control == "striped, 4 per thread: 100 µs"
+
+
+def test_the_memory_notebook_prices_each_collision(run_cells):
+    rows = [("no_operation", 1, 100.0, 8e6), ("no_operation", 2, 80.0, 8e6), ("atomics_no_collision", 1, 200.0, 16e6)]
+    rows += [("atomics_inter_block_collision", 1, 1000.0, 8e6), ("atomics_inter_block_collision", 2, 1500.0, 8e6)]
+    kernels = pd.DataFrame(rows, columns=["operation", "items", "median_us", "bytes"]).assign(
+        dtype="u4", method="direct"
+    )
+    names, _ = memory_cells(run_cells, ["collisions"], kernels=kernels)
+    assert pd.DataFrame(names["costs"]).to_numpy().tolist() == [[2, 1, 5, 100], [10, 5, 1, 0]]
+
+
+@pytest.mark.parametrize(("harness_us", "text"), [(102.9, r"\+2.90% .* within 3%"), (96.0, "-4.00% .* more than 3%")])
+def test_the_memory_notebook_judges_the_clock(harness_us, text, run_cells):
+    found = {"version": "1", "mib": 512, "harness_us": harness_us, "batch_us": 100.0, "cold_us": 110.0}
+    found |= dict.fromkeys(["harness_launches", "batch_launches", "cold_launches"], 9)
+    assert re.search(text, memory_cells(run_cells, ["clocks"], {"nvbench": {"data": found}})[1]["clocks"])
