@@ -122,7 +122,7 @@ class Plot:
         image = f'<img alt="{escape(self.title)}" style="max-width:100%" src="{source}">'
         if not self._wide:
             return f"<figure>{image}</figure>"
-        caption = f"<figcaption hidden>{escape(self.title)}</figcaption>"  # a phone shows it
+        caption = f'<figcaption style="display:none">{escape(self.title)}</figcaption>'  # a phone shows it
         return f'<figure class="wide">{caption}<div style="overflow-x:auto">{image}</div></figure>'
 
     _repr_html_ = html

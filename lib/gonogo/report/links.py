@@ -15,7 +15,7 @@ from urllib.parse import quote
 from gonogo import studies
 from gonogo.results.folders import PROJECT, RECORDED, results_folder
 from gonogo.results.record import write_whole
-from gonogo.results.run import Run, load
+from gonogo.results.run import Run, load, save_tables
 
 NOTEBOOKS = PROJECT / "notebooks"
 MAKING_A_PAGE = "GONOGO_MAKING_A_PAGE"  # set in the kernel whose notebooks become pages
@@ -59,11 +59,11 @@ def _views(folder: Path, given: dict[str, Any]) -> Path:
     if (views / "index.ipynb").exists():
         return views
     views.mkdir(parents=True, exist_ok=True)
-    run = load(folder, **given)
+    save_tables(run := load(folder, **given), views)  # the run itself may be outside what JupyterLab serves
 
     def address(name: str) -> str:
         if not name.endswith(".html"):
-            return quote(os.path.relpath(folder / name, views))
+            return quote(name)
         cited = os.path.relpath(_views(RECORDED, {}), views) if name.startswith(f"{COPY_OF_RECORDED}/") else "."
         return quote(f"{cited}/{Path(name).stem}.ipynb")
 

@@ -63,9 +63,8 @@ def table(frame: pd.DataFrame, kind: str = "grid") -> Html:
     cells = frame.astype(object).map(_cell).rename(columns=lambda name: escape(str(name))).rename_axis(columns=None)
     if kind == "stacked":
         for name in cells.columns[1:]:
-            cells[name] = cells[name].mask(
-                cells[name] != "", f'<span class="column" hidden>{name}: </span>' + cells[name]
-            )
+            label = f'<span class="column" style="display:none">{name}: </span>'
+            cells[name] = cells[name].mask(cells[name] != "", label + cells[name])
     html = cells.to_html(index=False, escape=False, border=0, classes=kind, justify="center")
     return Html(f'<div style="overflow-x:auto">{"".join(map(str.strip, html.splitlines()))}</div>')
 
