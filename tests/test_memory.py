@@ -177,7 +177,7 @@ def test_block_kernels(dtype, threads, count):
 def test_the_studys_check_sees_one_wrong_element_or_counter(parameters, monkeypatch):
     name = "method=warp_transpose/operation=atomics_inter_block_collision/items=4"
     only = [Choice("warp_transpose", "atomics_inter_block_collision", 4)]
-    monkeypatch.setattr("gonogo.studies.memory.BlockKernels", lambda *layout: BlockKernels(*layout, only))
+    monkeypatch.setattr("gonogo.studies.memory.cases.BlockKernels", lambda *layout: BlockKernels(*layout, only))
     (case,) = (job for job in studies.plan("memory", trials=6, **parameters).jobs if job.name.endswith(name))
     first, second = trials = case.workload.trials()
     assert measure(case, trials)["status"] == "ok"
