@@ -6,8 +6,8 @@ export PYTHONPATH := $(CURDIR)/lib$(if $(PYTHONPATH),:$(PYTHONPATH))
 ifndef PYTHON
 PYTHON := .venv/bin/python
 CUDA := $(shell python3 lib/gonogo/gpu/driver.py)
-TO_RUN := .venv/installed-$(or $(CUDA),cpu)
-TO_TEST := .venv/installed-test-$(or $(CUDA),nvrtc)
+TO_RUN := .venv/installed-$(or $(CUDA),cpu) .venv/rivals
+TO_TEST := .venv/installed-test-rivals-$(or $(CUDA),nvrtc)
 endif
 
 # Each worker holds a CUDA context and its arrays, so there are at most eight. An environment that is
@@ -55,4 +55,9 @@ COMMA := ,
 extras = $(subst -,$(COMMA),$(filter-out cpu,$(1)))
 .venv/installed-%: pyproject.toml | .venv/bin/pip
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.$(if $(call extras,$*),[$(call extras,$*)])'
+	@touch $@
+
+# Where they have no wheels the studies still run, and each verdict says that it lacks them.
+.venv/rivals: pyproject.toml | .venv/bin/pip
+	-.venv/bin/python -m pip install --quiet --disable-pip-version-check --only-binary mkl,pyfftw --editable '.[rivals]'
 	@touch $@

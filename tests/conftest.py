@@ -63,7 +63,13 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def no_ceilings(monkeypatch):
-    monkeypatch.setattr("gonogo.harness.ceilings.measure", lambda: {"cpu_memory_gbs": 10.0})
+    monkeypatch.setattr("gonogo.harness.ceilings.undisturbed", lambda: {"ceilings": {"cpu_memory_gbs": 10.0}})
+
+
+@pytest.fixture
+def gpu_to_ourselves(monkeypatch):
+    """Other tests use the GPU at the same time, which would rightly leave `decide` without a bound."""
+    monkeypatch.setattr("gonogo.harness.load.gpu_disturbance", str)
 
 
 @pytest.fixture

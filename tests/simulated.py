@@ -51,3 +51,10 @@ def study(rng, shift=0.0, scatter=0.0, factor=lambda impl, placement, workload, 
                 median = 20 * n * np.exp(drift) * factor(impl, placement, workload, n)
                 cases.append(case(impl, placement, n, samples(rng, median, 6 if n > 8 else 60, 0.02), workload))
     return cases
+
+
+def in_rounds(impl, placement, n, medians, workload="w", **more):
+    """A case with a round for each median. `more` goes into every round."""
+    first, *later = map(float, medians)
+    rounds = [{"case": "", "round": k, "median_us": us, "samples": 6} | more for k, us in enumerate(later, start=2)]
+    return case(impl, placement, n, first, workload, round=1, rounds=rounds, **more)

@@ -9,22 +9,22 @@ import pytest
 import scipy.sparse
 
 import gonogo
+import stand_in
 from gonogo.gpu.device import cp, why_no_gpu
-from gonogo.harness import bench as bench_module
-from gonogo.harness import clocks, machine, threads
+from gonogo.harness import clocks, threads
 from gonogo.harness import placement as where
 from gonogo.harness.case import Case, Implementation, Workload
 from gonogo.harness.measure import measure
 from gonogo.results import record
 from gonogo.results.run import Run
-from gonogo.user_code import arguments, cases, decision, values
+from gonogo.user_code import arguments, cases
 from simulated import CEILINGS, MACHINE, case, run_of
 
 PLACEMENTS = ["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("host", "resident"))]
 
 
 @pytest.fixture(autouse=True)
-def brief_sampling(monkeypatch):
+def brief_sampling(monkeypatch, gpu_to_ourselves):
     monkeypatch.setattr(clocks, "BUDGET_S", 0.005)
 
 
@@ -222,19 +222,9 @@ def test_bad_input_is_named(changes, message):
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
 def any_gpu(request, monkeypatch):
     """The stand-in's arrays are NumPy's, which is enough to follow a port through the sweep and onto the page."""
-    if request.param == "real":
-        return
-    monkeypatch.setattr(decision, "why_no_gpu", str)
-    monkeypatch.setattr(bench_module, "why_no_gpu", str)
-    monkeypatch.setattr(bench_module, "_trim_pools", list)
-    monkeypatch.setattr(decision, "_local_ceilings", lambda _: CEILINGS)
-    monkeypatch.setattr(machine, "describe", lambda: MACHINE)
-    monkeypatch.setattr(machine, "disturbances", list)
-    monkeypatch.setattr(values, "upload", lambda value, plain=False: values.host_copy(value))
-    monkeypatch.setattr(values, "download", lambda y, plain=False, out=None: y if out is None else np.copyto(out, y))
-    monkeypatch.setattr(clocks, "wait", lambda: None)
-    monkeypatch.setattr(clocks, "waited", lambda call: call)
-    monkeypatch.setattr(clocks, "event_us", clocks.wall_us)
+    if request.param == "stand-in":
+        stand_in.install(monkeypatch.setattr)
+        monkeypatch.setattr(cases.UserCases, "portable_plan", None)  # another process would have no stand-in
 
 
 def test_a_right_function_gets_a_verdict_at_both_placements(any_gpu, tmp_path):

@@ -18,7 +18,7 @@ import pytest
 import gonogo
 from gonogo import studies
 from gonogo.gpu.device import cp
-from gonogo.harness import host_memory
+from gonogo.harness import cgroups, host_memory, threads
 from gonogo.harness import placement as where
 from gonogo.harness.case import Case, Exhibit
 from gonogo.harness.sweep import sweep
@@ -219,8 +219,34 @@ def test_free_memory_is_the_least_of_the_machines_and_its_cgroups(name, tmp_path
     for path, text in (files | {"proc/meminfo": "MemFree:  1 kB\nMemAvailable:   4 kB\n"}).items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
-    monkeypatch.setattr(host_memory, "_ROOT", tmp_path)
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     assert host_memory.available() == expected
+
+
+CPU_V1 = "sys/fs/cgroup/cpu/"
+QUOTAS = {
+    "none": ({"proc/self/cgroup": "0::/\n", V2 + "cpu.max": "max 100000\n"}, 64),
+    "a parent group's": ({"proc/self/cgroup": "0::/job/step\n", V2 + "job/cpu.max": "200000 100000\n"}, 2),
+    "a fraction": ({"proc/self/cgroup": "0::/\n", V2 + "cpu.max": "250000 100000\n"}, 2),
+    "under one core": ({"proc/self/cgroup": "0::/\n", V2 + "cpu.max": "5000 100000\n"}, 1),
+    "version 1": (
+        {"proc/self/cgroup": "5:cpu,cpuacct:/a\n0::/\n", CPU_V1 + "cpu.cfs_quota_us": "200000\n"}
+        | {CPU_V1 + "cpu.cfs_period_us": "100000\n", CPU_V1 + "a/cpu.cfs_period_us": "100000\n"}
+        | {CPU_V1 + "a/cpu.cfs_quota_us": "-1\n"},
+        2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", QUOTAS)
+def test_the_cores_are_the_least_of_the_affinity_and_the_quotas(name, tmp_path, monkeypatch):
+    files, expected = QUOTAS[name]
+    for path, text in files.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
+    assert threads.cores.__wrapped__() == expected
 
 
 DRIVER = "int cuDriverGetVersion(int *version) { *version = %d; return 0; }"

@@ -121,7 +121,7 @@ def test_a_case_that_spoils_its_input_is_wrong():
     assert outcome(spoiling)["status"] == "wrong"
 
 
-def test_serial_cases_get_one_thread_and_others_all():
+def test_a_cpu_rival_gets_all_threads_some_and_one():
     import numba
     import scipy.fft
 
@@ -133,7 +133,8 @@ def test_serial_cases_get_one_thread_and_others_all():
 
     for case in work.on_cpu("test", set_up):
         measure(case, work.trials())
-    assert seen == [(1, 1), (threads.cores(),) * 2]
+    counts = dict.fromkeys([threads.cores(), round(threads.cores() ** 0.5)])
+    assert seen == [(count, count) for count in counts if count > 1 or threads.cores() == 1] + [(1, 1)]
 
 
 @pytest.mark.gpu
@@ -270,7 +271,8 @@ def test_a_filter_keeps_the_cpu_rivals():
         for case in (*work.on_cpu("cpu", list), work.case("a", where.HOST, list), work.case("b", where.HOST, list))
     ]
     chosen = select(plan_of({}, jobs=jobs), "/a/.*n=16")
-    assert [(case.impl, case.workload.params["n"]) for case in chosen] == [("cpu_serial", 16), ("cpu", 16), ("a", 16)]
+    assert {case.workload.params["n"] for case in chosen} == {16}
+    assert [case.impl for case in chosen if case.impl != "cpu_mid"] == ["cpu", "cpu_serial", "a"]
 
 
 def test_the_source_hash_follows_imports_to_kernels(tmp_path, monkeypatch):

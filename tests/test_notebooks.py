@@ -121,7 +121,7 @@ def test_the_implementations_of_a_workload_look_different():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
-def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, tmp_path):
+def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, tmp_path, gpu_to_ourselves):
     shutil.copy(RECORDED / "machine.jsonl", tmp_path)
     _, shown = run_cells("06_your_code", sizes=[16, 64], run=str(tmp_path))
     assert "diffuse, a bound" in shown["bound"] and 'href="your_diffuse.html"' in (tmp_path / "index.html").read_text()

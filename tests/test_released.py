@@ -49,7 +49,7 @@ def test_a_released_notebook_reads_and_measures(path, tmp_path, monkeypatch):
     assert len(NOTEBOOKS) == 8
     monkeypatch.chdir(tmp_path)
     if path.stem == "06_your_code":
-        assert "a bound" in outputs(path, sizes=[16, 64], run="run")
+        assert "diffuse" in outputs(path, sizes=[16, 64], run="run")
         assert "your_compiled" in gonogo.load("run").records
         return
     if path.stem == "summary":

@@ -141,8 +141,13 @@ def test_a_filtered_run_draws_a_progress_bar_in_a_terminal(tmp_path):
     ours, theirs = pty.openpty()
     line = [sys.executable, "-m", "gonogo", "report", "--filter", "^irfft/gonogo/host", "--set", "sizes=64", "--out"]
     assert subprocess.run([*line, tmp_path], stderr=theirs, check=False).returncode == 0
-    assert re.search(r"fft: +0%\|.*0/3", os.read(ours, 2**16).decode())
-    assert gonogo.load(tmp_path).timings.impl.tolist() == ["gonogo", "scipy_serial", "scipy"]
+    assert re.search(r"fft: +0%\|.*0/\d", os.read(ours, 2**16).decode())
+    assert gonogo.load(tmp_path).timings.query("side == 'gpu' or threads == 1").impl.tolist() == [
+        "gonogo",
+        "mkl_serial",
+        "fftw_serial",
+        "scipy_serial",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def report(
         if verdicts.empty or (verdicts != "GO").any():
             _stop(f"GO is required, but {(verdicts == 'GO').sum()} of {len(verdicts)} verdicts are GO.", 1)
         if close := run.verdicts.close.sum():
-            print(f"All {len(verdicts)} verdicts are GO, but {close} are close calls: measure again.", file=sys.stderr)
+            print(f"All {len(verdicts)} verdicts are GO, but {close} are close calls.", file=sys.stderr)
 
 
 @app.command()

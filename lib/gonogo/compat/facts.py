@@ -48,6 +48,8 @@ def fill_in(header: dict[str, Any], cases: Iterable[dict[str, Any]]) -> None:
     if has_notebook and "notebook" not in header:
         notebook, workload, largest = _STUDIES.get(study) or (notebooks().get(study, study), "", "")
         header |= {"notebook": notebook, "headline": {"workload": workload, "largest": largest}}
+        if study in ("solvers", "chaining", "fft"):
+            header["caveats"] = ["against default libraries only: run pip install mkl pyfftw, and measure again"]
     for case in cases:
         if "side" not in case:
             pairs = (pair.split("=", 1) for pair in case["params"].split())

@@ -1,15 +1,17 @@
 """Runs jobs one after another, and turns whatever happens in each into a line of the record."""
 
+import math
 import re
+import statistics
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from gonogo.gpu.device import cp, why_no_gpu
-from gonogo.harness import ceilings, clocks, host_memory, machine, threads
+from gonogo.harness import ceilings, clocks, host_memory, load, machine, threads
 from gonogo.harness.case import Case, Exhibit, Job, Plan, Skip, Workload
-from gonogo.harness.measure import measure
+from gonogo.harness.measure import measure, measure_again
 from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Entry, ending
 
 if TYPE_CHECKING:
@@ -22,16 +24,26 @@ class DeviceFault(RuntimeError):
     """A CUDA error has corrupted this process's context, so only a new process can go on."""
 
 
-def run_jobs(jobs: Iterable[Job], bench: "Bench | Worker") -> Iterator[Entry]:
-    """Each job's line, as soon as the job ends."""
-    for job in jobs:
-        if job.needs_gpu and (reason := why_no_gpu()):
-            yield ending(job.describe(), status="skipped", reason=reason)
+def run_jobs(
+    groups: Iterable[Sequence[Job]], bench: "Bench | Worker", number: int, again: bool = False
+) -> Iterator[Entry]:
+    """Each job's line in round `number`, as soon as its group ends. Only a later round has groups of several."""
+    for group in groups:
+        if group[0].needs_gpu and (reason := why_no_gpu()):
+            yield from (ending(job.describe(), status="skipped", reason=reason) for job in group)
             continue
-        outcome, elapsed_us = clocks.timed(partial(bench.run, job))
-        yield ending(job.describe(), **outcome, seconds=round(elapsed_us / 1e6, 3))
-        if outcome["status"] == "failed" and job.needs_gpu:
-            bench.check_device(job.name)
+        outcomes, elapsed_us = clocks.timed(partial(bench.run, group, again))
+        if len(group) > 1 and outcomes[0]["status"] != "ok":  # one by one, the culprit shows
+            bench.check_device(group[0].name)
+            yield from run_jobs(([job] for job in group), bench, number, again)
+            continue
+        for job, outcome in zip(group, outcomes, strict=True):
+            subject = job.describe() | ({"round": number} if isinstance(job, Case) else {})
+            if "remedy" in subject and outcome["status"] in ("wrong", "failed"):
+                outcome = {"status": "skipped", "reason": f"its library is broken here: {outcome['reason']}"}
+            yield ending(subject, **outcome, seconds=round(elapsed_us / 1e6, 3))
+            if outcome["status"] == "failed" and job.needs_gpu:
+                bench.check_device(job.name)
 
 
 class Bench:
@@ -42,6 +54,8 @@ class Bench:
         self._workload: Workload | None = None
         self._trials: Sequence[Any] | Exception = ()
         self._rehearsed: set[tuple] = set()
+        self._best_us: dict[str, float] = {}  # of the present workload, by placement
+        self._load = load.CpuLoad()
 
     def open(self, plan: Plan) -> None:
         """An exhibit is taken to need as much host memory as the last case of its workload before it."""
@@ -52,22 +66,29 @@ class Bench:
             else:
                 self._exhibit_bytes[job.name] = latest.get(job.workload, 0)
 
-    def ceilings(self) -> dict[str, float]:
-        return ceilings.measure()
+    def ceilings(self) -> Entry:
+        return ceilings.undisturbed()
 
-    def run(self, job: Job) -> Entry:
+    def run(self, group: Sequence[Job], again: bool = False) -> list[Entry]:
+        """An outcome for each job. If one of several is not `ok`, all get its outcome."""
+        job = group[0]
         try:
-            return self._case(job) if isinstance(job, Case) else self._exhibit(job)
+            return self._cases(cast(Sequence[Case], group), again) if isinstance(job, Case) else [self._exhibit(job)]
         except Skip as skip:
-            return {"status": "skipped", "reason": str(skip)}
+            return [{"status": "skipped", "reason": str(skip)}] * len(group)
         except Exception as error:
             if not host_memory.is_out_of_memory(error):
-                return {"status": "failed", "reason": f"{type(error).__name__}: {without_folders(error)}"}
+                return [{"status": "failed", "reason": f"{type(error).__name__}: {without_folders(error)}"}] * len(
+                    group
+                )
             reason = f"{OUT_OF_MEMORY}: {without_folders(error)}"
             if isinstance(job, Case) and job.workload.working_set and not re.search(r"\d (bytes|[KMGTPE]iB)", reason):
                 reason += f" (it needs more than {job.workload.working_set:,} bytes)"
         _trim_pools()  # by now the error, and the arrays that its traceback held, are gone
-        return {"status": "skipped", "reason": reason}
+        return [{"status": "skipped", "reason": reason}] * len(group)
+
+    def close(self) -> None:
+        self._workload, self._trials = None, ()
 
     def check_device(self, culprit: str) -> None:
         try:
@@ -76,14 +97,13 @@ class Bench:
             raise DeviceFault(f"{culprit} left the GPU unusable ({error}). Restart the kernel to go on.") from None
 
     def _exhibit(self, exhibit: Exhibit) -> Entry:
-        self._workload, self._trials = None, ()
+        self.close()
         host_memory.require(self._exhibit_bytes[exhibit.name])
         return {"status": "ok", "data": exhibit.make()}
 
-    def _case(self, case: Case) -> Entry:
-        work = case.workload
-        if work is not self._workload:
-            self._workload, self._trials = work, ()
+    def _cases(self, cases: Sequence[Case], again: bool) -> list[Entry]:
+        if (work := cases[0].workload) is not self._workload:
+            self._workload, self._trials, self._best_us = work, (), {}
             _trim_pools()
             try:
                 host_memory.require(work.host_bytes)
@@ -93,10 +113,22 @@ class Bench:
                 self._trials = error
         if isinstance(self._trials, Exception):
             raise self._trials
+        outcomes = measure_again(cases, self._trials) if again else [self._first_round(cases[0], self._trials)]
+        if outcomes[0]["status"] != "ok":
+            return outcomes
+        conditions = self._load.figures()
+        if any(case.needs_gpu for case in cases) and (reason := load.gpu_disturbance()):
+            conditions["gpu_disturbed"] = reason
+        return [outcome | conditions for outcome in outcomes]
+
+    def _first_round(self, case: Case, trials: Sequence[Any]) -> Entry:
+        work, best_us = case.workload, self._best_us.get(case.placement.name, math.inf)
         # A batch of one, say, runs other code than a larger one, so each is rehearsed.
         code_path = work.name, case.impl, *(value == 1 for value in work.params.values())
-        outcome = measure(case, self._trials, rehearse=code_path not in self._rehearsed)
+        outcome = measure(case, trials, code_path not in self._rehearsed, best_us)
         self._rehearsed.add(code_path)
+        if outcome["status"] == "ok" and not work.rebuild_every:  # with it, a slow call may win on its set-up
+            self._best_us[case.placement.name] = min(best_us, statistics.median(outcome["samples_us"]))
         if case.needs_gpu and outcome["status"] == "ok":
             cached = [FITS_IN_L2] if work.working_set <= machine.describe()["l2_bytes"] else []
             outcome["notes"] = [*outcome.get("notes", []), *cached, *machine.disturbances()]

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -10,6 +12,7 @@ import numpy as np
 from gonogo.compat import facts
 from gonogo.gpu.device import cp
 from gonogo.gpu.transfer import to_host
+from gonogo.harness import threads
 from gonogo.harness.inputs import Inputs
 from gonogo.harness.placement import CPU, CUPY, NUMPY, Library, Placement, Step, connect
 
@@ -30,6 +33,23 @@ class Wrong(Exception):
     def __init__(self, reason: str, **figures: float | None) -> None:
         super().__init__(reason)
         self.figures = figures
+
+
+_caveats: ContextVar[set[str]] = ContextVar("caveats")
+
+
+def caveat(text: str) -> None:
+    """For a set-up that knows its implementation could do better. The verdicts that it takes part in say so."""
+    _caveats.get(set()).add(text)
+
+
+@contextmanager
+def caveats() -> Iterator[set[str]]:
+    token = _caveats.set(found := set[str]())
+    try:
+        yield found
+    finally:
+        _caveats.reset(token)
 
 
 @dataclass(frozen=True)
@@ -55,11 +75,11 @@ class Implementation:
 
     name: str
     side: Literal["cpu", "gpu"]
-    threads: int | Literal["all", "unlimited"] = 1  # on the host; "unlimited" leaves every thread pool as it is
+    threads: int | Literal["some", "all", "unlimited"] = 1  # "unlimited" leaves every thread pool as it is
     plain: bool = False  # the port that a user would write first, without tuning
     primary: bool = False  # it is drawn boldest, and stands for its side beside other benchmark suites
     launch_bound: bool = False  # the host launches each of many small steps, so even long calls follow its speed
-    library: Library = CUPY  # how a GPU implementation's arrays cross PCIe
+    library: Library = CUPY  # what it loads, and on the GPU how its arrays cross PCIe
 
 
 @dataclass(frozen=True)
@@ -130,10 +150,19 @@ class Workload:
         case = Case(self, impl, placement, build, given)
         return case
 
-    def on_cpu(self, impl: str, set_up: SetUp, given: Given = tuple, *, primary: bool = False) -> Iterator["Case"]:
-        """The implementation on one thread, and on all."""
-        yield self.case(Implementation(f"{impl}_serial", "cpu"), CPU, set_up, given=given)
-        yield self.case(Implementation(impl, "cpu", "all", primary=primary), CPU, set_up, given=given)
+    def on_cpu(
+        self, impl: str, set_up: SetUp, given: Given = tuple, *, primary: bool = False, library: Library = NUMPY
+    ) -> Iterator["Case"]:
+        for variant in cpu_variants(impl, primary, library):
+            yield self.case(variant, CPU, set_up, given=given)
+
+
+def cpu_variants(name: str, primary: bool = False, library: Library = NUMPY) -> Iterator[Implementation]:
+    """On all threads, on some where there are enough cores for that, and on one. None is best at every size."""
+    yield Implementation(name, "cpu", "all", primary=primary, library=library)
+    if 1 < threads.count("some") < threads.cores():
+        yield Implementation(f"{name}_mid", "cpu", "some", library=library)
+    yield Implementation(f"{name}_serial", "cpu", library=library)
 
 
 @dataclass(frozen=True)
@@ -186,7 +215,7 @@ class Case:
             "parameters": {name: v if isinstance(v, int) else str(v) for name, v in parameters.items()},
             "size": asdict(work.size) if work.size else facts.size_among(parameters),
             **{fact: getattr(impl, fact) for fact in ("side", "threads", "plain", "primary", "launch_bound")},
-        }
+        } | ({"remedy": impl.library.remedy} if impl.library.remedy else {})
 
 
 @dataclass(frozen=True)

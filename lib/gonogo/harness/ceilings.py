@@ -1,22 +1,34 @@
 """Measures the rates that no case can beat: memory, PCIe, matrix product and launch."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 
 from gonogo.gpu.device import cp, why_no_gpu
-from gonogo.gpu.kernels import Kernels
 from gonogo.gpu.pinned import empty_pinned
-from gonogo.harness import host_memory, threads
+from gonogo.harness import host_memory, load, threads
 from gonogo.harness.clocks import BATCH, event_us, typical_us, waited
+from gonogo.results import disturbance
+from gonogo.results.record import Entry
 
-KERNELS = Kernels(Path(__file__).with_name("empty.cu"), ["empty"])
 _MEMORY_BYTES = 2**29  # many times any cache
 _PCIE_BYTES = 2**26
 _CPU_ORDER, _GPU_ORDER = 1536, 4096
+_ATTEMPTS = 2
 _TYPES = ("float32", "float64")
+
+
+def undisturbed() -> Entry:
+    """A header's `ceilings`. If other work got in the way of every attempt, `disturbed` says so for each side."""
+    for _ in range(_ATTEMPTS):
+        cpu_load, before = load.CpuLoad(), "" if why_no_gpu() else load.gpu_disturbance()
+        ceilings = measure()
+        reasons = {"cpu": disturbance.of_cpu(cpu_load.figures(), threads.cores())}
+        reasons["gpu"] = "" if why_no_gpu() else before or load.gpu_disturbance()
+        if not (disturbed := {side: reason for side, reason in reasons.items() if reason}):
+            return {"ceilings": ceilings}
+    return {"ceilings": ceilings, "disturbed": disturbed}
 
 
 def measure() -> dict[str, float]:
@@ -58,7 +70,7 @@ def _cpu(rng: np.random.Generator) -> dict[str, float]:
 
 def _gpu(rng: np.random.Generator) -> dict[str, float]:
     values = cp.asarray(rng.random((_GPU_ORDER, _GPU_ORDER), np.float32))
-    ceilings = {"launch_us": typical_us(waited(partial(KERNELS["empty"], (1,), (1,), ())))}
+    ceilings = {"launch_us": typical_us(load.empty_launch())}
     for dtype in _TYPES:
         a = values.astype(dtype)
         ceilings[f"gpu_{dtype}_gflops"] = 2 * _GPU_ORDER**3 / typical_us(partial(cp.matmul, a, a), event_us) / 1e3

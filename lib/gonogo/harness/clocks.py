@@ -3,20 +3,18 @@
 import gc
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gonogo.gpu.device import cp
-from gonogo.harness.quiet import Watch
 from gonogo.results.statistics import FEWEST_SAMPLES, median_interval
 
 BUDGET_S = 0.05
 WARM_UP_S = 0.003
 TIGHT = 0.01  # the interval's half-width, over the median, at which sampling may stop early
-ROUND = 30  # the most samples between looks at the interval, and the fewest of a quick call before the first
+_BURST = 30  # the most samples between looks at the interval, and the fewest of a quick call before the first
 _LONG_US = 1000
-_NEVER_DROPPED_US = 5000  # a longer sample costs too much to drop
-_REWARM_S = 0.0005
 MOST_SAMPLES = 300
 BATCH = 10
 
@@ -78,45 +76,37 @@ def warm_up(call: Call, seconds: float = WARM_UP_S) -> None:
         call()
 
 
-def sample(clock: Callable[[], float], count: int | None = None, watch: Watch | None = None) -> list[float]:
-    """Reads `clock` until the median's interval is tight or the budget ends, or exactly `count` times.
-
-    With a `watch`, for work on one thread, rounds count only if the core was quiet before and after them. The watch
-    judges that by its own loop, never by the samples, and is given up once it has cost a second budget.
-    """
+@contextmanager
+def without_collection() -> Iterator[None]:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        if count:
-            return [clock() for _ in range(count)]
-        samples: list[float] = []
-        deadline = time.perf_counter() + BUDGET_S
-        quiet = watch is None or watch.is_quiet()
-        while len(samples) < FEWEST_SAMPLES or (len(samples) < MOST_SAMPLES and time.perf_counter() < deadline):
-            if time.perf_counter() > deadline + BUDGET_S:
-                watch, quiet = None, True
-            if watch and not quiet:
-                if not (quiet := watch.seek()):
-                    continue
-                warm_up(clock, _REWARM_S)  # this core's caches are cold
-            taken = _round(clock, MOST_SAMPLES - len(samples))
-            if watch and not (quiet := watch.is_quiet()) and taken[-1] < _NEVER_DROPPED_US:
-                continue
-            samples += taken
-            if len(samples) >= (FEWEST_SAMPLES if taken[-1] > _LONG_US else ROUND):
-                median, low, high = median_interval(samples)
-                if high - low <= 2 * TIGHT * median:
-                    break
-        return samples
+        yield
     finally:
         if collecting:
             gc.enable()
 
 
-def _round(clock: Callable[[], float], most: int) -> list[float]:
-    """Looking at the interval costs time, so quick calls are taken in rounds of about a millisecond."""
+@without_collection()
+def sample(clock: Callable[[], float], count: int | None = None) -> list[float]:
+    """Reads `clock` until the median's interval is tight or the budget ends, or exactly `count` times."""
+    if count:
+        return [clock() for _ in range(count)]
+    samples: list[float] = []
+    deadline = time.perf_counter() + BUDGET_S
+    while len(samples) < FEWEST_SAMPLES or (len(samples) < MOST_SAMPLES and time.perf_counter() < deadline):
+        samples += _burst(clock, MOST_SAMPLES - len(samples))
+        if len(samples) >= (FEWEST_SAMPLES if samples[-1] > _LONG_US else _BURST):
+            median, low, high = median_interval(samples)
+            if high - low <= 2 * TIGHT * median:
+                break
+    return samples
+
+
+def _burst(clock: Callable[[], float], most: int) -> list[float]:
+    """Looking at the interval costs time, so quick calls are taken in bursts of about a millisecond."""
     first = clock()
-    return [first, *(clock() for _ in range(min(int(_LONG_US / max(first, 1)), ROUND - 1, most - 1)))]
+    return [first, *(clock() for _ in range(min(int(_LONG_US / max(first, 1)), _BURST - 1, most - 1)))]
 
 
 def typical_us(call: Call, clock: Callable[[Call], float] = wall_us) -> float:

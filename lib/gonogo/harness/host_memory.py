@@ -8,14 +8,14 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
 
-_ROOT = Path("/")
+from gonogo.harness import cgroups
+
 _NEGLIGIBLE_BYTES = 2**24  # not worth the reading of several files
 _ALLOCATION_FAILURES = re.compile(r"out of memory|OUT_OF_MEMORY|ALLOC_FAILED|cudaErrorMemoryAllocation")
-# By the version of cgroups: the mount, the limit, the use, and the part of it that is only cached files.
-_V1 = "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", r"^total_(?:in)?active_file (\d+)"
-_V2 = "sys/fs/cgroup", "memory.max", "memory.current", r"^(?:in)?active_file (\d+)"
+# By the version of cgroups: the limit, the use, and the part of it that is only cached files.
+_V1 = "memory.limit_in_bytes", "memory.usage_in_bytes", r"^total_(?:in)?active_file (\d+)"
+_V2 = "memory.max", "memory.current", r"^(?:in)?active_file (\d+)"
 
 
 def available() -> float:
@@ -35,19 +35,12 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def _free_bytes() -> Iterator[int]:
     with suppress(OSError):
-        for kib in re.findall(r"^MemAvailable: +(\d+)", (_ROOT / "proc/meminfo").read_text(), re.MULTILINE):
+        for kib in re.findall(r"^MemAvailable: +(\d+)", (cgroups.ROOT / "proc/meminfo").read_text(), re.MULTILINE):
             yield 1024 * int(kib)
-    with suppress(OSError):
-        groups = re.findall(
-            r"^\d+:(|\S*\bmemory\b[^:]*):/(.*)$", (_ROOT / "proc/self/cgroup").read_text(), re.MULTILINE
-        )
-        for controllers, our_group in groups:
-            mount, limit, used, cached = _V1 if controllers else _V2
-            # A limit may be any ancestor's, and a container sees its own group at the top.
-            for group in (our_group, *PurePosixPath(our_group).parents):
-                folder = _ROOT / mount / group
-                with suppress(OSError, ValueError):  # no such group, or no limit
-                    free = int((folder / limit).read_text()) - int((folder / used).read_text())
-                    with suppress(OSError):
-                        free += sum(map(int, re.findall(cached, (folder / "memory.stat").read_text(), re.MULTILINE)))
-                    yield free
+    for version, folder in cgroups.folders("memory"):
+        limit, used, cached = _V1 if version == 1 else _V2
+        with suppress(OSError, ValueError):  # no such group, or no limit
+            free = int((folder / limit).read_text()) - int((folder / used).read_text())
+            with suppress(OSError):
+                free += sum(map(int, re.findall(cached, (folder / "memory.stat").read_text(), re.MULTILINE)))
+            yield free

@@ -1,15 +1,20 @@
 """A case's own copy of a trial's inputs."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gonogo.gpu.device import Array
+from gonogo.gpu.transfer import order_of
 from gonogo.harness import threads
 from gonogo.harness.placement import pinned_copy
 
 if TYPE_CHECKING:
     from gonogo.harness.case import Case
+
+_CACHE_LINE = 64
 
 
 class Inputs:
@@ -50,4 +55,12 @@ class Inputs:
     def _copy(self, x: np.ndarray) -> Array:
         if self.case.placement.source == "gpu":
             return self.case.library.upload(x)
-        return threads.copy(x, np.empty_like(x)) if self.case.placement.source == "host" else pinned_copy(x)
+        if self.case.placement.source == "pinned":
+            return pinned_copy(x)
+        return threads.copy(x, aligned(x.shape, x.dtype, order_of(x)))
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike, order: Any = "C") -> np.ndarray:
+    """An empty array that starts on a cache line. NumPy's own do not, which slows wide SIMD loads."""
+    spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % _CACHE_LINE, order=order)

@@ -18,6 +18,7 @@ from gonogo.gpu import driver
 from gonogo.gpu.device import cp, why_no_gpu
 from gonogo.harness import threads
 
+SHARED = "another process is using the GPU"
 _THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
 
@@ -57,7 +58,7 @@ def _describe(device: int | None) -> dict[str, Any]:
 @cache
 def versions() -> dict[str, str]:
     found = {"gonogo": gonogo.__version__, "python": platform.python_version()}
-    packages = ["numpy", "scipy", "numba"]
+    packages = ["numpy", "scipy", "numba", "mkl", "pyfftw"]
     if not why_no_gpu():
         cuda = driver.cuda_version()
         found |= {"cuda": f"{cuda // 1000}.{cuda % 1000 // 10}", "cupy": import_module("cupy").__version__}
@@ -74,7 +75,7 @@ def disturbances() -> list[str]:
     notes = [f"clocks throttled: {name}" for bit, name in _THROTTLES.items() if reasons & bit]
     # A container hides which entry is this process, but not how many there are.
     if len(_nvml(pynvml.nvmlDeviceGetComputeRunningProcesses) or []) > 1:
-        notes.append("another process is using the GPU")
+        notes.append(SHARED)
     return list(dict.fromkeys(notes))
 
 

@@ -1,9 +1,10 @@
-"""Checks and times one case."""
+"""Checks and times cases."""
 
+import math
 import statistics
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -11,72 +12,158 @@ import numpy as np
 import nvtx
 
 from gonogo.harness import clocks, threads
-from gonogo.harness.case import Case, Wrong
+from gonogo.harness.case import Case, Wrong, caveats
 from gonogo.harness.placement import OVERLAPPED
-from gonogo.harness.quiet import WATCH
 from gonogo.harness.trace import traced
 from gonogo.results.statistics import FEWEST_SAMPLES
 
-_SLOW_US = 20_000  # a call this long needs no more warming, and its two checked calls count as samples
+_TURNS, _TURN_US, _TURN_SAMPLES, _REWARM_S = 16, 400, 5, 0.0004
+_BUDGET_S = 0.02  # after this much of its turns, a case that has enough samples takes no more
+_NO_REWARM_US = 2000  # a call this long hardly notices a cold core
+_SLOW_US = 20_000  # a call this long needs no warming at all, and its two checked calls count as samples
+_VERY_SLOW_US = 200_000
+_FAR_BEHIND = 3  # times the best so far at its placement
+_FEW_SAMPLES = 3  # in a later round, or of a case that is far behind
 _EVENT_SAMPLES = 5
 
 
-def measure(case: Case, trials: Sequence[Any], rehearse: bool = False) -> dict[str, Any]:
+def measure(case: Case, trials: Sequence[Any], rehearse: bool = False, best_us: float = math.inf) -> dict[str, Any]:
     """The case's outcome: its samples if it is right before and after them, and no time otherwise.
 
     `rehearse` runs the set-up once beforehand, so that compiling and loading libraries are not charged to it.
+    `best_us` is the best time so far at its placement. Little time is spent on a case that is far behind that.
     """
-    case.library.load()
-    with threads.limit(threads.cores()):
-        given = case.given()
-    count = case.implementation.threads
-    limit = nullcontext() if count == "unlimited" else threads.limit(threads.cores() if count == "all" else count)
-    with nvtx.annotate(case.name), limit:
+    return _outcomes([_Measurement(case, trials, rehearse, best_us)])[0]
+
+
+def measure_again(cases: Sequence[Case], trials: Sequence[Any]) -> list[dict[str, Any]]:
+    """A later round of cases that have the same thread count. They take turns, and are checked as in the first."""
+    return _outcomes([_Measurement(case, trials, bool(case.workload.rebuild_every), again=True) for case in cases])
+
+
+def _outcomes(group: list["_Measurement"]) -> list[dict[str, Any]]:
+    case, count = group[0].case, group[0].case.implementation.threads
+    with ExitStack() as stack:
+        if count != "unlimited":
+            stack.enter_context(threads.limit(threads.count(count)))
+        stack.enter_context(nvtx.annotate(case.name))
         try:
-            return _Measurement(case, given).outcome(trials, rehearse)
+            for measurement in group:
+                measurement.prepare()
+            with nvtx.annotate("samples" if case.needs_gpu else "compute"), clocks.without_collection():
+                # On a shared host a core runs up to 1.5× slower while its SMT sibling is busy. Threaded cases use many
+                # cores at once. The others visit many, so that no single core's luck decides a time.
+                for turn in range(_TURNS):
+                    waiting = [measurement for measurement in group if measurement.wants_turn()]
+                    if waiting and count == 1:
+                        threads.move_to_core(turn, _TURNS)
+                    for measurement in waiting:
+                        measurement.take_turn()
+            return [measurement.finish() for measurement in group]
         except Wrong as wrong:
-            return {"status": "wrong", "reason": str(wrong), **wrong.figures}
+            if len(group) > 1:
+                raise
+            return [{"status": "wrong", "reason": str(wrong), **wrong.figures}]
 
 
 class _Measurement:
-    def __init__(self, case: Case, given: tuple) -> None:
-        self._case, self._given = case, given
+    def __init__(
+        self, case: Case, trials: Sequence[Any], rehearse: bool, best_us: float = math.inf, again: bool = False
+    ) -> None:
+        case.implementation.library.load()
+        with threads.limit(threads.cores()):
+            self._given = case.given()
+        self.case, self._trials, self._rehearse, self._best_us, self._again = case, trials, rehearse, best_us, again
         self._inputs = case.workload.inputs(case)
         self._checks: list[tuple[float, float]] = []  # errors with their tolerances
+        self._samples: list[float] = []
+        self._spent_s = 0.0
+        # Where the thread count is not ours to set, the record says how many cores were used.
+        self._usage = (
+            clocks.ProcessorUsage() if case.implementation.threads == "unlimited" and not case.needs_gpu else None
+        )
 
-    def outcome(self, trials: Sequence[Any], rehearse: bool) -> dict[str, Any]:
-        case, work, (first, second) = self._case, self._case.workload, trials
+    def prepare(self) -> None:
+        """Sets the case up, checks it, and warms it up."""
+        case, work, first = self.case, self.case.workload, self._trials[0]
         self._inputs.load(first)
-        if rehearse and not work.cold_start:
+        if self._rehearse and not work.cold_start:
             self._set_up(first)
-        if case.implementation.threads != "all":
+        if not self._again or work.rebuild_every:  # the set-up's time is recorded
             threads.wait_until_idle()
-        # A set-up that the verdict is charged for needs an interval of its own.
-        first_calls_us = [self._set_up(first) for _ in range(FEWEST_SAMPLES if work.rebuild_every else 1)]
-        second_call_us = self._checked_call(first, "before timing, on its second call")  # exposes a spoilt input
+        # A set-up that the verdict is charged for needs several samples.
+        set_ups = 1 if not work.rebuild_every else _FEW_SAMPLES if self._again else FEWEST_SAMPLES
+        with caveats() as self._caveats:
+            self._first_calls_us = [self._set_up(first) for _ in range(set_ups)]
+        threads.wait_until_idle()  # the set-up may have used another library's threads
+        self._call_us = self._second_call_us = self._checked_call(first, "before timing, on its second call")
 
-        with nvtx.annotate("samples" if case.needs_gpu else "compute"):
-            samples, figures = self._samples(second_call_us)
-        if case.needs_gpu:
-            figures |= {"gpu_us": _rounded(self._gpu_us(samples))} | self._inputs.gpu_figures()
+        far_behind = self._call_us > _FAR_BEHIND * self._best_us and not (
+            case.needs_gpu and case.implementation.primary
+        )
+        self._fewest = _FEW_SAMPLES if far_behind or self._again else FEWEST_SAMPLES
+        self._slow = self._call_us > _SLOW_US and case.placement is not OVERLAPPED and not work.by_events
+        if self._slow and far_behind and self._call_us > _VERY_SLOW_US:
+            self._samples, self._fewest = [self._call_us], 2
+        elif self._slow and (third_call_us := self._clock()) > _SLOW_US:
+            self._samples = [self._call_us, third_call_us]
+        elif not work.by_events:
+            self._slow = False
+            clocks.warm_up(self._clock)
+            self._call_us = self._clock() if self._call_us < _NO_REWARM_US else self._call_us
 
-        self._inputs.load(second)
+    def wants_turn(self) -> bool:
+        if self._slow:
+            return len(self._samples) < self._fewest - 1  # the last checked call makes up the number
+        if self.case.workload.by_events:
+            return not self._samples
+        return len(self._samples) < self._fewest or self._spent_s < _BUDGET_S
+
+    def take_turn(self) -> None:
+        """Every turn has the same number of samples, so that a slow core counts as much as a quick one."""
+        start = time.perf_counter()
+        if self.case.workload.by_events:
+            batch = partial(clocks.event_us, self._call, clocks.BATCH)
+            batch()
+            self._samples = clocks.sample(batch, self.case.workload.batches)
+            return
+        if self._call_us < _NO_REWARM_US and not self._slow:
+            clocks.warm_up(self._clock, _REWARM_S)
+        count = 1 if self._slow else min(math.ceil(_TURN_US / self._call_us), _TURN_SAMPLES)
+        self._samples += [self._clock() for _ in range(count)]
+        self._spent_s += time.perf_counter() - start
+
+    def finish(self) -> dict[str, Any]:
+        """Checks the case on new values, and gives its outcome."""
+        work, samples = self.case.workload, self._samples
+        figures: dict[str, Any] = {"caveats": sorted(self._caveats)} if self._caveats else {}
+        if self._usage and not self._again:
+            figures["busy_cores"] = min(self._usage.busy_cores(self._clock), threads.cores())
+        if self.case.needs_gpu and not self._again:
+            figures |= {"gpu_us": _rounded(self._gpu_us())} | self._inputs.gpu_figures()
+
+        self._inputs.load(self._trials[1])
         self._bind_inputs()
-        last_call_us = self._checked_call(second, "on a new input after timing")
-        if len(samples) < FEWEST_SAMPLES and not work.by_events:
+        last_call_us = self._checked_call(self._trials[1], "on a new input after timing")
+        if self._slow:
             samples.append(last_call_us)
 
         # Some set-up happens in the second call: a graph is recorded once the same arrays have come twice.
         median = statistics.median(samples)
-        set_ups = [max(us - median, 0) + max(second_call_us - median, 0) for us in first_calls_us]
+        set_ups = [max(us - median, 0) + max(self._second_call_us - median, 0) for us in self._first_calls_us]
         figures |= {"samples_us": list(map(_rounded, samples)), "setup_us": _rounded(statistics.median(set_ups))}
         if work.rebuild_every:
             figures |= {"rebuild_every": work.rebuild_every, "setup_samples_us": list(map(_rounded, set_ups))}
         error, tolerance = max(self._checks, key=lambda check: check[0] / (check[1] or 1))
+        self._step = self._call = self._call_and_wait = lambda: None
         return {"status": "ok", "error": error, "tolerance": tolerance} | figures
 
+    def _clock(self) -> float:
+        self._inputs.restore()
+        return (self._usage.wall_us if self._usage else clocks.wall_us)(self._call_and_wait)
+
     def _wait(self) -> None:
-        if self._case.needs_gpu:
+        if self.case.needs_gpu:
             clocks.wait()
 
     def _set_up(self, trial: Any) -> float:
@@ -85,25 +172,25 @@ class _Measurement:
         self._wait()
         with nvtx.annotate("set-up"):
             start = time.perf_counter()
-            self._step = self._case.build(*self._given)
+            self._step = self.case.build(*self._given)
             self._bind_inputs()
             result = self._call()
             self._wait()
             elapsed_us = 1e6 * (time.perf_counter() - start)
-        if self._case.workload.cold_start:
+        if self.case.workload.cold_start:
             self._check(trial, result, "")
         return elapsed_us
 
     def _bind_inputs(self) -> None:
         self._call = partial(self._step, *self._inputs.arguments)
         # A result on the host has been waited for, or the check will find it missing.
-        self._call_and_wait = clocks.waited(self._call) if self._case.placement.target == "gpu" else self._call
+        self._call_and_wait = clocks.waited(self._call) if self.case.placement.target == "gpu" else self._call
 
     def _checked_call(self, trial: Any, when: str) -> float:
         """Makes the call that is timed, and checks its result. Returns its time."""
         self._inputs.restore()
         self._wait()
-        if self._case.placement is OVERLAPPED:  # its results come one call late
+        if self.case.placement is OVERLAPPED:  # its results come one call late
             self._call()
         result, elapsed_us = clocks.timed(self._call_and_wait)
         self._check(trial, result, when)
@@ -113,32 +200,7 @@ class _Measurement:
         with nvtx.annotate("check"), threads.limit(1), np.errstate(all="ignore"):
             self._checks.append(trial.check(self._inputs.read(result), when))
 
-    def _samples(self, second_call_us: float) -> tuple[list[float], dict[str, Any]]:
-        """The samples, and `busy_cores` where the thread count is not ours to know.
-
-        A slow call's samples are one short: the last checked call makes up the number.
-        """
-        case = self._case
-        if case.workload.by_events:
-            batch = partial(clocks.event_us, self._call, clocks.BATCH)
-            batch()
-            return clocks.sample(batch, case.workload.batches), {}
-        counts_cores = case.implementation.threads == "unlimited" and not case.needs_gpu
-        usage = clocks.ProcessorUsage()
-        wall_us = usage.wall_us if counts_cores else clocks.wall_us
-
-        def clock() -> float:
-            self._inputs.restore()
-            return wall_us(self._call_and_wait)
-
-        if second_call_us > _SLOW_US and case.placement is not OVERLAPPED and (third_us := clock()) > _SLOW_US:
-            samples = [second_call_us, third_us, *clocks.sample(clock, FEWEST_SAMPLES - 3)]
-        else:
-            clocks.warm_up(clock)
-            samples = clocks.sample(clock, watch=WATCH if case.implementation.threads == 1 else None)
-        return samples, {"busy_cores": min(usage.busy_cores(clock), threads.cores())} if counts_cores else {}
-
-    def _gpu_us(self, samples: list[float]) -> float:
+    def _gpu_us(self) -> float:
         """Events and NVTX ranges would slow the samples, so they get calls of their own."""
 
         def between_events(call: clocks.Call) -> float:
@@ -146,9 +208,9 @@ class _Measurement:
             return clocks.event_us(call)
 
         clocks.wait()
-        median = statistics.median(samples)
-        traced_us = between_events(partial(traced, self._call, uploads_first=self._case.placement.source != "gpu"))
-        if self._case.workload.by_events:
+        median = statistics.median(self._samples)
+        traced_us = between_events(partial(traced, self._call, uploads_first=self.case.placement.source != "gpu"))
+        if self.case.workload.by_events:
             return median
         if median >= _SLOW_US:
             return traced_us

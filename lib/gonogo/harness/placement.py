@@ -36,9 +36,10 @@ RESIDENT = Placement("resident", "gpu", "gpu")
 
 
 class Library:
-    """How an implementation's arrays cross PCIe. This is CuPy's way, which others change in part."""
+    """What an implementation loads, and how its arrays cross PCIe. This is CuPy's way, which others change in part."""
 
     takes_host_arrays = False
+    remedy = ""  # of a tuned CPU library that may be missing: the command that installs it
 
     def load(self) -> None:
         """Imports what the implementation needs, before any clock starts."""

@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 Progress = Callable[[str, int, int], object]
-"""Gets the study's name, the jobs done and the jobs in all: once at the start, and after each job."""
+"""Gets the study's name, the jobs done and the jobs in all. Each later round counts anew, as "fft, round 2"."""
 
 
 class _CellOutput(io.StringIO):

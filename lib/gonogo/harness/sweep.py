@@ -4,7 +4,8 @@ import time
 from os import PathLike
 from pathlib import Path
 
-from gonogo.harness import resume
+from gonogo.gpu.device import why_no_gpu
+from gonogo.harness import resume, rounds
 from gonogo.harness.bench import Bench, run_jobs
 from gonogo.harness.case import Case, Exhibit, Job, Plan
 from gonogo.harness.progress import Progress, reporting
@@ -73,14 +74,14 @@ def record_study(
     fresh: bool,
     given_terms: Entry,
     progress: Progress | None = None,
-    ceilings: dict[str, float] | None = None,
-) -> dict[str, float]:
-    """As `sweep`, for a caller that holds the folder. Returns the ceilings, which the next study can then share."""
+    ceilings: Entry | None = None,
+) -> Entry:
+    """As `sweep`, for a caller that holds the folder. Returns the ceilings if undisturbed, for the next study."""
     start = time.perf_counter()
     header = resume.header(plan)
     path, stored = resume.destination(folder, header, fresh)
     if stored is None:
-        stored = Record(header | {"ceilings": ceilings or bench.ceilings()})
+        stored = Record(header | (ceilings or bench.ceilings()))
         record.create(path, stored.header)
     settings = {"parameters": header["parameters"], "filter": only, "threshold": terms.THRESHOLD}
     settings |= stored.terms | given_terms
@@ -89,14 +90,24 @@ def record_study(
     # An exhibit's name does not give its sizes, so it is kept only if the parameters are the same.
     reusable = stored.cases | (stored.exhibits if stored.sweep.get("parameters") == header["parameters"] else {})
     jobs = [job for job in select(plan, only) if reusable.get(job.name, {}).get("status") != "ok"]
+
+    def save(entry: Entry) -> None:
+        record.append(path, entry)
+        stored.add(entry)
+
     bench.open(plan)
     with reporting(plan.study, len(jobs), progress) as advance:
-        for entry in run_jobs(jobs, bench):
-            record.append(path, entry)
+        for entry in run_jobs(([job] for job in jobs), bench, rounds.next_number(stored)):
+            save(entry)
             advance()
+    names = [job.name for job in select(plan, only) if isinstance(job, Case)]
+    if not why_no_gpu():
+        bench.close()  # frees the GPU, and gives the next study a fresh process too
+    for entry in rounds.more_rounds(plan, stored, names, settings["threshold"], progress):
+        save(entry)
 
     seconds = round(time.perf_counter() - start, 1)
     record.append(path, record.exhibit_line("sweep", settings | {"finished": True, "seconds": seconds}))
     if path != resume.paths(folder, plan.study)[0]:
         resume.replace(folder, plan.study)
-    return stored.header["ceilings"]
+    return {} if "disturbed" in stored.header else {"ceilings": stored.header["ceilings"]}

@@ -17,19 +17,42 @@ import scipy.fft
 import scipy.linalg  # loads SciPy's own BLAS, which the controller must find
 from threadpoolctl import ThreadpoolController
 
+from gonogo.harness import cgroups
+
 _LONGEST_WAIT_S = 0.3
 _SMALLEST_PART = 2**18
 T = TypeVar("T")
+_followers: list[Callable[[int], object]] = []
 
 
 @cache
 def cores() -> int:
-    """The cores that this process may use, by its affinity and its container's quota."""
-    allowed = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):  # no such file, or no quota
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(allowed, math.ceil(int(quota) / int(period)))
-    return allowed
+    """The cores that this process may use, by its affinity and the quotas of its cgroups.
+
+    A quota is rounded down: one thread too many would be throttled, and so flatter the GPU.
+    """
+    counts = [len(os.sched_getaffinity(0))]
+    for version, folder in cgroups.folders("cpu"):
+        with suppress(OSError, ValueError):  # no such group, or no quota
+            names = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+            counts += [max(quota // period, 1)] if quota > 0 else []
+    return min(counts)
+
+
+def count(declared: int | str) -> int:
+    """The threads of an implementation. "some" is midway between one and all, on a logarithmic scale."""
+    return cores() if declared == "all" else round(math.sqrt(cores())) if declared == "some" else int(declared)
+
+
+def move_to_core(turn: int, turns: int) -> None:
+    """Spreads the turns over the allowed cores. The thread is not left pinned, or threads that it starts would be."""
+    allowed = sorted(os.sched_getaffinity(0))
+    with suppress(OSError):  # a sandbox may forbid it
+        try:
+            os.sched_setaffinity(0, [allowed[(os.getpid() + turn * max(len(allowed) // turns, 1)) % len(allowed)]])
+        finally:
+            os.sched_setaffinity(0, allowed)
 
 
 @cache
@@ -39,14 +62,25 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def limit(count: int) -> Iterator[None]:
-    """BLAS, SciPy's transforms and Numba all use `count` threads."""
+    """BLAS, SciPy's transforms, Numba and the libraries that follow them all use `count` threads."""
     before = numba.get_num_threads()
-    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+    _set_threads(min(count, numba.config.NUMBA_NUM_THREADS))
     try:
         with _blas().limit(limits=count), scipy.fft.set_workers(count):
             yield
     finally:
-        numba.set_num_threads(before)
+        _set_threads(before)
+
+
+def follow_limits(set_threads: Callable[[int], object]) -> None:
+    """Puts one more library under `limit`, from now on."""
+    _followers.append(set_threads)
+    set_threads(allowed())
+
+
+def _set_threads(count: int) -> None:
+    for set_threads in (numba.set_num_threads, *_followers):
+        set_threads(count)
 
 
 def allowed() -> int:

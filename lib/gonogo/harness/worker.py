@@ -5,15 +5,23 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from gonogo.gpu.device import why_no_gpu
 from gonogo.harness.bench import Bench, without_folders
 from gonogo.harness.case import Job, Plan
+from gonogo.harness.placement import Library
 from gonogo.results.record import Entry
 
 _PR_SET_PDEATHSIG = 1
+_SHARED_FOLDER = "GONOGO_SHARED_FOLDER"
 
 
 class _ProcessEnded(RuntimeError):
@@ -30,17 +38,29 @@ class Worker:
     def open(self, plan: Plan) -> None:
         self._plan = plan
 
-    def ceilings(self) -> dict[str, float]:
+    @staticmethod
+    def preload(workers: Sequence["Worker"], module: str, libraries: Collection[Library]) -> None:
+        """Starts the processes together, and waits until all have done their imports. None touches the GPU yet."""
+        for worker in workers:
+            worker._start()
+            worker._pipe.send(("preload", (module, [type(library) for library in libraries])))
+        for worker in workers:
+            try:
+                worker._pipe.recv()
+            except (EOFError, ConnectionError):  # the case that needs what killed it will get the blame
+                worker.close()
+
+    def ceilings(self) -> Entry:
         return self._ask("ceilings")
 
-    def run(self, job: Job) -> Entry:
+    def run(self, group: Sequence[Job], again: bool = False) -> list[Entry]:
         if self._opened is not self._plan:
             self._ask("open", self._plan.rebuild)
             self._opened = self._plan
         try:
-            return self._ask("run", job.name)
+            return self._ask("run", [job.name for job in group], again)
         except _ProcessEnded:
-            return {"status": "failed", "reason": "the process ended during this case"}
+            return [{"status": "failed", "reason": "the process ended during this case"}] * len(group)
 
     def check_device(self, culprit: str) -> None:
         try:
@@ -60,7 +80,7 @@ class Worker:
         """Through `subprocess`, because `multiprocessing` refuses children to a daemon, which a Dask worker is."""
         self._pipe, child_end = Pipe()
         # Idle BLAS threads then spin for 2²⁴ cycles, not 2²⁸: enough to span two samples, and less to wait out.
-        environment = {"OPENBLAS_THREAD_TIMEOUT": "24", **os.environ}
+        environment = {"OPENBLAS_THREAD_TIMEOUT": "24", **os.environ, _SHARED_FOLDER: str(shared_folder())}
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         with child_end:
             self._process = subprocess.Popen(
@@ -86,6 +106,23 @@ class Worker:
         return answer
 
 
+@cache
+def _own_folder() -> TemporaryDirectory:
+    return TemporaryDirectory(prefix="gonogo-")
+
+
+def shared_folder() -> Path:
+    """For what a process and its workers share, such as FFTW's wisdom. It lasts as long as that process."""
+    return Path(os.environ.get(_SHARED_FOLDER) or _own_folder().name)
+
+
+def _preload(module: str, libraries: list[type[Library]]) -> None:
+    import_module(module)
+    why_no_gpu()
+    for library in libraries:
+        library().load()
+
+
 def serve(descriptor: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # or it would hold the GPU after its parent is killed
     pipe, bench = Connection(descriptor), Bench()
@@ -97,10 +134,10 @@ def serve(descriptor: int) -> None:
             try:
                 if method == "open":
                     arguments = [plan := arguments[0]()]
-                    jobs = {job.name: job for job in plan.jobs}
+                    jobs, bench = {job.name: job for job in plan.jobs}, Bench()
                 elif method == "run":
-                    arguments = [jobs[arguments[0]]]
-                answer = getattr(bench, method)(*arguments)
+                    arguments = [[jobs[name] for name in arguments[0]], arguments[1]]
+                answer = (_preload if method == "preload" else getattr(bench, method))(*arguments)
             except Exception as error:  # not every library's errors can be pickled
                 answer = RuntimeError(f"{type(error).__name__}: {without_folders(error)}")
             pipe.send(answer)

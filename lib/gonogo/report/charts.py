@@ -113,7 +113,8 @@ def plot_ceiling_shares(timings: pd.DataFrame, placement: str = "resident", ax: 
 
 def plot_roofline(timings: pd.DataFrame, ceilings: dict[str, float], ax: Any = None) -> list[Any]:
     """Each series' fastest case at its largest size, on the CPU and resident, under the two sides' ceilings."""
-    if (rows := timings.query("status == 'ok' and flops > 0 and bytes > 0 and placement in ['cpu', 'resident']")).empty:
+    rows = timings.query("status == 'ok' and flops > 0 and bytes > 0 and placement in ['cpu', 'resident']")
+    if (rows := rows[rows.ceiling_share.notna()]).empty:
         return []
     rows = rows[rows["size"] == rows.groupby("series")["size"].transform("max")]
     rows = rows.loc[rows.groupby(["series", "side"], sort=False).median_us.idxmin()]

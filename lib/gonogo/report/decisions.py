@@ -9,6 +9,7 @@ from gonogo.report import charts, markup, reasons, sections, text, verdict_table
 from gonogo.report.markup import Html
 from gonogo.results.run import Run
 from gonogo.results.terms import whole_gain
+from gonogo.results.verdicts import SAME_PROCESS
 
 _ASSUMPTIONS = (
     "A bound is the CPU’s time over the longest of: one launch; one pass over the inputs and results at the memory’s "
@@ -79,6 +80,10 @@ def caveats(run: Run) -> Iterator[str]:
     yield from (f"{row.case} was skipped: {row.reason}." for row in skipped.itertuples())
     if run.verdicts.size:
         yield "From the host, the copies are gonogo’s or CuPy’s own, whichever is faster; “plain” is CuPy’s."
+        if SAME_PROCESS not in "".join(run.verdicts.caveats) and run.verdicts.rounds.min() > 1:
+            yield f"Each interval is over at least {run.verdicts.rounds.min()} processes: this one, and fresh ones."
+        yield from sections.caveats(run.verdicts)
+    if run.verdicts.size or "disturbed" in record.header:
         yield from sections.warnings(record)
 
 

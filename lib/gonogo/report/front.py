@@ -24,6 +24,11 @@ def _context(verdicts: pd.DataFrame, series: pd.DataFrame) -> str:
     top = line.iloc[-1]
     context = f"At {text.size_of(top)}, {reasons.condition(placement)}, the speed-up is {text.ratio(top.speedup)}"
     context += f", and a plain port’s {text.ratio(top.plain_speedup)}." if top.plain_speedup > 0 else "."
+    context += (
+        f" The CPU’s best is {top.cpu_impl}, at {text.percent(top.cpu_share)} of its ceiling."
+        if top.cpu_share > 0
+        else ""
+    )
     context += " The result stays on the GPU." if placement == "upload" else ""
     others = [
         next(iter(reasons.ends(rows).values())) for name, rows in verdicts.groupby("series") if name != top.series
@@ -64,7 +69,9 @@ def answers(run: Run) -> Html:
         times = " or ".join(map(text.number, dict.fromkeys(thresholds)))
         meaning = f"GO means that the GPU is at least {times} times as fast as the best CPU code that was timed,"
         parts.append(
-            markup.say(meaning, "beyond the noise. A close call is so near that line that another run could turn it.")
+            markup.say(
+                meaning, "beyond the noise. A close call is so near that line that a second machine could turn it."
+            )
         )
     return markup.join(parts)
 
@@ -84,7 +91,10 @@ def warnings(run: Run) -> Html:
     messages = list(run.unreadable)
     for name in _studies(run):
         record = run.records[name]
-        messages += [f"{name}: {message}" for message in sections.warnings(record)]
+        messages += [
+            f"{name}: {message}"
+            for message in (*sections.warnings(record), *sections.caveats(run.study(name).verdicts))
+        ]
         if record.notebook and record.cases and record.header["machine"]["gpu"] and name not in set(run.verdicts.study):
             messages.append(f"{name}: {sections.NO_PAIR}")
     return markup.join(map(markup.warning, messages)) or markup.say("None.")
@@ -108,4 +118,4 @@ def _short(line: pd.DataFrame) -> Html:
     top = line.iloc[-1]
     detail = f"{top.placement}: {text.ratio(top.speedup)} at {text.size_of(top)}"
     detail += f", plain port {text.ratio(top.plain_speedup)}" if top.plain_speedup > 0 else ""
-    return markup.verdict_box(reasons.overall(line), reasons.claim(line), detail)
+    return markup.verdict_box(reasons.overall(line), reasons.claim(line), detail, "; ".join(reasons.marks(top)))

@@ -11,6 +11,7 @@ import pandas as pd
 from gonogo.report import text
 from gonogo.results.run import Run
 from gonogo.results.terms import whole_gain
+from gonogo.results.verdicts import DEFAULT_ONLY
 
 _WHERE = {"resident": "stays on the GPU", "host": "comes from the host", "upload": "comes from the host"}
 _WHERE |= {"host_once": "stays on the GPU between the steps"}
@@ -56,7 +57,7 @@ def crossover(line: pd.DataFrame) -> str:
 
 
 def claim(line: pd.DataFrame) -> str:
-    """The crossover, with the sizes at which another run could say otherwise."""
+    """The crossover, with the sizes at which a second machine could say otherwise."""
     go = line.verdict == "GO"
     close = line[line.close & (go if go.any() else line.verdict == "NO-GO")]
     summary, sizes = crossover(line), [text.size_of(row) for _, row in close.iterrows()]
@@ -106,4 +107,21 @@ def sentence(series: pd.DataFrame, share: float | None = None) -> str:
             for row in largest
         ]
         verdict += f"; at {text.percent(share)} of your run time, the whole program would be {', and '.join(gains)}"
+    if any(DEFAULT_ONLY in caveats for caveats in series.get("caveats", [])):
+        verdict += f" ({DEFAULT_ONLY})"
     return f"{subject}: {verdict}."
+
+
+def marks(row: Any) -> list[str]:
+    """What stands beside one verdict, in a few words each."""
+    found = (
+        [f"rival at {text.percent(row.cpu_share)} of its ceiling"] if row.verdict == "GO" and row.cpu_share > 0 else []
+    )
+    found += (
+        [DEFAULT_ONLY]
+        if DEFAULT_ONLY in row.caveats
+        else ["see caveats"]
+        if row.caveats and row.verdict == "GO"
+        else []
+    )
+    return [*found, *filter(None, [row.reason])]

@@ -23,6 +23,8 @@ def warnings(record: Record) -> Iterator[str]:
     if faults := record.faults:
         first = faults[0].get("case") or faults[0]["exhibit"]
         yield f"{len(faults)} wrong or failed, and so without a time, such as {first}."
+    for side, reason in record.header.get("disturbed", {}).items():
+        yield f"While the {side.upper()}’s ceilings were measured, {reason}. No bound or share is taken from them."
     if record.damage:
         yield record.damage
     if too_large := [name for name, entry in record.cases.items() if entry.get("reason", "").startswith(OUT_OF_MEMORY)]:
@@ -30,6 +32,16 @@ def warnings(record: Record) -> Iterator[str]:
     notes = Counter(note for entry in record.cases.values() for note in entry.get("notes", []) if note != FITS_IN_L2)
     for note, count in notes.items():
         yield f"In {count} of {len(record.cases)} cases, {note}."
+
+
+def caveats(verdicts: pd.DataFrame) -> Iterator[str]:
+    """What is known to be weak in these verdicts, and why any of them is withheld."""
+    for reason, count in Counter(filter(None, verdicts.reason)).items():
+        yield f"{count} of {len(verdicts)} verdicts are UNCLEAR because {reason}."
+    for caveat, count in Counter(
+        part for parts in filter(None, verdicts.caveats) for part in parts.split("; ")
+    ).items():
+        yield f"A caveat on {count} of {len(verdicts)} verdicts: {caveat}."
 
 
 def provenance(record: Record) -> Html:
@@ -57,8 +69,9 @@ def key(verdicts: pd.DataFrame) -> Html:
     return Html(
         f"<p><small>A speed-up is the fastest correct CPU time over the fastest correct GPU time. GO means that "
         f"its whole 95% interval is above {threshold}, NO-GO that it is below, and UNCLEAR neither. The interval "
-        f"covers noise within this run only. A <b>close call</b> would turn if the speed-up drifted by {DRIFT:g} "
-        f"times, as it can between runs, so repeat it. {plain}{meanings}.</small></p>"
+        f"is over rounds, each in a process of its own. A <b>close call</b> is within {DRIFT:g} times of turning, so a "
+        "second machine of this kind may differ. A CPU rival far below its ceiling may leave room for better CPU code. "
+        f"{plain}{meanings}.</small></p>"
     )
 
 
@@ -91,7 +104,7 @@ def _opening(run: Run) -> Iterator[str]:
 def verdicts(run: Run) -> Html:
     """A study's opening: its verdicts with their reasons, or why it has none."""
     record = run.record
-    circumstances = [provenance(record), *map(markup.warning, warnings(record))]
+    circumstances = [provenance(record), *map(markup.warning, [*warnings(record), *caveats(run.verdicts)])]
     if run.verdicts.empty:
         parts: list[str] = [no_verdict(record), *circumstances]
         if not record.header["machine"]["gpu"] and (recorded := recorded_for(run)) and not recorded.verdicts.empty:

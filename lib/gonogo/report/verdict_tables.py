@@ -33,7 +33,8 @@ def _at_one_size(row: Any, share: float | None) -> Html:
     gains = f"<b>{text.ratio(row.speedup)}</b> at {escape(text.size_of(row))}"
     gains += f", plain port {text.ratio(row.plain_speedup)}" if row.plain_speedup > 0 else ""
     gains += f", whole program {text.ratio(whole_gain(row.speedup, share))}" if share else ""
-    return Html(f"{gains}<br><small>{'; '.join(filter(None, [_limit(row), _repaid(row.repay_calls)]))}</small>")
+    details = filter(None, [_limit(row), _repaid(row.repay_calls), *reasons.marks(row)])
+    return Html(f"{gains}<br><small>{escape('; '.join(details))}</small>")
 
 
 def _reasons_row(line: pd.DataFrame, share: float | None) -> dict[str, str]:
@@ -65,7 +66,8 @@ def _verdict_box(row: Any) -> Html:
     plain = f"plain {text.ratio(row.plain_speedup)}" if row.plain_speedup > 0 else ""
     close = "close call" if row.close and row.verdict != "UNCLEAR" else ""
     tooltip = f"95% interval {text.number(row.low)} to {text.number(row.high)}: {row.gpu_impl} against {row.cpu_impl}"
-    return markup.verdict_box(row.verdict, f"{row.verdict} {text.ratio(row.speedup)}", plain, close, tooltip=tooltip)
+    heading, tooltip = f"{row.verdict} {text.ratio(row.speedup)}", "; ".join(filter(None, [tooltip, row.caveats]))
+    return markup.verdict_box(row.verdict, heading, plain, close, *reasons.marks(row), tooltip=tooltip)
 
 
 def by_size(verdicts: pd.DataFrame) -> Html:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gonogo.results import folders, google_rows, record
+from gonogo.results import folders, google_rows, record, rounds
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run
 from gonogo.results.statistics import median_interval
@@ -117,7 +117,7 @@ def outside_names(timings: pd.DataFrame) -> pd.Series:
 
 
 def export(run: Run, impl: str | None) -> str:
-    """Each sample is a repetition, so that Google's tools and `gonogo compare` can both judge the noise."""
+    """Each round is a repetition, or each sample of a case with one round, so that other tools can judge the noise."""
     timings = run.timings
     if impl is not None:
         if impl not in set(timings.impl):
@@ -140,7 +140,7 @@ def export(run: Run, impl: str | None) -> str:
 
 
 def _rows(name: str, entry: Entry) -> Iterator[Entry]:
-    samples = entry.get("samples_us", [])
+    samples = rounds.repetitions(entry)
     common = {"name": name, "run_name": name, "run_type": "iteration", "repetitions": len(samples) or 1, "threads": 1}
     launches, moved = 1, entry.get("bytes", 0)
     if hipcub := HIPCUB.match(name):

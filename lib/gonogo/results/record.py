@@ -12,6 +12,7 @@ from gonogo.compat import facts
 from gonogo.results import terms
 
 FORMAT = 1
+ROUND = "round"  # the kind of line that adds a later round to a case
 FITS_IN_L2 = "fits in L2"  # the one note on a case that is no warning
 OUT_OF_MEMORY = "not enough memory"  # how the reason for such a skip begins
 Entry = dict[str, Any]
@@ -30,6 +31,28 @@ class Record:
     sweeps: list[Entry] = field(default_factory=list)  # the settings of every sweep that added to it
     folder: Path | None = None
     damaged_lines: list[int] = field(default_factory=list)
+
+    def add(self, entry: Entry) -> None:
+        """Takes in a line. Other kinds of line are passed over, so that a later release can add kinds."""
+        if entry["kind"] == "case":
+            self.cases[entry["case"]] = entry
+        elif entry["kind"] == ROUND and (case := self.cases.get(entry["case"], {})).get("status") == "ok":
+            if "rebuild_every" in case and "setup_us" not in entry:
+                raise ValueError("the round lacks its set-up")
+            case.setdefault("rounds", []).append(entry)
+        elif entry["kind"] == "exhibit":
+            self.exhibits[entry["exhibit"]] = entry
+            if entry["exhibit"] == "sweep":
+                self.sweeps.append(entry["data"])
+
+    @property
+    def ceilings(self) -> dict[str, float]:
+        """Those that can be trusted: not a side's that other work disturbed while they were measured."""
+        disturbed = self.header.get("disturbed", {})
+        ceilings = self.header["ceilings"].items()
+        return {
+            name: value for name, value in ceilings if ("cpu" if name.startswith("cpu") else "gpu") not in disturbed
+        }
 
     @property
     def study(self) -> str:
@@ -102,7 +125,7 @@ def read(path: Path) -> Record:
     for number, line in enumerate(lines, start=2):
         try:
             if line.strip():
-                _add(record, _validate_line(_parse(line)))
+                record.add(_validate_line(_parse(line)))
         except (ValueError, RecursionError):
             record.damaged_lines.append(number)
     facts.fill_in(header, record.cases.values())
@@ -112,16 +135,6 @@ def read(path: Path) -> Record:
 def _parse(line: bytes) -> Any:
     """NaN, which no schema's range would catch, becomes text and fails as that."""
     return json.loads(line, parse_constant=str)
-
-
-def _add(record: Record, entry: Entry) -> None:
-    """Other kinds of line are passed over, so that a later release can add kinds."""
-    if entry["kind"] == "case":
-        record.cases[entry["case"]] = entry
-    elif entry["kind"] == "exhibit":
-        record.exhibits[entry["exhibit"]] = entry
-        if entry["exhibit"] == "sweep":
-            record.sweeps.append(entry["data"])
 
 
 def create(path: Path, header: Entry) -> None:

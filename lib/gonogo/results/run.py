@@ -48,8 +48,8 @@ class Run:
         rows = []
         for study, stored in self.records.items():
             if not stored.imported:
-                cores, threshold = stored.header["machine"]["cores"], self.terms(study)["threshold"]
-                rows += verdicts.verdict_rows(self.timings[self.timings.study == study], cores, threshold)
+                cases = self.timings[self.timings.study == study]
+                rows += verdicts.verdict_rows(cases, stored, self.terms(study)["threshold"])
         return pd.DataFrame(rows, columns=[*verdicts.COLUMNS, *timings.WORKLOAD_FACTS])
 
     @cached_property

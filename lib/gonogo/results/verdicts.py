@@ -6,14 +6,19 @@ from typing import Any
 
 import pandas as pd
 
+from gonogo.results import disturbance, rounds
+from gonogo.results.record import Entry, Record
 from gonogo.results.timings import WORKLOAD_FACTS
 
-DRIFT = 1.3  # how far a speed-up may move between runs; see docs/method.md
+DRIFT = 1.3  # how far a speed-up may move on another machine of the same kind. It marks close calls, and widens nothing
 COLUMNS = [
     *("study", "workload", "placement", "dtype", "params", "verdict", "speedup", "low", "high", "threshold"),
     *("plain_speedup", "cpu_impl", "cpu_cores", "gpu_impl"),
     *("close", "cpu_median_us", "gpu_median_us", "bound_by", "bound_share", "repay_calls"),
+    *("rounds", "cpu_share", "reason", "caveats"),
 ]
+DEFAULT_ONLY = "against default libraries only"
+SAME_PROCESS = "the code cannot be sent to other processes, so its rounds were all in one process"
 
 
 def verdict(low: float, high: float, threshold: float) -> str:
@@ -21,19 +26,8 @@ def verdict(low: float, high: float, threshold: float) -> str:
 
 
 def is_close(low: float, high: float, threshold: float) -> bool:
-    """Whether the drift between runs could turn the verdict."""
+    """Whether the verdict could well be another on a second machine."""
     return verdict(low / DRIFT, high * DRIFT, threshold) == "UNCLEAR"
-
-
-def _bound(gpu: Any, residents: list[Any]) -> tuple[str, float]:
-    """What bounds a case, and its part of the call.
-
-    Copies of pageable memory run far below PCIe's ceiling, so their part is what the same case saves when resident.
-    """
-    copying = max((1 - case.call_us / gpu.call_us for case in residents if case.impl == gpu.impl), default=0)
-    if gpu.bound_by not in ("", "launch") and copying > max(gpu.bound_share, 0.5):
-        return "link", copying
-    return gpu.bound_by, gpu.bound_share
 
 
 def _repay_calls(gpu: Any, rivals: list[Any]) -> float:
@@ -46,7 +40,33 @@ def _repay_calls(gpu: Any, rivals: list[Any]) -> float:
     return max(1, *(math.ceil((gpu.setup_us - rival.setup_us) / (rival.call_us - gpu.call_us)) for rival in rivals))
 
 
-def verdict_rows(timings: pd.DataFrame, cores: int, threshold: float) -> list[dict[str, object]]:
+def _interval(cpu: Any, gpu: Any, rivals: list[Any], ports: list[Any], cases: dict[str, Entry]) -> tuple[float, float]:
+    """Which case is truly fastest is itself uncertain, so the bounds hold whichever of the contenders it is."""
+    if len(found := rounds.speedups(cases[cpu.case], cases[gpu.case])) < 2:
+        timed = [[case for case in side if case.low_us > 0] or side for side in (rivals, ports)]
+        low = min(case.low_us for case in timed[0]) / min(case.high_us for case in timed[1])
+        return low, min(case.high_us for case in timed[0]) / min(case.low_us for case in timed[1])
+
+    def bounds(pairs: list[tuple[Any, Any]]) -> list[tuple[float, float]]:
+        each = (rounds.speedups(cases[rival.case], cases[port.case]) for rival, port in pairs)
+        return [rounds.interval(speedups) for speedups in each if len(speedups) >= min(len(found), rounds.FEWEST)]
+
+    speedup = cpu.median_us / gpu.median_us
+    low = min(low for low, _ in bounds([(rival, gpu) for rival in rivals]))
+    return min(low, speedup), max(speedup, *(high for _, high in bounds([(cpu, port) for port in ports])))
+
+
+def _rivals_caveats(rivals: list[Entry], header: Entry) -> list[str]:
+    """Why the CPU might do better than it did here."""
+    found = [caveat for rival in rivals for caveat in rival.get("caveats", [])]
+    tuned = {rival["remedy"]: False for rival in rivals if "remedy" in rival}
+    tuned |= {rival["remedy"]: True for rival in rivals if "remedy" in rival and rival["status"] == "ok"}
+    if remedies := " and ".join(remedy for remedy, measured in tuned.items() if not measured):
+        found.append(f"{'without one of the tuned libraries' if any(tuned.values()) else DEFAULT_ONLY}: run {remedies}")
+    return [*dict.fromkeys(found), *header.get("caveats", [])]
+
+
+def verdict_rows(timings: pd.DataFrame, record: Record, threshold: float) -> list[dict[str, object]]:
     """A row for each workload and placement that has a correct case on both sides."""
     timings = timings.assign(
         call_us=timings.median_us,
@@ -56,24 +76,49 @@ def verdict_rows(timings: pd.DataFrame, cores: int, threshold: float) -> list[di
         high_us=timings.high_us + timings.rebuild_high_us.fillna(0),
     )
     groups: dict[tuple[str, ...], dict[str, list]] = defaultdict(lambda: defaultdict(list))
-    for row in timings[timings.status == "ok"].itertuples():
+    for row in timings[(timings.status == "ok") | (timings.placement == "cpu")].itertuples():
         groups[row.workload, row.dtype, row.params][row.placement].append(row)
 
     rows = []
     for placements in groups.values():
-        if not (rivals := placements.pop("cpu", None)):
-            continue
-        cpu = min(rivals, key=lambda case: case.median_us)
-        for ports in placements.values():
-            gpu = min(ports, key=lambda case: case.median_us)
-            # Which case is truly fastest is itself uncertain, so each side's bounds are the least of them all.
-            low = min(case.low_us for case in rivals) / min(case.high_us for case in ports)
-            high = min(case.high_us for case in rivals) / min(case.low_us for case in ports)
-            plain = next((cpu.median_us / case.median_us for case in ports if case.plain), math.nan)
-            names = gpu.study, gpu.workload, gpu.placement, gpu.dtype, gpu.params
-            figures = verdict(low, high, threshold), cpu.median_us / gpu.median_us, low, high, threshold, plain
-            times = is_close(low, high, threshold), cpu.median_us, gpu.median_us
-            reasons = *_bound(gpu, placements.get("resident", [])), _repay_calls(gpu, rivals)
-            values = (*names, *figures, cpu.impl, cores, gpu.impl, *times, *reasons)
-            rows.append(dict(zip(COLUMNS, values, strict=True)) | {name: getattr(gpu, name) for name in WORKLOAD_FACTS})
+        on_cpu = placements.pop("cpu", [])
+        caveats = _rivals_caveats([record.cases[row.case] for row in on_cpu], record.header)
+        if rivals := [row for row in on_cpu if row.status == "ok"]:
+            rows += [_row(rivals, ports, record, threshold, caveats) for ports in placements.values()]
     return rows
+
+
+def _row(
+    rivals: list[Any], ports: list[Any], record: Record, threshold: float, caveats: list[str]
+) -> dict[str, object]:
+    cases, cores = record.cases, record.header["machine"]["cores"]
+    cpu, gpu = (min(side, key=lambda case: case.median_us) for side in (rivals, ports))
+    low, high = _interval(cpu, gpu, rivals, ports, cases)
+    count, outcome = len(rounds.speedups(cases[cpu.case], cases[gpu.case])), verdict(low, high, threshold)
+    if "round" not in cases[gpu.case]:  # gonogo 0.1 had no rounds, and its verdicts stand as they were stored
+        reason, caveats = "", [*caveats, "its interval covers one process only"]
+    elif count < rounds.FEWEST:
+        reason = f"only {count} of {rounds.FEWEST} rounds were timed"
+    else:
+        reason = disturbance.could_turn(outcome, cpu, gpu, rivals, cases, cores or 1, threshold)
+    if any(each.get("same_process") for each in rounds.of(cases[gpu.case])):
+        caveats = [*caveats, SAME_PROCESS]
+    return {name: getattr(gpu, name) for name in (*COLUMNS[:5], "bound_by", "bound_share", *WORKLOAD_FACTS)} | {
+        "verdict": "UNCLEAR" if reason else outcome,
+        "speedup": cpu.median_us / gpu.median_us,
+        "low": low,
+        "high": high,
+        "threshold": threshold,
+        "plain_speedup": next((cpu.median_us / case.median_us for case in ports if case.plain), math.nan),
+        "cpu_impl": cpu.impl,
+        "cpu_cores": cores,
+        "gpu_impl": gpu.impl,
+        "close": is_close(low, high, threshold),
+        "cpu_median_us": cpu.median_us,
+        "gpu_median_us": gpu.median_us,
+        "repay_calls": _repay_calls(gpu, rivals),
+        "rounds": count,
+        "cpu_share": cpu.ceiling_share,
+        "reason": reason,
+        "caveats": "; ".join(caveats),
+    }

@@ -15,10 +15,13 @@ from gonogo.files.matrix import read_matrix
 from gonogo.harness import host_memory, threads
 from gonogo.harness.case import Case, Implementation, Skip, Workload
 from gonogo.harness.placement import Placement, Step
-from gonogo.studies.peers import dense
-from gonogo.studies.peers.inverse import Inverted
+from gonogo.studies.peers import dense, mkl
+from gonogo.studies.peers.inverse import Inverted, Prepacked
 from gonogo.studies.peers.libraries import ON_GPU, OURS
+from gonogo.studies.peers.packed import PackedTriangle
+from gonogo.studies.peers.tuned import MKL
 
+_LARGEST_FULL = 2048  # beyond this order memory bounds a product, so one that also reads the zeros cannot win
 _PIECE = 2**20  # numbers from one generator, so that threads can share the work and not change the result
 
 
@@ -82,11 +85,19 @@ class System:
     def lapack(self) -> Callable[[np.ndarray], dense.Lapack]:
         return partial(dense.Lapack, self.kind, storage=np.empty((self.n, self.n), self.dtype, "F"))
 
+    def mkl(self) -> dense.Factor:
+        return mkl.Factorization(self.kind, self.n, self.dtype).factor
+
 
 @lru_cache(maxsize=1)
 def factored(system: System) -> dense.Lapack:
     """LAPACK's factor, which the CPU cases and the checks of one system share."""
     return system.lapack()(system.matrix())
+
+
+@lru_cache(maxsize=1)
+def _factored_by_mkl(system: System) -> dense.Solve:
+    return system.mkl()(system.matrix())
 
 
 @lru_cache(maxsize=1)
@@ -152,10 +163,17 @@ def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[
         for impl in ON_GPU:
             if impl is not OURS:
                 yield work.case(impl, placement, chain, given=partial(on_gpu, impl))
-    rivals = [
-        *work.on_cpu("scipy", chain, lambda: (factored(system),), primary=True),
-        *work.on_cpu("inverse", lambda lapack: chain(Inverted(lapack)), lambda: (factored(system),)),
-    ]
+
+    def with_lapack() -> tuple[dense.Lapack]:
+        return (factored(system),)
+
+    yield from work.on_cpu("packed", lambda lapack: chain(Prepacked(lapack, PackedTriangle)), with_lapack)
+    if system.n <= _LARGEST_FULL:
+        yield from work.on_cpu(
+            "mkl_inverse", lambda lapack: chain(Prepacked(lapack, mkl.FullTriangle)), with_lapack, library=MKL
+        )
+    yield from work.on_cpu("mkl", chain, lambda: (_factored_by_mkl(system),), library=MKL)
+    yield from work.on_cpu("inverse", lambda lapack: chain(Inverted(lapack)), with_lapack)
+    yield from work.on_cpu("scipy", chain, with_lapack, primary=True)
     if nrhs == 1:
-        rivals += work.on_cpu("blas", chain, lambda: (factored(system).by_trsv(),))
-    yield from sorted(rivals, key=lambda case: case.implementation.threads != 1)  # one wait for idle threads
+        yield from work.on_cpu("blas", chain, lambda: (factored(system).by_trsv(),))

@@ -1,14 +1,15 @@
 """Turns a user's functions into cases for the harness."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
+from numba import cloudpickle
 
 from gonogo.harness import clocks
-from gonogo.harness.case import Case, Implementation, Size, Skip, Workload
+from gonogo.harness.case import Case, Implementation, Plan, Size, Skip, Workload
 from gonogo.harness.placement import CPU, HOST, RESIDENT, Placement, Step
 from gonogo.results import terms
 from gonogo.results.record import Entry
@@ -36,6 +37,7 @@ class UserCases:
     entries: dict[str, Entry] = field(default_factory=dict)
     _trials: list[Reference] = field(default_factory=list)  # of the size that is being measured
     _why_no_port: str = ""
+    _facts: dict[int, dict[str, Any]] = field(default_factory=dict)  # of each size's workload
 
     @property
     def contenders(self) -> list[tuple[Implementation, Placement]]:
@@ -44,26 +46,46 @@ class UserCases:
 
     def at(self, sizes: Iterable[int]) -> Iterator[Case]:
         for n in sizes:
-            workload = partial(
-                Workload, self.name, params={"n": n}, size=Size("n"), copies=0, inputs=Arguments, cold_start=True
-            )
-            self._trials.clear()
             try:
-                self._trials += [self._reference(n, trial) for trial in (0, 1)]
+                first = self._references(n)[0]
             except MemoryError as error:
                 fail = partial(_raise, error)  # so that the harness records the skip, as for any case
-                yield Case(workload(dtype="", trials=fail, flops=0, bytes=0), AS_WRITTEN, CPU, fail)
+                yield Case(self._workload(n, dtype="", trials=fail, flops=0, bytes=0), AS_WRITTEN, CPU, fail)
                 continue
-            first = self._trials[0]
             largest = max(values.arrays(first.inputs).values(), key=lambda x: (x.dtype.kind in "fc", x.nbytes))
-            work = workload(
-                dtype=largest.dtype.name,
-                trials=lambda: self._trials,
-                flops=round(terms.positive("flops(n)", self.flops(n))) if self.flops else 0,
-                bytes=first.read_bytes + first.written_bytes,
-            )
-            for impl, placement in self.contenders:
-                yield Case(work, impl, placement, partial(self._step, impl, placement))
+            flops = round(terms.positive("flops(n)", self.flops(n))) if self.flops else 0
+            self._facts[n] = {
+                "dtype": largest.dtype.name,
+                "flops": flops,
+                "bytes": first.read_bytes + first.written_bytes,
+            }
+            yield from self._cases(n, lambda: self._trials)
+
+    def plan(self) -> Plan:
+        """The cases that `at` has made, for later rounds. Each round makes its inputs and references anew."""
+        jobs = [case for n in self._facts for case in self._cases(n, partial(self._references, n))]
+        return Plan(self.name, __name__, {}, {}, jobs)
+
+    def portable_plan(self) -> Plan:
+        """As `plan`, for other processes. cloudpickle also sends a notebook's functions, but raises for some."""
+        content = cloudpickle.dumps(replace(self, entries={}, _trials=[]))
+        return replace(self.plan(), rebuild=partial(_unpickled_plan, content))
+
+    def _workload(self, n: int, **facts: Any) -> Workload:
+        return Workload(
+            self.name, params={"n": n}, size=Size("n"), copies=0, inputs=Arguments, cold_start=True, **facts
+        )
+
+    def _cases(self, n: int, trials: Callable[[], list[Reference]]) -> list[Case]:
+        work = self._workload(n, trials=trials, **self._facts[n])
+        return [
+            Case(work, impl, placement, partial(self._step, impl, placement)) for impl, placement in self.contenders
+        ]
+
+    def _references(self, n: int) -> list[Reference]:
+        self._trials.clear()
+        self._trials += [self._reference(n, trial) for trial in (0, 1)]
+        return self._trials
 
     def accept(self, entry: Entry) -> None:
         n, status = entry["parameters"]["n"], entry["status"]
@@ -76,7 +98,7 @@ class UserCases:
             )
         if status == "wrong":
             self._withhold_times(f"gpu is wrong at n = {n}")
-        if self._trials:
+        if self._trials and entry["round"] == 1:
             entry |= {"read_bytes": self._trials[0].read_bytes, "written_bytes": self._trials[0].written_bytes}
         if status == "ok":
             self._charge_compiling(entry)
@@ -132,7 +154,7 @@ class UserCases:
         self._why_no_port = reason
         for name, entry in self.entries.items():
             if entry["side"] == "gpu" and entry["status"] == "ok":
-                kept = {key: value for key, value in entry.items() if not key.endswith("_us")}
+                kept = {key: value for key, value in entry.items() if not key.endswith("_us") and key != "rounds"}
                 self.entries[name] = kept | {"status": "skipped", "reason": reason}
 
 
@@ -151,6 +173,10 @@ def _with_copies(port: Function, updated: set[str], plain: bool) -> Step:
         return values.mapped(download, returned)
 
     return step
+
+
+def _unpickled_plan(content: bytes) -> Plan:
+    return cloudpickle.loads(content).plan()
 
 
 def _raise(error: Exception) -> NoReturn:

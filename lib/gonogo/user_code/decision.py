@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import closing, suppress
+from copy import deepcopy
 from datetime import UTC, datetime
-from functools import cache
 from os import PathLike
 from pathlib import Path
 
 from gonogo import parameters
 from gonogo.gpu.device import why_no_gpu
-from gonogo.harness import ceilings, machine
+from gonogo.harness import ceilings, machine, rounds
 from gonogo.harness.bench import Bench, run_jobs
 from gonogo.harness.progress import reporting
 from gonogo.report import decisions
@@ -19,6 +20,8 @@ from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run
 from gonogo.user_code.arguments import Function
 from gonogo.user_code.cases import MakeInputs, UserCases
+
+_CEILINGS: dict[str, Entry] = {}  # by the machine's id
 
 
 class Decision(Run):
@@ -84,14 +87,15 @@ def decide(
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "machine": machine.describe(),
         "versions": machine.versions(),
-        "ceilings": {} if why_no_gpu() else _local_ceilings(machine.describe()["id"]),
+        **({"ceilings": {}} if why_no_gpu() else _local_ceilings(machine.describe()["id"])),
         "function": name,
     }
     cases = UserCases(name, cpu, gpu, inputs, flops, tolerance, scratch, seed)
     with reporting(name, len(sizes) * len(cases.contenders)) as advance:
-        for entry in run_jobs(cases.at(sizes), Bench()):
+        for entry in run_jobs(([case] for case in cases.at(sizes)), Bench(), 1):
             cases.accept(entry)
             advance()
+    _more_rounds(cases, header, given.get("threshold", terms.THRESHOLD))
 
     settings = {"parameters": {"sizes": sizes, "seed": seed, "tolerance": tolerance, "scratch": bool(scratch)}}
     exhibits: Entry = {"sweep": settings | given | {"finished": True}, "ceilings": _best_gpu(header)}
@@ -99,16 +103,40 @@ def decide(
     return Decision(None, {header["study"]: Record(header, cases.entries, lines, [exhibits["sweep"]])})
 
 
-@cache
-def _local_ceilings(machine_id: str) -> dict[str, float]:
-    """Measured once for each GPU."""
-    return ceilings.measure()
+def _more_rounds(cases: UserCases, header: Entry, threshold: float) -> None:
+    """In fresh processes if the functions can be sent there and work there, and otherwise all in this one."""
+    names = list(cases.entries)
+    if not any(entry["side"] == "gpu" and entry["status"] == "ok" for entry in cases.entries.values()):
+        return
+    with suppress(Exception):
+        stored = Record(header, deepcopy(cases.entries))
+        with closing(rounds.more_rounds(cases.portable_plan(), stored, names, threshold)) as lines:
+            for line in lines:
+                if line["kind"] == record.ROUND:
+                    stored.add(line)
+                elif (line["side"], line["status"]) == ("gpu", "wrong"):
+                    return cases.accept(line)
+                else:
+                    raise RuntimeError(line["reason"])
+        cases.entries = stored.cases
+        return
+    stored = Record(header, cases.entries)
+    for line in rounds.more_rounds(cases.plan(), stored, names, threshold):
+        stored.add(line) if line["kind"] == record.ROUND else cases.accept(line)
+
+
+def _local_ceilings(machine_id: str) -> Entry:
+    """Measured once for each GPU, unless other work disturbed them."""
+    found = _CEILINGS.get(machine_id) or ceilings.undisturbed()
+    if "disturbed" not in found:
+        _CEILINGS[machine_id] = found
+    return found
 
 
 def _best_gpu(header: Entry) -> Entry | None:
-    """The GPU whose ceilings give the bound: this machine's, or else the recorded one."""
-    if not header["machine"]["gpu"]:
-        if not (path := folders.RECORDED / "machine.jsonl").exists():
+    """The GPU whose ceilings give the bound: this machine's if undisturbed, or with no GPU the recorded one."""
+    if not header["machine"]["gpu"] or "gpu" in header.get("disturbed", {}):
+        if header["machine"]["gpu"] or not (path := folders.RECORDED / "machine.jsonl").exists():
             return None
         header = record.read(path).header
     return {key: header[key] for key in ("date", "machine", "ceilings")}

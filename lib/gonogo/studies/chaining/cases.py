@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gonogo.harness.case import Case, Exhibit, Implementation, Size, Skip, Trial, Workload
+from gonogo.harness.case import Case, Exhibit, Size, Skip, Trial, Workload, cpu_variants
 from gonogo.harness.placement import (
     CPU,
     DOWNLOAD,
@@ -27,6 +27,7 @@ from gonogo.studies.chaining.timeline import timeline
 from gonogo.studies.checks import relative_max, widen
 from gonogo.studies.peers import dense
 from gonogo.studies.peers.libraries import ON_GPU
+from gonogo.studies.peers.tuned import MKL
 from gonogo.studies.systems import System
 
 _SIZES, _LENGTHS = (64, 256, 1024, 4096), (1, 2, 4, 8)
@@ -130,7 +131,9 @@ def _pipeline_cases(system: System, length: int) -> Iterator[Case]:
         factor = system.lapack()
         return lambda a: factor(a).by_trsv()
 
-    for impl in (Implementation("blas_serial", "cpu"), Implementation("blas", "cpu", "all")):
+    for impl in cpu_variants("mkl", library=MKL):
+        yield Case(work, impl, CPU, partial(build, system.mkl, CPU, NUMPY))
+    for impl in cpu_variants("blas"):
         yield Case(work, impl, CPU, partial(build, on_cpu, CPU, NUMPY))
 
 

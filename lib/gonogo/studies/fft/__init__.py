@@ -1,6 +1,6 @@
 """When does a Fourier transform pay, counting plans and transfers?"""
 
-from gonogo.parameters import integer, integers, one_of, shapes, some_of
+from gonogo.parameters import between, integer, integers, one_of, shapes, some_of
 from gonogo.studies import Headline, Study
 
 TRANSFORMS_1D, TRANSFORMS_2D = ("fft", "ifft", "rfft", "irfft", "fft_cold"), ("fft2", "fft2_roundtrip")
@@ -13,6 +13,7 @@ STUDY = Study(
         "transforms": some_of(*TRANSFORMS_1D, *TRANSFORMS_2D),
         "dtype": one_of("complex64", "complex128", "float32", "float64"),
         "seed": integer(0),
+        "planning_s": between(0, 10**5),
     },
     Headline("fft"),
 )

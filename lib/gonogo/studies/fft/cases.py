@@ -10,14 +10,15 @@ import scipy.fft
 from gonogo.fft.layout import LARGEST
 from gonogo.fft.transforms import fft
 from gonogo.gpu.transfer import to_host, upload
-from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload
+from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload, cpu_variants
 from gonogo.harness.clocks import typical_us, waited
 from gonogo.harness.placement import CPU, HOST, PINNED, RESIDENT, Step
 from gonogo.studies import upstream
 from gonogo.studies.checks import relative_l2, widen
 from gonogo.studies.fft import TRANSFORMS_1D, TRANSFORMS_2D
-from gonogo.studies.fft.peers import IMPLEMENTATIONS, scipy_in_place
+from gonogo.studies.fft.peers import IMPLEMENTATIONS, by_fftw, by_mkl, scipy_in_place
 from gonogo.studies.peers.libraries import ON_GPU
+from gonogo.studies.peers.tuned import FFTW, MKL
 from gonogo.studies.systems import uniform
 
 _LENGTHS, _SIDES = [2**k for k in range(10, 23, 2)], [2**k for k in range(6, 13)]
@@ -36,6 +37,7 @@ _CALLS = {"fft_cold": ("fft",), "fft_prime": ("fft",), "fft2_roundtrip": ("fft2"
 _LARGEST_COLD = 2**20
 _PRIMES = (1021, 65521, 1048573)  # the largest below 2¹⁰, 2¹⁶ and 2²⁰
 _BATCH, _BATCHED = 64, (2**10, 2**14)
+_ALL_THREADS_POINTS = 2**20  # from here fewer threads are far behind, and not worth the time that FFTW takes to plan
 _PAGE_FAULT_BYTES = 2**21  # from this size a new result array may cost the CPU rival much of its time
 
 Shape = tuple[int, ...]
@@ -49,6 +51,7 @@ def jobs(
     transforms: Sequence[str] | None = None,
     dtype: str = "complex64",
     seed: int = 0,
+    planning_s: float = 0.4,
 ) -> Iterator[Case | Exhibit]:
     dtype = np.promote_types(dtype, np.complex64).name  # a real type names the precision
     chosen: list[tuple[str, Shape]]
@@ -62,7 +65,7 @@ def jobs(
     if not chosen:
         raise ValueError("None of these transforms applies: sizes are for the 1D ones, and sides for the 2D ones")
     for name, shape in chosen:
-        yield from _cases(name, shape, dtype, seed)
+        yield from _cases(name, shape, dtype, seed, planning_s)
     if lengths := sorted(shape[0] for name, shape in chosen if name == "fft" and len(shape) == 1):
         yield Exhibit("phases", lambda: [_phases(n, dtype, seed) for n in lengths], "fft")
 
@@ -103,7 +106,7 @@ def _trial(name: str, shape: Shape, dtype: str, seed: int, variant: int) -> Tria
     return Trial((x,), relative_l2(reference), 2 * math.log2(points) * float(np.finfo(dtype).eps))
 
 
-def _cases(name: str, shape: Shape, dtype: str, seed: int) -> Iterator[Case]:
+def _cases(name: str, shape: Shape, dtype: str, seed: int, planning_s: float) -> Iterator[Case]:
     calls, n, item = _CALLS.get(name, (name,)), shape[-1], np.dtype(dtype).itemsize
     points, batch = math.prod(shape[-_rank(name) :]), math.prod(shape[: -_rank(name)])
     params = {"n": n} | ({"rows": shape[-2]} if name in TRANSFORMS_2D and shape[-2] != n else {})
@@ -130,6 +133,11 @@ def _cases(name: str, shape: Shape, dtype: str, seed: int) -> Iterator[Case]:
     for placement in (HOST, PINNED, RESIDENT):
         for impl in ON_GPU:
             yield work.case(impl, placement, partial(steps, impl.name))
+    cold = name == "fft_cold"
+    yield from work.on_cpu("mkl", lambda: [by_mkl(call, shape, dtype, cold) for call in calls], library=MKL)
+    for impl in () if cold else cpu_variants("fftw", library=FFTW):  # a measured plan is never for a single call
+        if impl.threads == "all" or batch * points < _ALL_THREADS_POINTS:
+            yield work.case(impl, CPU, lambda: [by_fftw(call, shape, dtype, planning_s) for call in calls])
     yield from work.on_cpu("scipy", partial(steps, "scipy"), primary=True)
     if "rfft" not in name and batch * points * item >= _PAGE_FAULT_BYTES:
         yield work.case(

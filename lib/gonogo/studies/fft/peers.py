@@ -11,7 +11,10 @@ import scipy.fft
 from gonogo.fft import plans, transforms
 from gonogo.gpu.device import Array, cp
 from gonogo.harness import threads
+from gonogo.harness.inputs import aligned
 from gonogo.harness.placement import Step
+from gonogo.studies.fft import fftw
+from gonogo.studies.peers import mkl
 from gonogo.studies.peers.libraries import TORCH
 
 
@@ -69,6 +72,24 @@ def scipy_in_place(calls: Sequence[str], shape: tuple[int, ...], dtype: str) -> 
         partial(threads.copy, target=buffer),
         *(partial(getattr(scipy.fft, name), overwrite_x=True) for name in calls),
     ]
+
+
+def _arrays(name: str, shape: tuple[int, ...], dtype: str) -> tuple[tuple[int, ...], np.ndarray, np.ndarray]:
+    """The transformed lengths, and empty arrays for the input and the result."""
+    signal = aligned(shape, np.finfo(dtype).dtype if "rfft" in name else dtype)
+    spectrum = aligned((*shape[:-1], shape[-1] // 2 + 1) if "rfft" in name else shape, dtype)
+    lengths = shape[-2:] if name.endswith("2") else shape[-1:]
+    return (lengths, spectrum, signal) if name.startswith("i") else (lengths, signal, spectrum)
+
+
+def by_mkl(name: str, shape: tuple[int, ...], dtype: str, cold: bool) -> Step:
+    lengths, _, out = _arrays(name, shape, dtype)
+    plan = partial(mkl.Transform, lengths, out, "rfft" in name, name.startswith("i"))
+    return (lambda x: plan()(x)) if cold else plan()
+
+
+def by_fftw(name: str, shape: tuple[int, ...], dtype: str, planning_s: float) -> Step:
+    return fftw.Transform(*_arrays(name, shape, dtype), name.startswith("i"), planning_s)
 
 
 IMPLEMENTATIONS: dict[str, Callable[[str, tuple[int, ...], bool], Step]] = {

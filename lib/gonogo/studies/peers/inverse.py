@@ -1,12 +1,14 @@
 """gonogo's prepared solve on the CPU: the same products and accuracy guard, run by BLAS, which can thread them."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 from scipy.linalg.lapack import get_lapack_funcs
 
 from gonogo.dense import paths
 from gonogo.harness import threads
-from gonogo.studies.peers.dense import Lapack
+from gonogo.studies.peers.dense import Lapack, Solve
 
 
 class Inverted:
@@ -41,3 +43,43 @@ class Inverted:
                 x = self._trmm(1, matrix, v, 0, lower, how, unit)
             slots[target] = x if addend == paths.NOTHING else (np.add if inverted else np.subtract)(slots[addend], x, x)
         return x.T.take(self._positions, -1).T if program.pivot_after else x
+
+
+class Prepacked(Inverted):
+    """As `Inverted`, with each triangle copied once into the form that a faster product needs.
+
+    `pack(matrix, triangle)` returns that product, on arrays with a row for each right-hand side. The guard probes it
+    for the solves that it will serve.
+    """
+
+    def __init__(self, lapack: Lapack, pack: Callable[[np.ndarray, paths.Triangle], Solve]) -> None:
+        self._pack = pack
+        self._products: dict[tuple, Solve] = {}
+        self._steps: dict[str, list] = {}
+        super().__init__(lapack)
+
+    def _product(self, triangle: paths.Triangle, inverted: bool) -> Solve:
+        if (triangle, inverted) not in self._products:
+            self._products[triangle, inverted] = self._pack(
+                self._inverse if inverted else self._lapack.factor, triangle
+            )
+        return self._products[triangle, inverted]
+
+    def apply(self, path: str, trans: int, b: np.ndarray) -> np.ndarray:
+        if trans or path in (paths.SUBSTITUTION, paths.PRODUCT):
+            return super().apply(path, trans, b)
+        if path not in self._steps:
+            self._steps[path] = [
+                (self._product(step.triangle, step.inverted), *step[1:])
+                for step in paths.program(path, trans, self._lu).steps
+            ]
+        rows = b.T if b.ndim == 2 else b[None]
+        slots = {paths.INPUT: rows.take(self._rows, 1) if self._lu else np.ascontiguousarray(rows)}
+        for multiply, inverted, source, target, addend in self._steps[path]:
+            x = multiply(slots[source])
+            if addend != paths.NOTHING:
+                x = slots[addend] + x if inverted else slots[addend] - x
+            elif path == paths.REFINED:  # the same product comes again, and reuses its result's array
+                x = x.copy()
+            slots[target] = x
+        return x.T if b.ndim == 2 else x[0]

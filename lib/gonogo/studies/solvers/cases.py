@@ -12,6 +12,7 @@ from gonogo.studies import systems, upstream
 from gonogo.studies.checks import backward_error
 from gonogo.studies.peers import dense
 from gonogo.studies.peers.libraries import ON_GPU
+from gonogo.studies.peers.tuned import MKL
 from gonogo.studies.solvers.exhibits import accuracy, anatomy, profile
 from gonogo.studies.systems import System
 
@@ -95,6 +96,7 @@ def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
             if placement is not UPLOAD_INPLACE or impl.name in dense.CHOLESKY_IN_PLACE:
                 factor = partial(dense.FACTORIZATIONS[impl.name], system.kind, overwrite=placement is not RESIDENT)
                 yield work.case(impl, placement, factor)
+    yield from work.on_cpu("mkl", system.mkl, library=MKL)
     yield from work.on_cpu("scipy", system.lapack, primary=True)
     yield Exhibit(f"profile/{name}/n={system.n}", lambda: profile(system, _solve_trial(system, 1, 0)), name)
 

@@ -1,0 +1,91 @@
+"""A case's rounds, the intervals that they give, and which cases need another.
+
+In a round, one process times a workload's cases in turn, and each gets a median. Processes differ by far more than the
+samples within one, so every interval comes from these medians.
+"""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from scipy.special import stdtrit
+
+from gonogo.results.record import Entry
+
+FEWEST, MOST = 5, 10
+_NEAR = 1.1  # a verdict gets the most rounds if, after the fewest, its interval comes this near the threshold
+# A case stays in contention while it is within this factor of its side's fastest: after one round, two, and more.
+_MARGINS = (1.6, 1.3, 1.15)
+
+
+def of(case: Entry) -> list[Entry]:
+    """The rounds of a case that is `ok`. Its own line is the first. A record from gonogo 0.1 has only that."""
+    first = case | {"round": case.get("round", 0), "median_us": statistics.median(case["samples_us"])}
+    if "rebuild_every" in case:
+        first["setup_us"] = statistics.median(case["setup_samples_us"])
+    return [first, *case.get("rounds", [])]
+
+
+def repetitions(case: Entry) -> list[float]:
+    """The independent times of a case: its rounds' medians, or its samples where it has one round."""
+    return [each["median_us"] for each in of(case)] if case.get("rounds") else case.get("samples_us", [])
+
+
+def charged_us(case: Entry) -> dict[int, float]:
+    """By round, a call's time with its part of a set-up that recurs."""
+    calls = case.get("rebuild_every")
+    return {each["round"]: each["median_us"] + (each["setup_us"] / calls if calls else 0) for each in of(case)}
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """Student's 95% interval of the geometric mean, stretched to hold the median. It takes two values or more."""
+    logs = [math.log(max(value, 1e-30)) for value in values]
+    mean, error = statistics.fmean(logs), statistics.stdev(logs) / math.sqrt(len(logs))
+    reach, median = min(stdtrit(len(logs) - 1, 0.975) * error, 100), statistics.median(values)
+    return min(math.exp(mean - reach), median), max(math.exp(mean + reach), median)
+
+
+def speedups(cpu: Entry, gpu: Entry) -> list[float]:
+    """One for each round that timed both. What slowed a whole round cancels."""
+    on_cpu, on_gpu = charged_us(cpu), charged_us(gpu)
+    return [on_cpu[number] / on_gpu[number] for number in on_cpu if number in on_gpu]
+
+
+def _typical_us(case: Entry) -> float:
+    return statistics.median(charged_us(case).values())
+
+
+def _contenders(side: list[Entry]) -> list[Entry]:
+    """The fastest first. The GPU's primary implementation is always among them, as users follow its time."""
+    ranked = sorted(side, key=_typical_us)
+    return [
+        case
+        for case in ranked
+        if _typical_us(case) <= _MARGINS[min(len(case.get("rounds", [])), 2)] * _typical_us(ranked[0])
+        or (case["primary"] and case["side"] == "gpu")
+    ]
+
+
+def due(cases: Iterable[Entry], threshold: float) -> Iterator[Entry]:
+    """The cases that another round should time: the contenders of each verdict that has too few rounds."""
+    workloads: dict[tuple, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    for case in cases:
+        if case["status"] == "ok":
+            workloads[case["workload"], case["dtype"], case["params"]][case["placement"]].append(case)
+    for placements in workloads.values():
+        if not (rivals := _contenders(placements.pop("cpu", []))):
+            continue
+        wanted = []
+        for ports in map(_contenders, placements.values()):
+            if len(found := speedups(rivals[0], ports[0])) < (MOST if _is_near(found, threshold) else FEWEST):
+                wanted += ports
+        yield from (*wanted, *rivals) if wanted else ()
+
+
+def _is_near(speedups: list[float], threshold: float) -> bool:
+    """Judged on the first rounds alone. To stop as soon as a verdict is clear would favour lucky ones."""
+    if len(speedups) < FEWEST:
+        return False
+    low, high = interval(speedups[:FEWEST])
+    return low / _NEAR < threshold < high * _NEAR

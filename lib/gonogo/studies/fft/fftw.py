@@ -1,0 +1,47 @@
+"""FFTW with measured plans, writing to an array that it keeps."""
+
+import hashlib
+import os
+import pickle
+import time
+from importlib import import_module
+
+import numpy as np
+
+from gonogo.harness.case import caveat
+from gonogo.harness.threads import allowed
+from gonogo.harness.worker import shared_folder
+
+
+class Transform:
+    """Planning is the set-up. A later round's process takes the plan from the first one's wisdom."""
+
+    def __init__(
+        self, lengths: tuple[int, ...], like: np.ndarray, out: np.ndarray, inverse: bool, limit_s: float
+    ) -> None:
+        pyfftw = import_module("pyfftw")
+        problem = hashlib.sha256(repr((lengths, like.shape, like.dtype, inverse, allowed())).encode()).hexdigest()
+        wisdom = shared_folder() / f"fftw-{problem}"
+        pyfftw.forget_wisdom()
+        author, earlier = pickle.loads(wisdom.read_bytes()) if wisdom.exists() else (os.getpid(), None)
+        if author != os.getpid():  # or a rehearsal would take the planning out of the timed set-up
+            pyfftw.import_wisdom(earlier)
+
+        start, self._input, self._out = time.perf_counter(), like, out
+        direction, axes = "FFTW_BACKWARD" if inverse else "FFTW_FORWARD", range(-len(lengths), 0)
+        self._plan = pyfftw.FFTW(like, out, axes, direction, ["FFTW_MEASURE"], allowed(), limit_s)
+        if time.perf_counter() - start > limit_s:
+            caveat(f"FFTW’s planning was cut off after {limit_s:g} s: raise planning_s to allow more")
+        if author == os.getpid():
+            wisdom.write_bytes(pickle.dumps((author, pyfftw.export_wisdom())))
+        self._reals = out.view(out.real.dtype)
+        self._scale = self._reals.dtype.type(1 / np.prod(lengths)) if inverse else None
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        if x is not self._input:
+            self._plan.update_arrays(x, self._out)
+            self._input = x
+        self._plan.execute()
+        if self._scale:  # FFTW leaves that to its caller
+            self._reals *= self._scale
+        return self._out

@@ -1,0 +1,128 @@
+"""A tuned CPU kernel for the products of a prepared solve, which spreads any number of columns over the cores.
+
+BLAS copies a triangle into panels in every call, and with a few columns that takes longer than the product. Here the
+triangles are packed once, as set-up. A panel has two SIMD vectors of rows, and a thread multiplies it by several
+columns at a time with all the sums in registers. A complex triangle is taken as a real one of twice the rows, and is
+multiplied by the real and the imaginary parts as separate columns.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import binding, ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gonogo.dense import paths
+from gonogo.harness import threads
+from gonogo.harness.inputs import aligned
+
+# A tile's sums take half the vector registers: 16 of AVX-512's 32, or 8 of AVX2's 16.
+_VECTOR_BYTES, _TILE_COLUMNS = (64, 8) if binding.get_host_cpu_features().get("avx512f") else (32, 4)
+_RUN = 64  # terms that are summed before they join the result. One long sum would round too much for the guard
+
+
+@intrinsic(prefer_literal=True)
+def _tile(context: Any, panel: Any, depth: Any, b: Any, out: Any, stride_b: Any, stride_out: Any, width: Any) -> Any:
+    """out[row + c * stride_out] = Σₖ panel[k, row] * b[k + c * stride_b], for c below the constant `width`.
+
+    It is written in LLVM's vector types, as Numba would neither keep the sums in registers nor use 512 bits.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        a, x, y = (context.make_array(signature.args[k])(context, builder, arguments[k]).data for k in (0, 2, 3))
+        index, lanes = arguments[1].type, 2 * 8 * _VECTOR_BYTES // panel.dtype.bitwidth
+        vector = ir.VectorType(context.get_value_type(panel.dtype), lanes)
+        first_lane = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
+        zero = ir.Constant(vector, None)
+        sums = [cgutils.alloca_once(builder, vector) for _ in range(width.literal_value)]
+
+        def vector_at(pointer: Any, offset: Any) -> Any:
+            return builder.bitcast(builder.gep(pointer, [offset]), vector.as_pointer())
+
+        results = [vector_at(y, builder.mul(arguments[5], index(c))) for c in range(len(sums))]
+        for result in results:
+            builder.store(zero, result, align=1)
+        with cgutils.for_range_slice(builder, index(0), arguments[1], index(_RUN)) as (start, _):
+            for total in sums:
+                builder.store(zero, total)
+            stop = builder.add(start, index(_RUN))
+            stop = builder.select(builder.icmp_signed("<", stop, arguments[1]), stop, arguments[1])
+            with cgutils.for_range_slice(builder, start, stop, index(1)) as (k, _):
+                rows = builder.load(vector_at(a, builder.mul(k, index(lanes))), align=1)
+                for c, total in enumerate(sums):
+                    value = builder.load(builder.gep(x, [builder.add(k, builder.mul(arguments[4], index(c)))]))
+                    one = builder.insert_element(zero, value, index(0))
+                    product = builder.fmul(rows, builder.shuffle_vector(one, one, first_lane), flags=["contract"])
+                    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+            for total, result in zip(sums, results, strict=True):
+                builder.store(builder.fadd(builder.load(result, align=1), builder.load(total)), result, align=1)
+
+    return numba.void(panel, numba.intp, b, out, numba.intp, numba.intp, width), generate
+
+
+@numba.njit(cache=True)
+def _share(packed: np.ndarray, spans: np.ndarray, b: np.ndarray, out: np.ndarray, thread: int, count: int) -> None:
+    """One thread's panels. They are dealt out back and forth, so that all threads get equal work.
+
+    `b` and `out` have a row for each right-hand side. A panel's span is its offset, its first column and its depth.
+    """
+    (columns, n), rows = b.shape, out.shape[1]
+    flat_b, flat_out, height = b.reshape(-1), out.reshape(-1), rows // len(spans)
+    for turn in range(-(-len(spans) // count)):
+        p = turn * count + (count - 1 - thread if turn % 2 else thread)
+        if p < len(spans):
+            offset, first, depth = spans[p]
+            panel, wide = packed[offset:], columns - columns % _TILE_COLUMNS
+            for c in range(0, wide, _TILE_COLUMNS):
+                _tile(panel, depth, flat_b[c * n + first :], flat_out[c * rows + p * height :], n, rows, _TILE_COLUMNS)
+            for c in range(wide, columns):
+                _tile(panel, depth, flat_b[c * n + first :], flat_out[c * rows + p * height :], n, rows, 1)
+
+
+@numba.njit(cache=True, parallel=True)
+def _all_shares(packed: np.ndarray, spans: np.ndarray, b: np.ndarray, out: np.ndarray, count: int) -> None:
+    for thread in numba.prange(count):
+        _share(packed, spans, b, out, np.intp(thread), count)
+
+
+class PackedTriangle:
+    """One triangle of a matrix, packed. Calling it multiplies."""
+
+    def __init__(self, matrix: np.ndarray, triangle: paths.Triangle) -> None:
+        n, real = len(matrix), matrix.real.dtype
+        matrix = matrix.T if triangle.trans else matrix
+        lower, height = triangle.lower != bool(triangle.trans), 2 * _VECTOR_BYTES // matrix.itemsize
+        tops = np.arange(0, n, height)
+        firsts, depths = (0 * tops, np.minimum(tops + height, n)) if lower else (tops, n - tops)
+        offsets = height * (np.cumsum(depths) - depths)
+        packed = aligned((height * int(depths.sum()),), matrix.dtype)
+        for top, first, depth, offset in zip(tops, firsts, depths, offsets, strict=True):
+            block = matrix[top : top + height, first : first + depth]
+            panel = packed[offset : offset + height * depth].reshape(depth, height).T
+            panel[: len(block)], panel[len(block) :] = block.conj() if triangle.trans == paths.ADJOINT else block, 0
+            corner = panel[: len(block), top - first : top - first + height]
+            corner[...] = np.tril(corner) if lower else np.triu(corner)
+            if triangle.unit:
+                np.fill_diagonal(corner, 1)
+        self._parts = matrix.itemsize // real.itemsize
+        self._packed, self._spans = packed.view(real), np.stack([self._parts * offsets, firsts, depths], axis=1)
+        self._n, self._rows, self._threads = n, self._parts * height * len(tops), threads.allowed()
+        self._out = np.empty((0, 0))
+
+    def __call__(self, b: np.ndarray) -> np.ndarray:
+        """b is C-contiguous, with a row for each right-hand side. So is the result, which the next call may reuse."""
+        real_b = b if self._parts == 1 else np.concatenate([b.real, b.imag])
+        if len(self._out) != len(real_b):
+            self._out = aligned((len(real_b), self._rows), real_b.dtype)
+        if self._threads == 1:
+            _share(self._packed, self._spans, real_b, self._out, 0, 1)
+        else:
+            _all_shares(self._packed, self._spans, real_b, self._out, self._threads)
+        out = (
+            self._out
+            if self._parts == 1
+            else self._out.view(b.dtype)[: len(b)] + 1j * self._out.view(b.dtype)[len(b) :]
+        )
+        return np.ascontiguousarray(out[:, : self._n])
