@@ -80,7 +80,8 @@ def test_rounds_go_to_contenders_and_more_go_to_close_verdicts():
         in_rounds("cupy", "host", 1, [500]),
     ]
     assert due(*pair([1000], [100]), *others) == {"scipy_serial", "near", "gonogo"}
-    assert due(*pair([1000] * 5, [100] * 5), *others) == set()
+    assert due(*pair([1000] * 5, [100] * 5), *others) == due(*pair([900] * 8, [100] * 8)) == set()
+    assert due(*pair([900] * 7, [100] * 7)) == {"scipy_serial", "gonogo"}  # a quick call
     assert due(*pair([210] * 5, [100] * 5)) == due(*pair([210] * 9, [100] * 9)) == {"scipy_serial", "gonogo"}
     assert due(*pair([210] * 10, [100] * 10)) == due(pair([1], [1])[0]) == set()
     assert "late" in due(*pair([1000] * 5, [100] * 5), in_rounds("late", "cpu", 1, [900]))
@@ -161,7 +162,7 @@ def test_a_process_that_works_on_the_gpu_is_seen():
 
 
 def slow_double(x):
-    deadline = time.perf_counter() + 1e-4
+    deadline = time.perf_counter() + 1.1e-3
     while time.perf_counter() < deadline:
         pass
     return 2 * x
@@ -179,7 +180,7 @@ def noting_plan(log, wrong_from=99):
 
     work = doubling()
     jobs = [work.case(Implementation("port", "gpu"), where.RESIDENT, partial(set_up, "port", double))]
-    for name, step in (("rival", slow_double), ("far", lambda x: time.sleep(0.005) or 2 * x)):
+    for name, step in (("rival", slow_double), ("far", lambda x: time.sleep(0.01) or 2 * x)):
         jobs.append(work.case(Implementation(name, "cpu"), where.CPU, partial(set_up, name, step)))
     return plan_of({}, jobs=jobs, rebuild=partial(noting_plan, log, wrong_from))
 

@@ -16,6 +16,8 @@ from gonogo.harness import threads
 from gonogo.harness.inputs import Inputs
 from gonogo.harness.placement import CPU, CUPY, NUMPY, Library, Placement, Step, connect
 
+_LARGE_BYTES = 2**24
+
 SetUp = Callable[..., Step | Sequence[Step]]
 """Does an implementation's set-up, which is timed apart, and returns its step or its chain of steps."""
 
@@ -151,18 +153,24 @@ class Workload:
         return case
 
     def on_cpu(
-        self, impl: str, set_up: SetUp, given: Given = tuple, *, primary: bool = False, library: Library = NUMPY
+        self, impl: str, set_up: SetUp, given: Given = tuple, *, library: Library = NUMPY, **flags: bool
     ) -> Iterator["Case"]:
-        for variant in cpu_variants(impl, primary, library):
+        for variant in self.cpu_variants(impl, library, **flags):
             yield self.case(variant, CPU, set_up, given=given)
 
+    def cpu_variants(
+        self, name: str, library: Library = NUMPY, *, primary: bool = False, always_serial: bool = True
+    ) -> Iterator[Implementation]:
+        """On all threads, on some, and on one, since none is best at every size.
 
-def cpu_variants(name: str, primary: bool = False, library: Library = NUMPY) -> Iterator[Implementation]:
-    """On all threads, on some where there are enough cores for that, and on one. None is best at every size."""
-    yield Implementation(name, "cpu", "all", primary=primary, library=library)
-    if 1 < threads.count("some") < threads.cores():
-        yield Implementation(f"{name}_mid", "cpu", "some", library=library)
-    yield Implementation(f"{name}_serial", "cpu", library=library)
+        On large data fewer threads are far behind and take long to time. Only `always_serial` then keeps the last.
+        """
+        small = self.working_set <= _LARGE_BYTES
+        yield Implementation(name, "cpu", "all", primary=primary, library=library)
+        if small and 1 < threads.count("some") < threads.cores():
+            yield Implementation(f"{name}_mid", "cpu", "some", library=library)
+        if small or always_serial:
+            yield Implementation(f"{name}_serial", "cpu", library=library)
 
 
 @dataclass(frozen=True)

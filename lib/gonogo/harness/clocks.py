@@ -1,6 +1,8 @@
 """The two clocks, and how long to sample. Times are in microseconds."""
 
 import gc
+import math
+import resource
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +13,7 @@ from gonogo.gpu.device import cp
 from gonogo.results.statistics import FEWEST_SAMPLES, median_interval
 
 BUDGET_S = 0.05
-WARM_UP_S = 0.003
+WARM_UP_S, _LONGEST_WARM_UP_S = 0.003, 0.08
 TIGHT = 0.01  # the interval's half-width, over the median, at which sampling may stop early
 _BURST = 30  # the most samples between looks at the interval, and the fewest of a quick call before the first
 _LONG_US = 1000
@@ -74,6 +76,26 @@ def warm_up(call: Call, seconds: float = WARM_UP_S) -> None:
     call()
     while time.perf_counter() < deadline:
         call()
+
+
+def preemptions() -> int:
+    """How often a thread of this process has had to give up its core."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+
+
+def warm_up_until_steady(clock: Callable[[], float]) -> float:
+    """Calls until the time has stopped falling, and returns that time.
+
+    A shared cache fills over several calls. And threads that have just woken can land on one core, where they preempt
+    each other in every call until the scheduler spreads them.
+    """
+    start, best_us, steady = time.perf_counter(), math.inf, 0
+    while (elapsed_s := time.perf_counter() - start) < _LONGEST_WARM_UP_S and (steady < 3 or elapsed_s < WARM_UP_S):
+        before = preemptions()
+        latest_us = statistics.median(burst := _burst(clock, _BURST))
+        falling, crowded = latest_us < (1 - 3 * TIGHT) * best_us, preemptions() - before >= len(burst)
+        best_us, steady = min(best_us, latest_us), 0 if falling or crowded else steady + 1
+    return latest_us
 
 
 @contextmanager

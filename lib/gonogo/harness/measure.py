@@ -21,10 +21,12 @@ _TURNS, _TURN_US, _TURN_SAMPLES, _REWARM_S = 16, 400, 5, 0.0004
 _BUDGET_S = 0.02  # after this much of its turns, a case that has enough samples takes no more
 _NO_REWARM_US = 2000  # a call this long hardly notices a cold core
 _SLOW_US = 20_000  # a call this long needs no warming at all, and its two checked calls count as samples
-_VERY_SLOW_US = 200_000
+_CROWDED_US = 50_000  # unless it was preempted: then it may just be waiting for time slices, up to this long
+_VERY_SLOW_US = 100_000
 _FAR_BEHIND = 3  # times the best so far at its placement
 _FEW_SAMPLES = 3  # in a later round, or of a case that is far behind
 _EVENT_SAMPLES = 5
+HOP = True
 
 
 def measure(case: Case, trials: Sequence[Any], rehearse: bool = False, best_us: float = math.inf) -> dict[str, Any]:
@@ -55,7 +57,7 @@ def _outcomes(group: list["_Measurement"]) -> list[dict[str, Any]]:
                 # cores at once. The others visit many, so that no single core's luck decides a time.
                 for turn in range(_TURNS):
                     waiting = [measurement for measurement in group if measurement.wants_turn()]
-                    if waiting and count == 1:
+                    if waiting and count == 1 and HOP:
                         threads.move_to_core(turn, _TURNS)
                     for measurement in waiting:
                         measurement.take_turn()
@@ -103,14 +105,16 @@ class _Measurement:
         )
         self._fewest = _FEW_SAMPLES if far_behind or self._again else FEWEST_SAMPLES
         self._slow = self._call_us > _SLOW_US and case.placement is not OVERLAPPED and not work.by_events
+        before = clocks.preemptions()
         if self._slow and far_behind and self._call_us > _VERY_SLOW_US:
             self._samples, self._fewest = [self._call_us], 2
-        elif self._slow and (third_call_us := self._clock()) > _SLOW_US:
-            self._samples = [self._call_us, third_call_us]
+        elif self._slow and (third_us := self._clock()) > (_SLOW_US if clocks.preemptions() == before else _CROWDED_US):
+            self._samples = [self._call_us, third_us]
         elif not work.by_events:
             self._slow = False
-            clocks.warm_up(self._clock)
-            self._call_us = self._clock() if self._call_us < _NO_REWARM_US else self._call_us
+            if far_behind and _NO_REWARM_US < self._call_us and case.implementation.threads == 1:
+                return  # no warm-up could bring it into contention
+            self._call_us = clocks.warm_up_until_steady(self._clock)
 
     def wants_turn(self) -> bool:
         if self._slow:

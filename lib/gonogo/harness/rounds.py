@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import ExitStack, closing
 from itertools import groupby
 
+from gonogo.harness import threads
 from gonogo.harness.bench import Bench, run_jobs
 from gonogo.harness.case import Case, Plan
 from gonogo.harness.progress import Progress, reporting
@@ -52,7 +53,7 @@ def _benches(plan: Plan, cases: list[Case], enter: Callable) -> Iterator[Bench |
         if not plan.rebuild:
             yield Bench()
             continue
-        workers = [enter(closing(Worker())) for _ in range(rounds.FEWEST - 1)]
+        workers = [enter(closing(Worker())) for _ in range(min(rounds.MOST, threads.cores()))]
         Worker.preload(workers, plan.module, {case.implementation.library for case in cases})
         yield from workers
 

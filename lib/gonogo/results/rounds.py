@@ -14,6 +14,7 @@ from scipy.special import stdtrit
 from gonogo.results.record import Entry
 
 FEWEST, MOST = 5, 10
+_OF_QUICK, _QUICK_US = 8, 1000  # the time of a quick call varies most between processes, and its rounds cost least
 _NEAR = 1.1  # a verdict gets the most rounds if, after the fewest, its interval comes this near the threshold
 # A case stays in contention while it is within this factor of its side's fastest: after one round, two, and more.
 _MARGINS = (1.6, 1.3, 1.15)
@@ -78,7 +79,8 @@ def due(cases: Iterable[Entry], threshold: float) -> Iterator[Entry]:
             continue
         wanted = []
         for ports in map(_contenders, placements.values()):
-            if len(found := speedups(rivals[0], ports[0])) < (MOST if _is_near(found, threshold) else FEWEST):
+            found, usual = speedups(rivals[0], ports[0]), _OF_QUICK if _typical_us(rivals[0]) < _QUICK_US else FEWEST
+            if len(found) < (MOST if _is_near(found, threshold) else usual):
                 wanted += ports
         yield from (*wanted, *rivals) if wanted else ()
 

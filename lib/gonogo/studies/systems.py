@@ -167,12 +167,18 @@ def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[
     def with_lapack() -> tuple[dense.Lapack]:
         return (factored(system),)
 
-    yield from work.on_cpu("packed", lambda lapack: chain(Prepacked(lapack, PackedTriangle)), with_lapack)
+    yield from work.on_cpu(
+        "packed", lambda lapack: chain(Prepacked(lapack, PackedTriangle)), with_lapack, always_serial=False
+    )
     if system.n <= _LARGEST_FULL:
         yield from work.on_cpu(
-            "mkl_inverse", lambda lapack: chain(Prepacked(lapack, mkl.FullTriangle)), with_lapack, library=MKL
+            "mkl_inverse",
+            lambda lapack: chain(Prepacked(lapack, mkl.FullTriangle)),
+            with_lapack,
+            library=MKL,
+            always_serial=False,
         )
-    yield from work.on_cpu("mkl", chain, lambda: (_factored_by_mkl(system),), library=MKL)
+    yield from work.on_cpu("mkl", chain, lambda: (_factored_by_mkl(system),), library=MKL, always_serial=False)
     yield from work.on_cpu("inverse", lambda lapack: chain(Inverted(lapack)), with_lapack)
     yield from work.on_cpu("scipy", chain, with_lapack, primary=True)
     if nrhs == 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gonogo.harness.case import Case, Exhibit, Size, Skip, Trial, Workload, cpu_variants
+from gonogo.harness.case import Case, Exhibit, Size, Skip, Trial, Workload
 from gonogo.harness.placement import (
     CPU,
     DOWNLOAD,
@@ -131,9 +131,9 @@ def _pipeline_cases(system: System, length: int) -> Iterator[Case]:
         factor = system.lapack()
         return lambda a: factor(a).by_trsv()
 
-    for impl in cpu_variants("mkl", library=MKL):
+    for impl in work.cpu_variants("mkl", MKL, always_serial=False):
         yield Case(work, impl, CPU, partial(build, system.mkl, CPU, NUMPY))
-    for impl in cpu_variants("blas"):
+    for impl in work.cpu_variants("blas"):
         yield Case(work, impl, CPU, partial(build, on_cpu, CPU, NUMPY))
 
 

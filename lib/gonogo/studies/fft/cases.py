@@ -10,7 +10,7 @@ import scipy.fft
 from gonogo.fft.layout import LARGEST
 from gonogo.fft.transforms import fft
 from gonogo.gpu.transfer import to_host, upload
-from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload, cpu_variants
+from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload
 from gonogo.harness.clocks import typical_us, waited
 from gonogo.harness.placement import CPU, HOST, PINNED, RESIDENT, Step
 from gonogo.studies import upstream
@@ -37,7 +37,7 @@ _CALLS = {"fft_cold": ("fft",), "fft_prime": ("fft",), "fft2_roundtrip": ("fft2"
 _LARGEST_COLD = 2**20
 _PRIMES = (1021, 65521, 1048573)  # the largest below 2¹⁰, 2¹⁶ and 2²⁰
 _BATCH, _BATCHED = 64, (2**10, 2**14)
-_ALL_THREADS_POINTS = 2**20  # from here fewer threads are far behind, and not worth the time that FFTW takes to plan
+_ALL_THREADS_POINTS = 2**18  # from here fewer threads are far behind, and not worth the time that FFTW takes to plan
 _PAGE_FAULT_BYTES = 2**21  # from this size a new result array may cost the CPU rival much of its time
 
 Shape = tuple[int, ...]
@@ -134,8 +134,10 @@ def _cases(name: str, shape: Shape, dtype: str, seed: int, planning_s: float) ->
         for impl in ON_GPU:
             yield work.case(impl, placement, partial(steps, impl.name))
     cold = name == "fft_cold"
-    yield from work.on_cpu("mkl", lambda: [by_mkl(call, shape, dtype, cold) for call in calls], library=MKL)
-    for impl in () if cold else cpu_variants("fftw", library=FFTW):  # a measured plan is never for a single call
+    yield from work.on_cpu(
+        "mkl", lambda: [by_mkl(call, shape, dtype, cold) for call in calls], library=MKL, always_serial=False
+    )
+    for impl in () if cold else work.cpu_variants("fftw", FFTW):  # a measured plan is never for a single call
         if impl.threads == "all" or batch * points < _ALL_THREADS_POINTS:
             yield work.case(impl, CPU, lambda: [by_fftw(call, shape, dtype, planning_s) for call in calls])
     yield from work.on_cpu("scipy", partial(steps, "scipy"), primary=True)

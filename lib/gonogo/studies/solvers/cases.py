@@ -96,7 +96,7 @@ def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
             if placement is not UPLOAD_INPLACE or impl.name in dense.CHOLESKY_IN_PLACE:
                 factor = partial(dense.FACTORIZATIONS[impl.name], system.kind, overwrite=placement is not RESIDENT)
                 yield work.case(impl, placement, factor)
-    yield from work.on_cpu("mkl", system.mkl, library=MKL)
+    yield from work.on_cpu("mkl", system.mkl, library=MKL, always_serial=False)
     yield from work.on_cpu("scipy", system.lapack, primary=True)
     yield Exhibit(f"profile/{name}/n={system.n}", lambda: profile(system, _solve_trial(system, 1, 0)), name)
 
