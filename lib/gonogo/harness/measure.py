@@ -26,7 +26,6 @@ _VERY_SLOW_US = 100_000
 _FAR_BEHIND = 3  # times the best so far at its placement
 _FEW_SAMPLES = 3  # in a later round, or of a case that is far behind
 _EVENT_SAMPLES = 5
-HOP = True
 
 
 def measure(case: Case, trials: Sequence[Any], rehearse: bool = False, best_us: float = math.inf) -> dict[str, Any]:
@@ -53,13 +52,8 @@ def _outcomes(group: list["_Measurement"]) -> list[dict[str, Any]]:
             for measurement in group:
                 measurement.prepare()
             with nvtx.annotate("samples" if case.needs_gpu else "compute"), clocks.without_collection():
-                # On a shared host a core runs up to 1.5× slower while its SMT sibling is busy. Threaded cases use many
-                # cores at once. The others visit many, so that no single core's luck decides a time.
-                for turn in range(_TURNS):
-                    waiting = [measurement for measurement in group if measurement.wants_turn()]
-                    if waiting and count == 1 and HOP:
-                        threads.move_to_core(turn, _TURNS)
-                    for measurement in waiting:
+                for _ in range(_TURNS):  # a shared host's speed changes within a second, and turns share that out
+                    for measurement in filter(_Measurement.wants_turn, group):
                         measurement.take_turn()
             return [measurement.finish() for measurement in group]
         except Wrong as wrong:

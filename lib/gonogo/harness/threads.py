@@ -45,16 +45,6 @@ def count(declared: int | str) -> int:
     return cores() if declared == "all" else round(math.sqrt(cores())) if declared == "some" else int(declared)
 
 
-def move_to_core(turn: int, turns: int) -> None:
-    """Spreads the turns over the allowed cores. The thread is not left pinned, or threads that it starts would be."""
-    allowed = sorted(os.sched_getaffinity(0))
-    with suppress(OSError):  # a sandbox may forbid it
-        try:
-            os.sched_setaffinity(0, [allowed[(os.getpid() + turn * max(len(allowed) // turns, 1)) % len(allowed)]])
-        finally:
-            os.sched_setaffinity(0, allowed)
-
-
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
