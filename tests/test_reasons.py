@@ -65,8 +65,9 @@ def test_the_bound_is_the_ceiling_that_takes_longest(work, expected, share):
 
 def test_slow_copies_are_laid_to_pcie():
     gpu = [case("gonogo", name, 1, us, bytes=5 * 10**7) for name, us in (("host", 1000), ("resident", 100))]
-    verdicts = run_of([case("scipy", "cpu", 1, 500), *gpu]).verdicts
-    assert verdicts[["bound_by", "bound_share"]].to_numpy().tolist() == [["link", 0.9], ["memory", 0.5]]
+    run = run_of([case("scipy", "cpu", 1, 500), *gpu])
+    for table in (run.verdicts, run.timings[1:]):
+        assert table[["bound_by", "bound_share"]].to_numpy().tolist() == [["link", 0.9], ["memory", 0.5]]
 
 
 def test_the_set_up_is_repaid_against_every_rival():

@@ -106,7 +106,7 @@ class _Measurement:
             self._samples = [self._call_us, third_us]
         elif not work.by_events:
             self._slow = False
-            if far_behind and _NO_REWARM_US < self._call_us and case.implementation.threads == 1:
+            if far_behind and self._call_us > _NO_REWARM_US and case.implementation.threads == 1:
                 return  # no warm-up could bring it into contention
             self._call_us = clocks.warm_up_until_steady(self._clock)
 

@@ -64,7 +64,7 @@ def _listed(comparison: Comparison) -> Iterator[tuple[str, list[tuple[str, str]]
 
 def _drift(comparison: Comparison) -> pd.DataFrame:
     """What was put down to drift, and so what the comparison could not have seen."""
-    limits = comparison.compared.groupby(["study", "kind"]).limit.median()
+    limits = comparison.compared.query("limit < inf").groupby(["study", "kind"]).limit.median()
     rows = [
         {
             "study": row.study,
@@ -84,6 +84,7 @@ def _drift(comparison: Comparison) -> pd.DataFrame:
 def _remarks(comparison: Comparison) -> list[str]:
     """The notes, and the slowdown that came nearest to being called."""
     same = comparison.compared[(comparison.compared.outcome == "same") & (comparison.compared.ratio > _NOTABLE)]
+    same = same[same.limit < math.inf]
     if same.empty:
         return comparison.notes
     top = same.loc[(np.log(same.ratio) / np.log(same.limit)).idxmax()]

@@ -26,6 +26,7 @@ from gonogo.report.drawing import (
 from gonogo.results.run import Run
 from gonogo.results.timings import precision
 
+_MOST_RIVALS = 4
 _ABOVE_CEILING = 1.05  # a share beyond this is no error of measurement
 
 
@@ -43,6 +44,10 @@ def _titled(axes: list[Any], title: str) -> list[Any]:
 
 
 def _lines(ax: Any, cases: pd.DataFrame, column: str, title: str) -> None:
+    """Of many CPU rivals, it draws the primary one and those that are the fastest at some size."""
+    if (rivals := cases[cases.side == "cpu"]).impl.nunique() > _MOST_RIVALS:
+        fastest = rivals.impl[rivals.groupby("size").median_us.idxmin()]
+        cases = cases[(cases.side != "cpu") | cases.primary | cases.impl.isin(fastest)]
     for _, line in cases.sort_values("size", kind="stable").groupby("impl", sort=False):
         ax.plot(line["size"], line[column], **implementation_style(line.iloc[0]))
     ax.set_title(title)

@@ -40,12 +40,12 @@ _PLACEMENTS = {
 def implementation_style(case: Any) -> dict[str, Any]:
     """For a row of timings. The GPU's primary implementation is blue and its plain port orange.
 
-    CPU rivals are grey on one thread and black on more. The rest comes from a hash, so a name always looks the same.
+    CPU rivals are grey, and darker with more threads. The rest comes from a hash, so a name always looks the same.
     """
     code = zlib.crc32(case.impl.encode())
     style = {"label": case.impl, "marker": _MARKERS[code % len(_MARKERS)], "markersize": 4, "linewidth": 1.1}
     if case.side == "cpu":
-        colour = "#999999" if case.threads == 1 else "#000000"
+        colour = {1: "#AAAAAA", "some": "#666666"}.get(case.threads, "#000000")
         return style | {"label": f"{case.impl} (CPU)", "color": colour, "linestyle": _DASHES[code % len(_DASHES)]}
     if case.primary:
         return style | {"color": BLUE, "marker": "o", "linewidth": 2, "zorder": 3}

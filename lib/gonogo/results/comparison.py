@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gonogo.results import drift, google, selection
-from gonogo.results.record import Entry
+from gonogo.results import drift, google, rounds, selection
+from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run
 
 BAD = ("slower", "broken", "gone")
@@ -77,25 +77,36 @@ def _cases(run: Run, by_upstream: bool) -> pd.DataFrame:
     """A run's cases, by the names under which the other run knows them."""
     timings = run.timings
     names = google.outside_names(timings) if by_upstream else timings.case
-    noise = [drift.noise(run.records[row.study].cases[row.case]) for row in timings[["study", "case"]].itertuples()]
-    side = timings[["case", "study", "status", "reason", "median_us"]].assign(
-        kind=drift.kinds(timings),
+    kinds = pd.Series(drift.kinds(timings), timings.index, dtype=object)
+    entries = [run.records[row.study].cases[row.case] for row in timings[["study", "case"]].itertuples()]
+    side = timings[["case", "study", "status", "reason", "median_us", "rounds", "side", "primary", "threads"]].assign(
+        kind=kinds,
         series=timings.workload + "/" + timings.impl + "/" + timings.placement,
-        noise=[error for error, _ in noise],
-        freedom=[freedom for _, freedom in noise],
+        **drift.noise(entries, timings.study + kinds),
     )
     return side.set_index(names.mask(names.duplicated(keep=False), timings.study + ": " + names).rename("name"))
 
 
-def _pairs(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame) -> pd.DataFrame:
-    """The cases that have a time in both runs. Their noise is combined by Welch's rule."""
+def _pairs(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame, same_machine: bool) -> pd.DataFrame:
+    """The cases that have a time in both runs. Their noise is combined by Welch's rule.
+
+    A case is judged `alone` unless it is another library's and rests on one process, in which it can be several times
+    off: because it was too far behind to get rounds, or because the machines differ. Its series still counts.
+    """
     timed = (old.status == "ok") & (new.status == "ok")
     old, new = old[timed], new[timed]
     variances = [side.noise.astype(float).fillna(0) ** 2 for side in (old, new)]
     variance = variances[0] + variances[1]
     freedom = variance**2 / (variances[0] ** 2 / old.freedom + variances[1] ** 2 / new.freedom)
-    return described.loc[timed, ["study", "kind", "series"]].assign(
-        change=np.log(new.median_us / old.median_us), noise=np.sqrt(variance), freedom=freedom.astype(float).fillna(1)
+    repeated, cases = (old.rounds >= rounds.FEWEST) & (new.rounds >= rounds.FEWEST), described[timed]
+    primary, has_rounds = cases.primary.astype(bool), repeated.groupby(cases.study).transform("any")
+    followed = (cases.threads == "unlimited") | (primary & (cases.side == "gpu"))  # a user's own code, or gonogo's
+    return cases[["study", "kind", "series"]].assign(
+        repeated=repeated,
+        alone=repeated | followed | (~has_rounds & (primary | same_machine)),
+        change=np.log(new.median_us / old.median_us),
+        noise=np.sqrt(variance),
+        freedom=freedom.astype(float).fillna(1),
     )
 
 
@@ -111,18 +122,18 @@ def _compare_pair(
     chosen = np.array([any(map(pattern.search, known_as)) for known_as in aliases], bool)
 
     # Drift is measured on every case, so that a filter which keeps the changed ones does not hide their change.
-    pairs = _pairs(old, new, new if _is_imported(old_run) and by_upstream else old)
+    same = _header(old_run)["machine"].get("id") == _header(new_run)["machine"].get("id")
+    pairs = _pairs(old, new, new if _is_imported(old_run) and by_upstream else old, same)
     if host_drift is None:
-        same = _header(old_run)["machine"].get("id") == _header(new_run)["machine"].get("id")
         host_drift = drift.HOST_DRIFT if same else drift.MACHINES_DRIFT
     measured = drift.measure(pairs, host_drift)
     judged = drift.judge(pairs[pairs.index.isin(names[chosen])], measured, tolerance, false_alarms).reindex(names)
 
     was_ok, is_ok, changed = old.status == "ok", new.status == "ok", judged.evidence.fillna("") != ""
     tests = {
-        "new": old.status.isna(),
         "gone": was_ok & new.status.isna(),
-        "broken": was_ok & ~is_ok,
+        "broken": (was_ok & ~is_ok) | (new.status.isin(["wrong", "failed"]) & (new.status != old.status)),
+        "new": old.status.isna(),
         "mended": ~was_ok & is_ok,
         "untimed": ~was_ok,
         "slower": changed & (judged.change > 0),
@@ -152,6 +163,11 @@ def _compare_pair(
         )
     if single := (cases.ratio.notna() & ~cases.noise_known).sum():
         notes.append(f"In {single} of the cases a single sample leaves the noise unknown: a change may be chance.")
+    if len(unjudged := cases[(cases.outcome == "same") & np.isinf(cases.limit) & (cases.ratio > 2)]):
+        worst = unjudged.ratio.idxmax()
+        notes.append(
+            f"Over twice as slow, but in one process each and so not judged: {len(unjudged)}, such as {worst}."
+        )
     measured = measured[measured.study.isin(cases.study) & measured.kind.isin(cases.kind)]
     return Comparison(old_run, new_run, cases.rename_axis("case").reset_index(), measured, notes)
 
@@ -197,7 +213,7 @@ def machines(comparisons: Sequence[Comparison]) -> tuple[pd.DataFrame, pd.DataFr
     for run, cases in [(comparisons[0].old, None), *((each.new, each.compared) for each in comparisons)]:
         header = _header(run)
         row = {key: header["machine"].get(key) for key in _HARDWARE}
-        row |= {key: header["ceilings"].get(key) for key in _CEILINGS}
+        row |= {key: Record(header).ceilings.get(key) for key in _CEILINGS}
         rows.append(row | ({} if cases is None else cases.groupby("kind").ratio.median().to_dict()))
     table = pd.DataFrame(rows).dropna(axis=1, how="all")
     kinds = [kind for kind in drift.KINDS if kind in table]

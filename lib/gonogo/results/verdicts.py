@@ -56,14 +56,14 @@ def _interval(cpu: Any, gpu: Any, rivals: list[Any], ports: list[Any], cases: di
     return min(low, speedup), max(speedup, *(high for _, high in bounds([(cpu, port) for port in ports])))
 
 
-def _rivals_caveats(rivals: list[Entry], header: Entry) -> list[str]:
-    """Why the CPU might do better than it did here."""
-    found = [caveat for rival in rivals for caveat in rival.get("caveats", [])]
+def _missing_rivals(rivals: list[Entry], header: Entry) -> list[str]:
+    """Which tuned libraries the CPU lacked."""
+    found = []
     tuned = {rival["remedy"]: False for rival in rivals if "remedy" in rival}
     tuned |= {rival["remedy"]: True for rival in rivals if "remedy" in rival and rival["status"] == "ok"}
     if remedies := " and ".join(remedy for remedy, measured in tuned.items() if not measured):
         found.append(f"{'without one of the tuned libraries' if any(tuned.values()) else DEFAULT_ONLY}: run {remedies}")
-    return [*dict.fromkeys(found), *header.get("caveats", [])]
+    return [*found, *header.get("caveats", [])]
 
 
 def verdict_rows(timings: pd.DataFrame, record: Record, threshold: float) -> list[dict[str, object]]:
@@ -82,7 +82,7 @@ def verdict_rows(timings: pd.DataFrame, record: Record, threshold: float) -> lis
     rows = []
     for placements in groups.values():
         on_cpu = placements.pop("cpu", [])
-        caveats = _rivals_caveats([record.cases[row.case] for row in on_cpu], record.header)
+        caveats = _missing_rivals([record.cases[row.case] for row in on_cpu], record.header)
         if rivals := [row for row in on_cpu if row.status == "ok"]:
             rows += [_row(rivals, ports, record, threshold, caveats) for ports in placements.values()]
     return rows
@@ -101,6 +101,8 @@ def _row(
         reason = f"only {count} of {rounds.FEWEST} rounds were timed"
     else:
         reason = disturbance.could_turn(outcome, cpu, gpu, rivals, cases, cores or 1, threshold)
+    if outcome != "NO-GO":  # a better rival could only confirm that
+        caveats = [*caveats, *dict.fromkeys(text for rival in rivals for text in cases[rival.case].get("caveats", []))]
     if any(each.get("same_process") for each in rounds.of(cases[gpu.case])):
         caveats = [*caveats, SAME_PROCESS]
     return {name: getattr(gpu, name) for name in (*COLUMNS[:5], "bound_by", "bound_share", *WORKLOAD_FACTS)} | {
