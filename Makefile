@@ -45,6 +45,7 @@ doctor: $(TO_RUN) ## List what is installed, and how to mend what is missing
 record: $(TO_TEST) ## Run the GPU tests, then measure afresh into results/h100
 	$(PYTEST) -m "gpu and not released" --require-gpu -q
 	$(PYTHON) -m gonogo report $(STUDY) --out results/h100 --full --fresh --require gpu $(ARGS)
+	$(PYTHON) tools/figures.py
 
 .venv/bin/pip:
 	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gonogo needs Python 3.11 or later as python3.")'

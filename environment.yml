@@ -13,6 +13,7 @@ dependencies:
   - jupyterlab>=4
   - matplotlib-base>=3.9
   - nbconvert-core>=7.16
+  - pyfftw>=0.15
   - numba>=0.61
   - numpy>=2
   - nvidia-ml-py>=12.535

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -108,3 +109,9 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_figures_are_those_of_the_recorded_run():
+    filled = runpy.run_path(str(PROJECT / "tools/figures.py"))["filled"]
+    assert [page.name for page in PAGES if filled(page) != page.read_text()] == []
+    assert sum(page.read_text().count("<!-- end -->") for page in PAGES) == 8

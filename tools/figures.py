@@ -1,0 +1,179 @@
+"""Writes the figures of the README and the manual from the recorded run.
+
+Each function here fills the place between `<!-- its name -->` and `<!-- end -->`. usage: python tools/figures.py
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+import gonogo
+from gonogo.report import reasons
+from gonogo.report.text import duration, number, percent, ratio
+from gonogo.results.folders import PROJECT, RECORDED
+from gonogo.results.verdicts import DEFAULT_ONLY
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+RUN = gonogo.load(RECORDED)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(row) + " |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def _cases(workload: str, params: str, placement: str) -> pd.DataFrame:
+    query = "status == 'ok' and workload == @workload and params == @params and placement == @placement"
+    return RUN.timings.query(query).set_index("impl")
+
+
+def _lead(*case: str) -> float:
+    times = _cases(*case).median_us
+    return times.drop("gonogo").min() / times["gonogo"]
+
+
+def _time_and_lead(*case: str) -> str:
+    return f"{number(_cases(*case).median_us['gonogo'])} ({ratio(_lead(*case))})"
+
+
+def verdicts() -> str:
+    series = {
+        "LU factorization": "lu_factor",
+        "Cholesky solve, one column": "cholesky_solve nrhs=1",
+        "Cholesky solve, 16 columns": "cholesky_solve nrhs=16",
+        "A chain of 8 solves": "chain length=8",
+        "1D complex FFT": "fft",
+        "One pass over memory": "scale",
+        "Pressure solve to 1e-8": "poisson_solve batch=1",
+    }
+    rows = []
+    for work, name in series.items():
+        lines = reasons.ends(found := RUN.verdicts[RUN.verdicts.series == name]).values()
+        work += f" ({DEFAULT_ONLY})" if found.caveats.str.contains(DEFAULT_ONLY).any() else ""
+        top = next(iter(lines)).iloc[-1]
+        plain = f"{ratio(top.speedup)}; plain port {ratio(top.plain_speedup)}"
+        rows.append([work, *map(reasons.claim, lines), plain, f"`{top.cpu_impl}`, {percent(top.cpu_share)}"])
+    header = [
+        "Work",
+        "Input from the host",
+        "Data stays on the GPU",
+        "Largest size, from the host",
+        "Its CPU rival, of its ceiling",
+    ]
+    return _table(header, rows)
+
+
+def leads() -> str:
+    solve, fft = ("cholesky_solve", "n=4096 nrhs=1", "resident"), ("fft", "n=4194304")
+    factors = (ratio(_lead(name, "n=4096", "resident")) for name in ("lu_factor", "cholesky_factor"))
+    set_up = duration(RUN.records["solvers"].exhibit("anatomy/cholesky_solve/n=4096/nrhs=1")["prepare_us"])
+    return _table(
+        ["gonogo's call", "As fast", "Where the lead comes from"],
+        [
+            ["LU and Cholesky factorizations, n = 4096", " and ".join(factors), "Its kernels, in one launch"],
+            [
+                "A prepared Cholesky solve, n = 4096",
+                ratio(_lead(*solve)),
+                f"It multiplies by an inverse, after {set_up} of set-up. The peers substitute, and need none",
+            ],
+            [
+                "An FFT of 2²² points from NumPy",
+                ratio(_lead(*fft, "host")),
+                f"All from the transfers. With the data on the GPU it is cuFFT, at {ratio(_lead(*fft, 'resident'))}",
+            ],
+        ],
+    )
+
+
+def dense() -> str:
+    sizes = (64, 256, 1024, 4096)
+    cases = {
+        "Cholesky": ("cholesky_factor", "", "resident"),
+        "Cholesky, from the host": ("cholesky_factor", "", "upload"),
+        "LU": ("lu_factor", "", "resident"),
+        "Cholesky solve, 1 column": ("cholesky_solve", " nrhs=1", "resident"),
+        "The same, from the host": ("cholesky_solve", " nrhs=1", "host"),
+        "Cholesky solve, 16 columns": ("cholesky_solve", " nrhs=16", "resident"),
+        "LU solve, 1 column": ("lu_solve", " nrhs=1", "resident"),
+        "LU solve, 16 columns": ("lu_solve", " nrhs=16", "resident"),
+        "A chain of 8 Cholesky solves": ("chain", " length=8", "resident"),
+    }
+    rows = [
+        [label, *(_time_and_lead(workload, f"n={n}{more}", placement) for n in sizes)]
+        for label, (workload, more, placement) in cases.items()
+    ]
+    return _table(["n =", *map(str, sizes)], rows)
+
+
+def fft() -> str:
+    cases = [("fft", 2**10, "2¹⁰"), ("fft", 2**18, "2¹⁸"), *((name, 2**22, "2²²") for name in ("fft", "ifft", "irfft"))]
+    rows = [
+        [
+            f"`{name}`, {label}",
+            *(_time_and_lead(name, f"n={n}", placement) for placement in ("host", "pinned", "resident")),
+            number(_cases(name, f"n={n}", "cpu").median_us.min()),
+        ]
+        for name, n, label in (*cases, ("fft2", 4096, "4096²"))
+    ]
+    return _table(["Transform", "From the host", "Pinned", "Resident", "Fastest CPU"], rows)
+
+
+def multigrid() -> str:
+    cases = [("vcycle", 372, 1), ("vcycle", 372, 16), ("vcycle", 5952, 1)]
+    cases += [("poisson_solve", 372, 1), ("poisson_solve", 372, 16), ("poisson_solve", 1488, 1)]
+    rows = []
+    for workload, nx, batch in cases:
+        resident, host, cpu = (
+            _cases(workload, f"nx={nx} ny={nx // 6} batch={batch}", at) for at in ("resident", "host", "cpu")
+        )
+        times = resident.median_us["gonogo"], host.median_us["gonogo"], cpu.median_us.min(), host.median_us["stepwise"]
+        set_ups = host.setup_us["gonogo"], cpu.setup_us[cpu.index.str.startswith("pyamg")].min()
+        work = f"{'One cycle' if workload == 'vcycle' else 'Solve to 1e-8'}, {batch} × {nx} × {nx // 6}"
+        rows.append([work, *map(number, (*times, *set_ups))])
+    header = ["Work, batch × grid", "Resident", "From the host", "Fastest CPU", "Plain port, from the host"]
+    return _table([*header, "Set-up", "PyAMG's set-up"], rows)
+
+
+def levels() -> str:
+    found = RUN.records["memory"].exhibit("levels")
+    rates, sizes = dict(zip(found["mib"], found["gbs"], strict=True)), (1, 4, 16, 24, 32, 64, 512)
+    return _table(["Each array, MiB", *map(str, sizes)], [["GB/s", *(number(rates[mib]) for mib in sizes)]])
+
+
+def clocks() -> str:
+    found = RUN.records["memory"].exhibit("nvbench")
+    names = {"harness": "The harness", "batch": "nvbench, batch", "cold": "nvbench, cold"}
+    rows = [
+        [
+            name,
+            f"{found[f'{key}_us']:.2f}",
+            f"{found[f'{key}_launches']:,}",
+            f"{found['harness_us'] / found[f'{key}_us'] - 1:+.2%}",
+        ]
+        for key, name in names.items()
+    ]
+    return _table(["Clock", "µs per launch", "Launches", "The harness differs by"], rows)
+
+
+def studies() -> str:
+    rows = []
+    for name, found in RUN.verdicts.groupby("study", sort=False):
+        sweeps = RUN.records[name].sweeps
+        resumed = " after it resumed" if sum(not sweep["finished"] for sweep in sweeps) > 1 else ""
+        counts = (str((found.verdict == verdict).sum()) for verdict in ("GO", "NO-GO", "UNCLEAR"))
+        rounds = "–".join(map(str, sorted({found.rounds.min(), found.rounds.max()})))
+        width = f"{(found.high / found.low).median():.2f}"
+        rows.append([f"`{name}`", f"{sweeps[-1]['seconds']:.0f} s{resumed}", rounds, *counts, width])
+    return _table(["Study", "Time to measure", "Rounds", "GO", "NO-GO", "UNCLEAR", "Median high ÷ low"], rows)
+
+
+def filled(page: Path) -> str:
+    places = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
+    return places.sub(lambda place: f"<!-- {place[1]} -->\n\n{globals()[place[1]]()}\n\n<!-- end -->", page.read_text())
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(filled(path))
