@@ -13,7 +13,7 @@ from gonogo.harness.case import Case
 from gonogo.harness.worker import Worker
 from gonogo.results import rounds
 
-CHOSEN = [
+CHOSEN: list[tuple[str, dict, str, tuple[str, ...]]] = [
     ("fft", {"sizes": [2**16], "transforms": ["fft"]}, "fft", ("scipy", "mkl", "fftw")),
     ("solvers", {"sizes": [512], "nrhs": [16]}, "cholesky_solve", ("packed", "mkl_inverse", "inverse")),
 ]

@@ -69,9 +69,9 @@ def key(verdicts: pd.DataFrame) -> Html:
     return Html(
         f"<p><small>A speed-up is the fastest correct CPU time over the fastest correct GPU time. GO means that "
         f"its whole 95% interval is above {threshold}, NO-GO that it is below, and UNCLEAR neither. The interval "
-        f"is over rounds, each in a process of its own. A <b>close call</b> is within {DRIFT:g} times of turning, so a "
-        "second machine of this kind may differ. A CPU rival far below its ceiling may leave room for better CPU code. "
-        f"{plain}{meanings}.</small></p>"
+        f"is over fresh processes, unless a caveat says otherwise. A <b>close call</b> is within {DRIFT:g} times of "
+        "turning, so a second machine of this kind may differ. A CPU rival far below its ceiling may leave room for "
+        f"better CPU code, and one above 100% has its data in a cache. {plain}{meanings}.</small></p>"
     )
 
 
@@ -113,6 +113,7 @@ def verdicts(run: Run) -> Html:
             origin = escape(text.machine_and_date(recorded.record.header))
             parts += [f"<h3>Recorded on another machine: {record.study}</h3>"]
             parts += [f"<p>{origin}. {link} has the reasons and the plots.</p>", *_opening(recorded)]
+            parts += map(markup.warning, caveats(recorded.verdicts))
             parts += [verdict_tables.by_size(recorded.verdicts), key(recorded.verdicts)]
         return markup.join(parts)
     sentence, baseline = _opening(run)
