@@ -29,16 +29,16 @@ def run_jobs(
 ) -> Iterator[Entry]:
     """Each job's line in round `number`, as soon as its group ends. Only a later round has groups of several."""
     for group in groups:
+        subjects = [job.describe() | ({"round": number} if isinstance(job, Case) else {}) for job in group]
         if group[0].needs_gpu and (reason := why_no_gpu()):
-            yield from (ending(job.describe(), status="skipped", reason=reason) for job in group)
+            yield from (ending(subject, status="skipped", reason=reason) for subject in subjects)
             continue
         outcomes, elapsed_us = clocks.timed(partial(bench.run, group, again))
         if len(group) > 1 and outcomes[0]["status"] != "ok":  # one by one, the culprit shows
             bench.check_device(group[0].name)
             yield from run_jobs(([job] for job in group), bench, number, again)
             continue
-        for job, outcome in zip(group, outcomes, strict=True):
-            subject = job.describe() | ({"round": number} if isinstance(job, Case) else {})
+        for job, subject, outcome in zip(group, subjects, outcomes, strict=True):
             if "remedy" in subject and outcome["status"] in ("wrong", "failed"):
                 outcome = {"status": "skipped", "reason": f"its library is broken here: {outcome['reason']}"}
             yield ending(subject, **outcome, seconds=round(elapsed_us / 1e6, 3))

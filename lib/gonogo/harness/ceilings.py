@@ -21,7 +21,7 @@ _TYPES = ("float32", "float64")
 
 def undisturbed() -> Entry:
     """A header's `ceilings`. If other work got in the way of every attempt, `disturbed` says so for each side."""
-    for _ in range(_ATTEMPTS):
+    for _ in range(1 if why_no_gpu() else _ATTEMPTS):  # with no GPU, no verdict needs them
         cpu_load, before = load.CpuLoad(), "" if why_no_gpu() else load.gpu_disturbance()
         ceilings = measure()
         reasons = {"cpu": disturbance.of_cpu(cpu_load.figures(), threads.cores())}
