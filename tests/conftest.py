@@ -11,7 +11,8 @@ from gonogo.results.folders import PROJECT
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
-os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")  # or parallel tests starve each other
+# Or the threads of parallel tests starve each other.
+os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1", OPENBLAS_THREAD_TIMEOUT="16", KMP_BLOCKTIME="0")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PROJECT / "lib"), os.environ.get("PYTHONPATH")]))
 
 

@@ -28,7 +28,7 @@ from gonogo.request import Request
 from gonogo.results import folders, record
 from test_harness import double, doubling, plan_of, raising, statuses
 
-REPORT = ["report", "fft", "--quick", "--filter", "/cpu/", "--out"]
+REPORT = ["report", "fft", "--quick", "--filter", "/scipy_serial/", "--out"]
 pytestmark = pytest.mark.filterwarnings("error::gonogo.results.run.DamagedRunWarning")
 
 

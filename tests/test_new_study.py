@@ -83,7 +83,7 @@ def test_the_shared_code_names_no_study_workload_or_implementation():
     for study in studies.names():
         cases = [job.describe() for job in studies.plan(study, True).jobs]
         names |= {case[key] for case in cases for key in ("workload", "impl") if key in case}
-    names -= {"memory", "gonogo", "cupy", "scipy", "numba", "torch", "blas"}  # also a ceiling, and packages
+    names -= {"memory", "gonogo", "cupy", "scipy", "numba", "torch", "blas", "mkl"}  # also a ceiling, and packages
     package = PROJECT / "lib/gonogo"
     shared = [
         *package.glob("*.py"),

@@ -141,9 +141,9 @@ def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, 
 @pytest.mark.slow
 @pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
 def test_the_terms_apply_to_the_recorded_verdicts_too(run_cells):
-    names, shown = run_cells("03_fft", until="speedups", threshold=5, share=0.5, **BRIEF)
-    assert set(names["speedups"].threshold) == {5} and "at 50% of your run time" in shown["sweep"]
-    strict = nb.headline(gonogo.load(RECORDED, threshold=5).study("fft"))
+    names, shown = run_cells("03_fft", until="speedups", threshold=10, share=0.5, **BRIEF)
+    assert set(names["speedups"].threshold) == {10} and "at 50% of your run time" in shown["sweep"]
+    strict = nb.headline(gonogo.load(RECORDED, threshold=10).study("fft"))
     assert strict != nb.headline(gonogo.load(RECORDED).study("fft")) and strict[:-1] in shown["sweep"]
     assert strict[:-1] in run_cells("summary")[1]["answers"]
 
