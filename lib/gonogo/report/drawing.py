@@ -46,7 +46,7 @@ def implementation_style(case: Any) -> dict[str, Any]:
     style = {"label": case.impl, "marker": _MARKERS[code % len(_MARKERS)], "markersize": 4, "linewidth": 1.1}
     if case.side == "cpu":
         colour = {1: "#AAAAAA", "some": "#666666"}.get(case.threads, "#000000")
-        return style | {"label": f"{case.impl} (CPU)", "color": colour, "linestyle": _DASHES[code % len(_DASHES)]}
+        return style | {"label": f"{case.impl} (CPU)", "color": colour, "linestyle": _DASHES[code // 11 % len(_DASHES)]}
     if case.primary:
         return style | {"color": BLUE, "marker": "o", "linewidth": 2, "zorder": 3}
     return style | {"color": _ORANGE if case.plain else _PEER_COLOURS[code // len(_MARKERS) % len(_PEER_COLOURS)]}
