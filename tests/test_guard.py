@@ -40,7 +40,7 @@ def test_programs_multiply_and_solve(name, trans, dtype):
     ("kind", "a", "path"),
     [
         ("cholesky", gaussian(200, 10, 200), "inverse"),
-        ("cholesky", gaussian(200, 10, 1e-10), "refined"),
+        ("cholesky", gaussian(60, 100, 1e-10), "refined"),
         ("lu", system("LU", 400)[0], "refined"),
         ("lu", kahan(300, 0.3), "substitution"),
     ],

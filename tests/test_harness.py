@@ -111,6 +111,7 @@ def test_a_case_that_knows_its_input_by_address_is_wrong():
 
 def test_a_slow_case_has_six_samples_and_both_checks(monkeypatch):
     monkeypatch.setattr("gonogo.harness.measure._SLOW_US", 0)
+    monkeypatch.setattr("gonogo.harness.measure._CROWDED_US", 0)
     calls = []
     assert len(outcome(lambda x: calls.append(x) or 2 * x)["samples_us"]) == 6
     assert len(calls) == 7

@@ -240,6 +240,7 @@ def test_decide_uses_fresh_processes_where_it_can_and_says_where_it_cannot(gpu, 
 
 def test_a_slow_case_that_is_far_behind_gets_few_calls(monkeypatch):
     monkeypatch.setattr("gonogo.harness.measure._SLOW_US", 0)
+    monkeypatch.setattr("gonogo.harness.measure._CROWDED_US", 0)
     work, calls = doubling(), []
     rival = work.case("rival", where.CPU, lambda: lambda x: calls.append(0) or 2 * x)
     assert len(measure(rival, work.trials(), best_us=1e-3)["samples_us"]) == 3 and len(calls) == 4
@@ -276,7 +277,7 @@ def test_a_rivals_own_caveat_reaches_the_verdict():
     work = doubling()
     rival = work.case("rival", where.CPU, lambda: caveat("planning was cut off") or double)
     (line,) = bench.run_jobs([[rival]], bench.Bench(), 1)
-    port = case("gonogo", "host", 8, 1, workload="double")
+    port = case("gonogo", "host", 8, 0.001, workload="double")
     assert "planning was cut off" in run_of([line, port]).verdicts.caveats[0]
 
 
