@@ -36,6 +36,11 @@ IMAGES = {
     "grey and alpha.png": lambda: on_transparent().convert("LA"),
     "floats.tif": lambda: grey(0.9, 0.1, np.float32),
     "1-bit.pbm": lambda: Image.fromarray(PICTURE),
+    "labels.png": lambda: grey(1, 0),
+    "16-bit labels.png": lambda: grey(255, 0, np.uint16),
+    "negative labels.tif": lambda: grey(-1, 0, np.int32),
+    "small floats.tif": lambda: grey(0.25, 0, np.float32),
+    "colour labels.png": lambda: Image.merge("RGB", [grey(0, 0), grey(0, 0), grey(1, 0)]).quantize(2),
 }
 
 
@@ -60,6 +65,9 @@ def test_images(tmp_path, name):
         CSV.replace("1", "TRUE").replace("0", "FALSE"),
         CSV.replace("1", '"-2"'),
         "P1 P2 P3 P4\n" + CSV.replace(",", " "),
+        "Mask of run 3\n" + CSV.replace(",", " "),
+        "2026-03-01\n----------\na,b,c,d\nmm,mm,mm,mm\n" + CSV,
+        "a  b  c  d\n-- -- -- --\n" + CSV.replace(",", "  "),
         pd.DataFrame(MASK).to_csv(),
         pd.DataFrame(MASK.astype(int)).to_csv(sep="\t"),
     ],
@@ -93,6 +101,20 @@ def test_npy(tmp_path):
         ("1 1" + CSV[3:], "line 1, column 1 is '1 1'"),
         ("####" + CSV[1:], "line 1, column 1 is '####'"),
         (",,0,1" + CSV[7:], "line 1, column 1 is ''"),
+        ("-,-,-,1\n" + CSV, "line 1, column 1 is '-'"),
+        ("a,b,c,d\n-,-,-,-\n" + CSV, "line 2, column 1 is '-'"),
+        ("#N/A,#N/A,#N/A,1\n" + CSV, "line 1, column 1 is '#N/A'"),
+        ("#NV;#NV;#NV;#NV\n" + CSV.replace(",", ";"), "line 1, column 1 is '#NV'"),
+        ("NA null None 1\n" + CSV.replace(",", " "), "line 1, column 1 is 'NA'"),
+        ("wall inlet wall 1\n" + CSV.replace(",", " "), "line 1, column 1 is 'wall'"),
+        ("x,y,z,1\n" + CSV, "line 1, column 1 is 'x'"),
+        ("x,x,x,x\n" + CSV, "line 1, column 1 is 'x'"),
+        ("$1,$1,$0,$1\n" + CSV, "line 1, column 1 is '.1'"),
+        (CSV + "#,#,#,1\n", "line 4, column 1 is '#'"),
+        ("0.05,0.15,0.25,0.35\n" + CSV, "first line.*0.05, 0.15, 0.25.*coordinates"),
+        ("0.25,0.75\n1,0\n1,1\n", "first line.*coordinates"),
+        ("9,1,1\n3,0,1\n1,1,0\n0,1,1\n", "first column.*9, 3, 1.*coordinates"),
+        ("9,0.1,0.2,0.4\n0.1,1,1,0\n0.2,0,1,1\n0.4,1,0,0\n", "first line.*coordinates"),
         ("1,1j\n1,0\n", "complex"),
         ("0,1,2,3\n" + CSV, "remove the numbering"),
         ("1101\n0111\n1000\n", "separat"),
@@ -105,7 +127,33 @@ def test_a_bad_table_is_named(tmp_path, text, message):
         gonogo.read_mask(tmp_path / "mask.csv")
 
 
+@pytest.mark.parametrize("field", [[[0.1, 0.2, 0.3]] * 3, [[0.1, 0.2, 0.3], [0.9, 0, 0.7], [0.4, 0.8, 0.5]]])
+def test_a_field_that_rises_along_its_first_line_is_data(tmp_path, field):
+    np.savetxt(tmp_path / "porosity.txt", field)
+    assert np.array_equal(gonogo.read_mask(tmp_path / "porosity.txt"), np.array(field) != 0)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "message"),
+    [
+        (np.uint8([[0, 1], [2, 1]]), "no fluid.*from 0 to 2"),
+        (np.uint16([[0, 0]]), "no fluid"),
+        (np.float32([[0, 1], [np.nan, 1]]), "NaN"),
+    ],
+)
+def test_a_picture_that_is_no_mask_is_refused(tmp_path, pixels, message):
+    Image.fromarray(pixels).save(tmp_path / "mask.tif")
+    with pytest.raises(ValueError, match=message):
+        gonogo.read_mask(tmp_path / "mask.tif")
+
+
+def test_three_greys_are_split_at_mid_grey(tmp_path):
+    Image.fromarray(np.uint8([[0, 60, 200]])).save(tmp_path / "mask.png")
+    assert gonogo.read_mask(tmp_path / "mask.png").tolist() == [[False, False, True]]
+
+
 def test_other_containers(tmp_path):
+    scipy.io.savemat(tmp_path / "logical.mat", {"fluid": MASK, "dx": 0.1})
     np.savez_compressed(tmp_path / "dense.npz", fluid=MASK, dx=0.1)
     scipy.sparse.save_npz(tmp_path / "sparse.npz", scipy.sparse.csr_array(MASK))
     scipy.io.mmwrite(tmp_path / "pattern.mtx", scipy.sparse.coo_array(MASK), field="pattern")

@@ -32,8 +32,9 @@ def test_reads_what_scipy_writes(tmp_path, form, a):
         TEXT.replace("\n", " \n\n").encode(),
         TEXT.replace("1 ", "1\t").rstrip().encode(),
         ("Stiffness, run 3\n" + TEXT.upper().replace("4.5", "+4.5") + "% the end\n").encode(),
+        TEXT.replace("4.5", "0.45D+01").replace("e-3", "d-3").encode(),
     ],
-    ids=["gzip", "windows", "utf-16", "padded", "tabs", "retyped"],
+    ids=["gzip", "windows", "utf-16", "padded", "tabs", "retyped", "fortran"],
 )
 def test_as_people_save_it(tmp_path, content):
     (tmp_path / "a.mtx").write_bytes(content)
@@ -46,7 +47,7 @@ def test_as_people_save_it(tmp_path, content):
         ("", "banner|Line 1"),
         ("1,2\n3,4\n", "banner"),
         (TEXT.replace("4.5", "4,5"), "line 4 is '1 1 4,5'"),
-        (TEXT.replace("e-3", "D-3"), "line 5"),
+        (TEXT.replace("e-3", "-103"), "line 5"),
         (TEXT.replace("2 2 .25\n", ""), "cut off at line 5, after 2 of the 3"),
         (TEXT.replace("2 2 .25", "3 2 .25"), "Line 6"),
         (TEXT + "1 2 7\n", "more than the 3 entries"),
@@ -80,6 +81,7 @@ def test_line_numbers_hold_across_chunks(tmp_path, monkeypatch):
 
 A = np.array([[1, 2, 3], [-0.5, 1234.5, 6], [7e-9, 8, 10]])
 CSV = "1,2,3\n-0.5,1234.5,6\n7e-9,8,10\n"
+OCTAVE = "# Created by Octave\n# name: k\n# type: {}\n# rows: {}\n# columns: {}\n"
 
 
 @pytest.mark.parametrize(
@@ -97,6 +99,7 @@ CSV = "1,2,3\n-0.5,1234.5,6\n7e-9,8,10\n"
         '1,2,3\n"-0,5","1234,5",6\n7e-9,8,10\n',
         "sep=;\nSteifigkeit; Lauf 3\n\nx;y;z\n" + CSV.replace(",", ";"),
         "% saved by Octave\n## stiffness\n" + CSV,
+        OCTAVE.format("matrix", 3, 3) + CSV.replace(",", " "),
         ",,,,\n,K,,,\n" + "".join(f",{line},\n" for line in CSV.split()),
         pd.DataFrame(A).to_csv(),
         pd.DataFrame(A, list("abc"), list("abc")).to_csv(sep=";", decimal=","),
@@ -133,6 +136,11 @@ def test_complex_tables(tmp_path):
         (CSV[:-4], "line 3 has 2 numbers, but line 1 has 3"),
         (CSV + "Total,9,9\n", "line 4, column 1 is 'Total'"),
         (CSV[1:], "line 1, column 1 is ''"),
+        ("K =\n\n   1.0e+06 *\n\n" + CSV.replace(",", "  "), r"line 3 is '1.0e\+06 \*', a scale factor"),
+        ("x 10^-3\n" + CSV, "line 1 is .*a scale factor"),
+        ("0.05,0.15,0.25\n" + CSV, "first line.*coordinates"),
+        (OCTAVE.format("sparse matrix", 3, 3) + "1 1 4\n2 2 5\n3 3 6\n", "Octave's text format"),
+        (2 * (OCTAVE.format("matrix", 1, 2) + "4 7\n"), "Octave's text format"),
         (pd.DataFrame(A).to_csv(index=False), "first line counts 0, 1, 2"),
         ("row,a,b,c\n" + "".join(f"{k},{line}\n" for k, line in enumerate(CSV.split(), 1)), "column counts 1, 2, 3"),
     ],
@@ -160,6 +168,33 @@ def test_numpy_files_keep_single_precision_and_widen_the_rest(tmp_path, saved, r
 def test_sparse_npz(tmp_path, form):
     scipy.sparse.save_npz(tmp_path / "a.npz", scipy.sparse.coo_array(1j * np.tril(A)).asformat(form))
     assert np.array_equal(gonogo.read_matrix(tmp_path / "a.npz"), 1j * np.tril(A))
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"k": A, "load": np.ones(3), "n": 3, "title": "Stiffness"},
+        {"k": scipy.sparse.csc_array(A)},
+        {"Problem": {"name": "HB/k", "A": scipy.sparse.csc_array(A), "id": 7, "b": np.ones((3, 2))}},
+    ],
+    ids=["dense", "sparse", "SuiteSparse"],
+)
+@pytest.mark.parametrize("compressed", [False, True])
+def test_matlab_files(tmp_path, variables, compressed):
+    scipy.io.savemat(tmp_path / "a.mat", variables, do_compression=compressed)
+    assert np.array_equal(gonogo.read_matrix(tmp_path / "a.mat"), A)
+
+
+BOEING = (
+    f"{'Stiffness':72}K\n{3:14}{1:14}{1:14}{1:14}\n{'RUA':14}{2:14}{2:14}{3:14}{0:14}\n"
+    f"{'(3I3)':16}{'(3I3)':16}(3E12.4)\n  1  3  4\n  1  2  2\n  4.5000E+00 -1.0000E-03  2.5000E-01\n"
+)
+
+
+@pytest.mark.parametrize("text", [BOEING, BOEING.replace("RUA", "rua").replace("\n", "\r\n")])
+def test_harwell_boeing_files(tmp_path, text):
+    (tmp_path / "a.rb").write_bytes(text.encode())
+    assert gonogo.read_matrix(tmp_path / "a.rb").tolist() == [[4.5, 0], [-1e-3, 0.25]]
 
 
 def saved(write, *arrays, **named):
@@ -197,7 +232,17 @@ UNUSABLE = {
     "missing: indptr": csr(indptr=None),
     "save a spreadsheet as CSV": saved(spreadsheet),
     "tar archive": saved(tarball),
-    "not Matrix Market, a table": saved(scipy.io.savemat, {"a": A}),
+    "not Matrix Market, .*a table": b"\0\1\2",
+    r"k \(3, 3\), m \(3, 3\), and must hold exactly one matrix": saved(scipy.io.savemat, {"k": A, "m": A}),
+    "Problem.*must hold exactly one matrix": saved(scipy.io.savemat, {"Problem": {"id": 7}}),
+    "limit is 46340": saved(scipy.io.savemat, {"k": scipy.sparse.csc_array((10**6, 10))}),
+    "MATLAB's format 7.3": b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM",
+    "MATLAB.*cut off": saved(scipy.io.savemat, {"k": A})[:-9],
+    "MATLAB.*damaged": saved(scipy.io.savemat, {"k": A}).replace(b"\x09\0\0\0H", b"\x08\0\0\0H"),  # no such type
+    "Harwell–Boeing.*type RSA.*Matrix Market": BOEING.replace("RUA", "RSA").encode(),
+    "Harwell–Boeing.*type RUA": BOEING.replace("  1  2  2", "  1  2  9").encode(),
+    "Harwell–Boeing.*SciPy": BOEING.replace("E-01", "D-01").encode(),
+    "Harwell–Boeing.*cannot": BOEING.replace("  1  3  4", "  1  3  3").encode(),
 }
 
 

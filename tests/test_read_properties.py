@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
@@ -30,6 +30,11 @@ def folder(tmp_path_factory):
 def saved(write, *arguments, **options):
     write(buffer := io.BytesIO(), *arguments, **options)
     return buffer.getvalue()
+
+
+def saved_as_text(write, matrix):
+    write(buffer := io.StringIO(), matrix)
+    return buffer.getvalue().encode()
 
 
 @st.composite
@@ -80,6 +85,7 @@ def test_any_matrix_market_file(folder, values, field, symmetry, layout, data):
 
 @given(MASKS, st.sampled_from(["1", "L", "P", "RGB", "RGBA"]), st.sampled_from(["png", "bmp", "tiff", "gif"]))
 def test_a_mask_as_any_picture(folder, mask, mode, kind):
+    assume(mask.any())
     Image.fromarray(mask[::-1]).convert(mode).save(path := folder / "picture", kind)
     assert np.array_equal(gonogo.read_mask(path), mask)
 
@@ -101,6 +107,7 @@ SAMPLES = {
     "array.mtx": saved(scipy.io.mmwrite, A),
     "a.mtx.gz": gzip.compress(saved(scipy.io.mmwrite, 1j * A), mtime=0),
     "a.npy": saved(np.save, A),
+    "a.rua": saved_as_text(scipy.io.hb_write, scipy.sparse.csc_array(A)),
     "sparse.npz": saved(scipy.sparse.save_npz, scipy.sparse.csr_array(A)),
     "problem.npz": saved(np.savez_compressed, east=A, north=A, extra=A),
     **{f"mask.{kind}": saved(Image.fromarray(A > 0).convert("L").save, kind) for kind in ("png", "bmp", "gif", "tiff")},

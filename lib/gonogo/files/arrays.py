@@ -34,6 +34,14 @@ def read_npy(file: IO[bytes], limit: Limit, name: str = "it") -> np.ndarray:
         raise ValueError(f"{name} is cut off: its header promises {shape[0]} × {shape[1]} numbers") from None
 
 
+def check_indices(matrix: scipy.sparse.sparray) -> None:
+    """SciPy trusts the indices that it has read, and would write outside the array."""
+    if hasattr(matrix, "indptr"):
+        matrix.check_format(full_check=True)
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+            raise ValueError("its indptr is not in order")
+
+
 class Archive:
     """A .npz file. `shapes` maps each array's name to its shape."""
 
@@ -80,11 +88,7 @@ class Archive:
             matrix = scipy.sparse.load_npz(self._file)
         except KeyError as error:
             raise ValueError(f"a part of its sparse matrix is missing: {error.args[0]}") from None
-        # SciPy trusts the indices, and would write outside the array.
-        if hasattr(matrix, "indptr"):
-            matrix.check_format(full_check=True)
-            if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
-                raise ValueError("its indptr is not in order")
+        check_indices(matrix)
         if matrix.dtype.kind not in "biufc":
             raise ValueError(f"it holds {matrix.dtype}, not numbers")
         return matrix

@@ -7,13 +7,14 @@ from typing import IO
 import numpy as np
 import scipy.sparse
 
-from gonogo.files import arrays
+from gonogo.files import arrays, boeing, matlab
 from gonogo.files.limits import MATRIX, Limit
 from gonogo.files.market import BANNER, read_market
 from gonogo.files.reading import head, is_text, text
 from gonogo.files.table import counts, read_table
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_OCTAVE = re.compile(r"^# name: \w+\n# type: ", re.MULTILINE)
 _BANNER_SEARCH = 2**16  # characters in which a Matrix Market banner is looked for
 
 
@@ -23,19 +24,28 @@ def read_numbers(file: IO[bytes], path: str | PathLike[str], limit: Limit) -> np
         return arrays.read_npy(file, limit)
     if start.startswith(arrays.ZIP):
         return arrays.Archive(file).only_array(limit)
+    if start.startswith(matlab.MAGIC) and not is_text(file):
+        return matlab.read_matlab(file, limit)
     if _PICKLE.match(start):
         raise ValueError("it holds pickled Python objects, which could run code when read: use numpy.save")
     if not is_text(file):
         if start[257:262] == b"ustar":
             raise ValueError("it is a tar archive: unpack it")
         nor_image = "" if limit is MATRIX else ", and not an image"
-        raise ValueError(f"it is not Matrix Market, a table in text, .npy or .npz{nor_image}")
+        raise ValueError(f"it is not Matrix Market, Harwell–Boeing, a table in text, .mat, .npy or .npz{nor_image}")
     stream = text(file)
+    opening = stream.read(_BANNER_SEARCH)
+    if header := boeing.HEADER.match(opening):
+        return boeing.read_boeing(stream, header, limit)
     # The name counts too: a .mtx file that has lost its banner would be misread as a table of three columns.
-    if BANNER.search(stream.read(_BANNER_SEARCH)) or re.search(r"(?i)\.mtx(\.gz)?$", fspath(path)):
+    if BANNER.search(opening) or re.search(r"(?i)\.mtx(\.gz)?$", fspath(path)):
         return read_market(stream, limit)
     table = read_table(stream, limit)
+    # Octave's default format is a table under comments, which alone tell a matrix from triplets or several variables.
+    if _OCTAVE.search(opening) and not re.search(rf"type: (complex )?matrix\n# rows: {len(table)}\n", opening):
+        raise ValueError("it is in Octave's text format, and is not one dense matrix: save it with -v7")
     _refuse_numbering(table, limit is MATRIX)
+    _refuse_coordinates(table, limit is MATRIX)
     return table
 
 
@@ -46,3 +56,25 @@ def _refuse_numbering(table: np.ndarray, is_matrix: bool) -> None:
         if len(edge) > 2 and counts(edge) and not may_be_data:
             first = ", ".join(f"{value:g}" for value in edge[:3].real)
             raise ValueError(f"its first {name} counts {first}…: remove the numbering, or if it is data save as .npy")
+
+
+def _refuse_coordinates(table: np.ndarray, is_matrix: bool) -> None:
+    """Refuses a first row or column that rises or falls throughout, and is unlike the rest.
+
+    Beside a matrix it is evenly spaced, and the rest is square. Beside a mask it has values that the rest lacks.
+    """
+    for name, edge, rest in (("line", table[0].real, table[1:]), ("column", table[:, 0].real, table.T[1:])):
+        with np.errstate(all="ignore"):  # a table may hold infinities
+            steps = np.diff(edge[1:] if len(edge) > 3 and not is_matrix else edge)  # the corner may hold anything
+            if not (rest.size and steps.size and ((steps > 0).all() or (steps < 0).all())):
+                continue
+            if is_matrix:
+                doubtful = len(rest) == len(edge) > 2 and np.allclose(steps, steps[0], rtol=0.01, atol=0)
+            else:
+                labels = np.unique(rest[:, 1:])
+                doubtful = len(labels) <= max(2, rest.size // 4) and np.isin(edge, [0, *labels], invert=True).sum() > 1
+        if doubtful:
+            first = ", ".join(f"{value:g}" for value in edge[:3])
+            raise ValueError(
+                f"its first {name}, {first}…, may be coordinates: remove it, or if it is data save as .npy"
+            )

@@ -7,7 +7,7 @@ import numpy as np
 
 from gonogo.files import arrays
 from gonogo.files.formats import read_numbers
-from gonogo.files.image import read_light
+from gonogo.files.image import read_image
 from gonogo.files.limits import GRID
 from gonogo.files.reading import head, is_text, reading
 
@@ -17,13 +17,13 @@ _TEXT_IMAGES = (".pbm", ".pgm", ".ppm", ".pnm")  # detected by name, since a tab
 def read_mask(path: str | PathLike[str]) -> np.ndarray:
     """The fluid cells of an image, or of any file that `read_matrix` reads, as a boolean array of shape (ny, nx).
 
-    In an image, light or transparent is fluid and the top is the last row. Elsewhere nonzero is fluid and
-    the first line is row 0.
+    In an image, light or transparent is fluid, as is any one colour beside black, and the top is the last row.
+    Elsewhere nonzero is fluid and the first line is row 0.
     """
     with reading(path, "a mask") as file:
         may_be_image = not is_text(file) or Path(path).suffix.lower() in _TEXT_IMAGES
-        if may_be_image and (light := read_light(file)) is not None:
-            return light
+        if may_be_image and (fluid := read_image(file)) is not None:
+            return fluid
         values = read_numbers(file, path, GRID)
         values = values if isinstance(values, np.ndarray) else values.toarray()
         if values.dtype.kind == "c":

@@ -13,8 +13,9 @@ from gonogo.files import limits
 from gonogo.files.reading import lines
 
 BANNER = re.compile(r"^[ \t]*%+ ?MatrixMarket\b", re.IGNORECASE | re.MULTILINE)
-_NUMBER = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?|(?i:nan|inf(?:inity)?))"
+_NUMBER = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eEdD][-+]?\d++)?|(?i:nan|inf(?:inity)?))"
 _VALUES = {"real": [_NUMBER], "double": [_NUMBER], "complex": [_NUMBER] * 2, "pattern": []}
+_FORTRAN_EXPONENT = bytes.maketrans(b"dD", b"ee")
 _CHUNK = 2**20
 
 
@@ -40,7 +41,7 @@ def read_market(stream: IO[str], limit: limits.Limit) -> np.ndarray | scipy.spar
         lineno, found = lineno + len(chunk), found + len(chunk) - chunk.count("")
         if found > entries:
             raise ValueError(f"by line {lineno} it has more than the {entries} entries that its header promises")
-        clean.write(body.replace("+", "").encode())  # SciPy takes no plus sign before a number
+        clean.write(body.encode().translate(_FORTRAN_EXPONENT, b"+"))  # SciPy takes no plus sign before a number
     if found < entries:
         raise ValueError(f"it is cut off at line {lineno}, after {found} of the {entries} entries of its header")
     clean.seek(0)

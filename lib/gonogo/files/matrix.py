@@ -10,9 +10,9 @@ from gonogo.files.reading import reading
 
 
 def read_matrix(path: str | PathLike[str]) -> np.ndarray:
-    """A Matrix Market file, a table in text, or a .npy or .npz file, as a dense array.
+    """A Matrix Market or Harwell–Boeing file, a table in text, or a .mat, .npy or .npz file, as a dense array.
 
-    It is float64 or complex128, unless a NumPy file holds single precision.
+    It is float64 or complex128, unless a NumPy or MATLAB file holds single precision.
     """
     with reading(path, "a matrix") as file:
         a = read_numbers(file, path, MATRIX)

@@ -14,7 +14,10 @@ from gonogo.files.limits import Limit
 from gonogo.files.reading import lines
 
 _BOOLEANS = {"true": "1", "false": "0"}
-_SKIPPED = re.compile(r'[\s,;"]*+$|\s*+(?:%|#(?!#|[A-Z/0]+[!?]|N/A)|##++(?![,;\t]))')  # #DIV/0! and ### are cells
+_SHEET_ERROR = r"[A-Z/0]+[!?]|N/[A-Z]\b|NV\b"  # after a #, as in #DIV/0! and #N/A. These are cells, as is ###
+_SKIPPED = re.compile(rf'[\s,;"]*+$|\s*+(?:%|#(?![#,;]|{_SHEET_ERROR})|##++(?![,;\t]))')
+_MISSING = re.compile(rf"[-–—?.]|#(?:#*|{_SHEET_ERROR})|(?i:n/?a|null|none|missing)")
+_SCALE = re.compile(r"\s*(?:10?(?:\.0*)?[eE^][-+]?\d+\s*\.?\*|[x×*]\s*10?(?:\.0*)?[eE^][-+]?\d+)\s*")
 _NUMERIC = re.compile(r"(?:true|false|nan|inf|[^a-cf-hk-z])*+", re.IGNORECASE)  # no letter that numbers lack
 _SAMPLE, _SAMPLE_LENGTH = 50, 2000  # lines, and characters of each
 
@@ -34,6 +37,8 @@ def read_table(stream: IO[str], limit: Limit) -> np.ndarray:
     for number, line in _content(stream):
         cells, remaining = layout.cells(line), remaining - 1
         if table is None:
+            if _SCALE.fullmatch(line):
+                raise ValueError(f"line {number} is {line.strip()!r}, a scale factor: save the numbers in full")
             if layout.is_heading(cells, remaining):
                 continue
             limit.check(shape := (remaining + 1, len(cells) - layout.labels))
@@ -65,7 +70,7 @@ class _Layout:
         self.separator = _separator([line for line in sample if _NUMERIC.fullmatch(line)] or list(sample))
         self.indent = self.labels = 0  # how many leading columns are empty, and how many hold row labels
         self.indent = next((k for k, cell in enumerate(self.cells(last)) if cell.strip()), 0)
-        self._last = self.cells(last)
+        self._last, self._has_header = self.cells(last), False
 
     def cells(self, line: str) -> list[str]:
         if '"' in line:
@@ -77,19 +82,27 @@ class _Layout:
         return cells if "".join(cells[: self.indent]).strip() else cells[self.indent :]
 
     def is_heading(self, cells: list[str], rows_below: int) -> bool:
-        """A title or a header is mostly text. A line that is mostly numbers is a row, perhaps with a typo in it."""
-        filled = [cell for cell in cells[self.labels : _SAMPLE_LENGTH] if cell.strip()]
-        values = [value for value in map(_number, filled) if value is not None]
+        """Whether a line is surely a title or a header. Any other is a row, which is read or refused."""
+        filled = [cell.strip() for cell in cells[self.labels : _SAMPLE_LENGTH] if cell.strip()]
+        values = [value for value in (_number(cell.strip("$€£%()")) for cell in filled) if value is not None]
         same_width = len(cells) == len(self._last)
         if same_width and len(cells) > 1 and not cells[0].strip() and not self.labels:
             # pandas and R leave the corner empty above their row labels.
             numbered = len(values) == len(cells[1:_SAMPLE_LENGTH]) and counts(np.array(values))
             if not values or (numbered and _number(self._last[0]) == values[0] + rows_below - 1):
-                self.labels = 1
+                self.labels, self._has_header = 1, True
                 return True
-        if 2 * len(values) > len(filled):  # a typo may have joined or split cells
-            return len(values) < len(filled) and 2 * len(cells) < len(self._last)
-        return not (values and same_width and 2 * len(values) == len(filled))
+        words = len(filled) - len(values) - sum(bool(_MISSING.fullmatch(cell)) for cell in filled)
+        if not same_width:  # a typo may have joined or split a row's cells
+            return 2 * len(values) <= len(filled) or (len(values) < len(filled) and 2 * len(cells) < len(self._last))
+        if 2 * words <= len(filled):
+            return False
+        if values:  # only a title such as "Mask of run 3", whose words happen to be as many as the columns
+            return self.separator is None and len(set(filled)) == len(filled)
+        if len(filled) > 1 and len(set(filled)) == 1 and not self._has_header:  # below names, these are units
+            return not filled[0][0].isalpha()
+        self._has_header = True
+        return True
 
 
 def counts(edge: np.ndarray) -> bool:
