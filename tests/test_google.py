@@ -5,6 +5,7 @@ import json
 import math
 import shutil
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,8 +25,8 @@ def row(name, time=1.0, unit="us", **more):
     return {"name": name, "iterations": 10, "real_time": time, "cpu_time": 99.0, "time_unit": unit, **more}
 
 
-def as_json(*rows):
-    return json.dumps({"context": {"host_name": "secret-host", "num_cpus": 4}, "benchmarks": rows}, indent=1)
+def as_json(*rows, host="secret-host"):
+    return json.dumps({"context": {"host_name": host, "num_cpus": 4}, "benchmarks": rows}, indent=1)
 
 
 def read(tmp_path, content):
@@ -90,6 +91,37 @@ def test_benchmarks_that_differ_only_in_their_clock_stay_apart(tmp_path):
     assert times(tmp_path, as_json(row("a", 1), row("a/real_time", 2))) == {"a": 1, "a/real_time": 2}
 
 
+@pytest.mark.parametrize("joint", ["", "\nRunning ./next\n"])
+def test_every_document_in_a_file_is_read(tmp_path, joint):
+    documents = as_json(row("a", 1)), as_json(row("b", 5), row("a", 3)), as_json(row("a", 9), host="another")
+    assert times(tmp_path, joint.join(documents)) == {"a": 2, "b": 5, "a #2": 9}
+    assert google.read(tmp_path / "b.json", {}).header["machine"]["id"] is None
+
+
+def test_two_families_of_one_name_are_two_cases(tmp_path):
+    rows = [row("a/real_time", us, family_index=family) for family, us in ((0, 1), (0, 3), (1, 50))]
+    assert times(tmp_path, as_json(*rows)) == {"a": 2, "a #2": 50}
+
+
+def test_in_csv_a_longer_name_is_no_statistic(tmp_path):
+    def repeated(name, us):
+        return f"{name},90,{us},1,us\n" * 2 + "".join(f"{name}_{s},2,7,1,us\n" for s in ("mean", "stddev", "max"))
+
+    once = "".join(f"{name},90,{us},1,us\n" for name, us in {"sort_once": 3, "f": 4, "f_mean": 5, "f_RMS": 6}.items())
+    found = times(tmp_path, f"{HEADER}\n{repeated('sort', 1)}{repeated('sort_stable', 2)}{once}")
+    assert found == {"sort": 1, "sort_stable": 2, "sort_once": 3, "f": 4, "f_mean": 5, "f_RMS": 6}
+
+
+def test_in_csv_a_skipped_row_is_skipped(tmp_path):
+    table = read(tmp_path, f'{HEADER}\n"a",,,,,,,,false,"no AVX"\n"b",5,1,1,us,,,,false,\n')
+    assert table.status.tolist() == ["skipped", "ok"] and table.reason["a"] == "no AVX"
+
+
+@pytest.mark.parametrize(("clock", "moved"), [("", 99), ("/process_time", 99), ("/real_time", 2), ("/manual_time", 2)])
+def test_a_rate_is_by_the_clock_that_the_name_gives(tmp_path, clock, moved):
+    assert read(tmp_path, as_json(row(f"a{clock}/threads:2", 2, bytes_per_second=1e6))).bytes.tolist() == [moved]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -98,6 +130,13 @@ def test_benchmarks_that_differ_only_in_their_clock_stay_apart(tmp_path):
         (as_json(), "no benchmark"),
         ('{"benchmarks": [3]}', "benchmark 1 has no name"),
         (f"{HEADER}\na,5,1", "line 2"),
+        (as_json(row("a")) + as_json(row("b"))[:-9], "cut off or damaged at line"),
+        (as_json(row("a")) + as_json(row("b"))[9:], "line .* has results outside"),
+        (f"{HEADER}\nb,5,1,1,us\n" + as_json(row("a")), "line 1 has results outside"),
+        (f"{HEADER}\na_stddev,5,1,1,us\nb_stddev,5,1,1,us", "a has only its stddev"),
+        (as_json(row("a"), row("b_cv", run_type="aggregate", run_name="b", aggregate_name="cv")), "b has only its cv"),
+        (as_json({"name": "test_a", "stats": {"median": 1.0}}), "pytest-benchmark"),
+        (as_json({"name": "a", "states": []}), "no benchmark has a real_time"),
         (f'{HEADER}\na,5,"1,234",1,ns', "'1,234' is not a plain number"),
     ],
 )
@@ -145,6 +184,14 @@ def test_export_speaks_hipcubs_units_and_import_undoes_them(cli, tmp_path):
     assert status == 0 and f"no change; {len(ours)} cases" in text
 
 
+def test_export_gives_every_case_the_same_weight(cli):
+    rows = pd.DataFrame(json.loads(cli("export", RECORDED)[1])["benchmarks"])
+    repetitions = rows[rows.run_type == "iteration"].groupby("run_name").real_time
+    assert repetitions.size().nunique() == 1 and repetitions.size().min() >= 3
+    medians = rows[rows.run_type == "aggregate"].set_index("run_name").real_time
+    assert repetitions.median().to_dict() == pytest.approx(medians.to_dict())
+
+
 def test_export_of_one_implementation_takes_the_upstream_names(cli):
     names = {own["run_name"] for own in json.loads(cli("export", RECORDED, "--impl", "cupy")[1])["benchmarks"]}
     assert "BM_GpuLLT_Solve_Host/4096/1" in names and not any("/gonogo/" in name for name in names)
@@ -179,3 +226,13 @@ def test_import_replaces_no_other_file(cli, tmp_path):
         (tmp_path / "b.json").write_text(as_json(row("a", time)))
         assert cli("import", tmp_path / "b.json", "--out", tmp_path / "run")[0] == status
     assert gonogo.load(tmp_path / "run").timings.median_us.tolist() == [1]
+
+
+def test_files_whose_names_start_alike_are_both_imported(cli, tmp_path):
+    for time, name in [*enumerate(["node.a.json", "node.b.json", "node.b.txt"], 1), (2, "node.b.json")]:
+        (tmp_path / name).write_text(as_json(row("a", time)))
+        assert cli("import", tmp_path / name, "--out", tmp_path / "run")[0] == 0
+    found = gonogo.load(tmp_path / "run").timings.set_index("study").median_us.to_dict()
+    assert found == {"imported_node": 1, "imported_node_b": 2, "imported_node_b_txt": 3}
+    rows = json.loads(cli("export", tmp_path / "run")[1])["benchmarks"]
+    assert len({own["name"] for own in rows}) == 3

@@ -68,8 +68,9 @@ def report(
     """Measure the studies, and write their tables and pages."""
     from gonogo.gpu.choice import choose_device
     from gonogo.gpu.device import why_no_gpu
-    from gonogo.report.render import write_pages
+    from gonogo.report.render import report_files, write_pages
     from gonogo.request import Request
+    from gonogo.results.derived import keep_users_files
     from gonogo.results.run import load, save_tables
 
     if quick and full:
@@ -87,6 +88,7 @@ def report(
     folder, start = out or folders.new_folder(), time.perf_counter()
     try:
         with folders.exclusive(folder):
+            keep_users_files(folder, report_files())
             for study in request.measure(folder, fresh):
                 save_tables(run := load(folder), folder)
                 for page in ("index", run.records[study].notebook):  # if the run stops, no stale page may stand for it

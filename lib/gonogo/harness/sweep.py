@@ -11,6 +11,7 @@ from gonogo.harness.case import Case, Exhibit, Job, Plan
 from gonogo.harness.progress import Progress, reporting
 from gonogo.harness.worker import Worker
 from gonogo.results import folders, record, selection, terms
+from gonogo.results.derived import TABLES, keep_users_files
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import load, save_tables
 
@@ -55,6 +56,7 @@ def sweep(
     given = terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms)
     folder = folder or (None if fresh else resume.interrupted_run(plan, only)) or folders.new_folder()
     with folders.exclusive(folder := folders.user_path(folder)):
+        keep_users_files(folder, TABLES)
         try:
             record_study(plan, folder, bench or Bench(), only, fresh, given, progress)
         except KeyboardInterrupt:

@@ -11,6 +11,7 @@ import pandas as pd
 from gonogo.report import frame, markup, text
 from gonogo.results import folders
 from gonogo.results.comparison import OUTCOMES, Comparison, machines
+from gonogo.results.derived import keep_users_files
 from gonogo.results.run import save_csv
 
 _COLUMNS = {
@@ -140,8 +141,13 @@ def page_path(out: Path) -> Path:
     path = out if out.suffix == ".html" else out / "index.html"
     if path.name == "index.html" and any(path.parent.glob("*.jsonl")):
         raise ValueError(f"{path.parent} is a run, whose front page would be lost. Choose another folder, or FILE.html")
+    keep_users_files(path.parent, [path.name, _table_path(path).name])
     folders.make_folder(path.parent)
     return path
+
+
+def _table_path(page: Path) -> Path:
+    return page.with_name("comparison.csv") if page.name == "index.html" else page.with_suffix(".csv")
 
 
 def write_page(comparisons: Sequence[Comparison], tolerance: float, path: Path) -> None:
@@ -165,7 +171,7 @@ def write_page(comparisons: Sequence[Comparison], tolerance: float, path: Path) 
         if not comparison.compared.empty:
             parts += ["<h3>Drift</h3>", markup.table(_drift(comparison))]
 
-    csv = path.with_name("comparison.csv") if path.name == "index.html" else path.with_suffix(".csv")
+    csv = _table_path(path)
     save_csv(pd.concat(each.cases.assign(run=new) for each, new in zip(comparisons, news, strict=True)), csv)
     title = "What changed between the runs?"
     frame.write(path, title, {"comparison": path.name, csv.name: csv.name}, markup.join([f"<h1>{title}</h1>", *parts]))

@@ -15,7 +15,7 @@ from urllib.parse import quote
 from gonogo import studies
 from gonogo.results.folders import PROJECT, RECORDED, results_folder
 from gonogo.results.record import write_whole
-from gonogo.results.run import Run, load, save_tables
+from gonogo.results.run import Run, load, save_tables, table_names
 
 NOTEBOOKS = PROJECT / "notebooks"
 MAKING_A_PAGE = "GONOGO_MAKING_A_PAGE"  # set in the kernel whose notebooks become pages
@@ -33,9 +33,8 @@ def pages(run: Run) -> dict[str, str]:
 
 def navigation(run: Run) -> dict[str, str]:
     """File names by label."""
-    tables = ["timings.csv", "verdicts.csv", *([] if run.bounds.empty else ["bounds.csv"])]
     named = {study: f"{stem}.html" for study, stem in pages(run).items()}
-    return {"summary": "index.html"} | named | {name: name for name in tables}
+    return {"summary": "index.html"} | named | {name: name for name in table_names(run)}
 
 
 def to_page(run: Run, study: str, recorded: bool = False) -> str:

@@ -1,5 +1,6 @@
 """A run's tables and pages, from its saved samples."""
 
+import filecmp
 import re
 from html import escape
 from pathlib import Path
@@ -13,6 +14,7 @@ from gonogo.report import charts, decisions, frame, imported, links, reasons
 from gonogo.report.drawing import Plot, styled
 from gonogo.report.kernel import execute, kernel
 from gonogo.results import folders
+from gonogo.results.derived import TABLES, keep_users_files
 from gonogo.results.record import write_whole
 from gonogo.results.run import Run, load, save_tables
 from gonogo.results.terms import READERS
@@ -22,6 +24,10 @@ def render(folder: Path, out: Path, **terms: Any) -> None:
     """`terms` are those of `load`."""
     run = load(folder, **terms)
     with folders.exclusive(out):
+        for path in out.glob("[!.]*.jsonl"):
+            if not ((own := folder / path.name).exists() and filecmp.cmp(path, own, shallow=False)):
+                raise ValueError(f"{out} holds another run, whose pages would be lost. Choose another folder")
+        keep_users_files(out, links.navigation(run).values())
         if any(record.notebook for record in run.records.values()):
             write_pages(run, out)
             return
@@ -30,8 +36,15 @@ def render(folder: Path, out: Path, **terms: Any) -> None:
         _plain_page(run, [study for study in links.pages(run) if study in run.records], out / "index.html", files)
 
 
+def report_files() -> list[str]:
+    """What a report may write beside its records."""
+    pages = ["index.html", *(f"{study.notebook}.html" for study in studies.find().values()), *TABLES]
+    return [*pages, "speedups.png", *(f"{links.COPY_OF_RECORDED}/{name}" for name in pages)]
+
+
 def write_pages(run: Run, out: Path, missing_only: bool = False) -> None:
     """The tables, the studies' pages, a plot to pass on, and last the front page."""
+    keep_users_files(out, [*report_files(), *links.navigation(run).values()])
     save_tables(run, out)
     with kernel() as manager:
         for study, stem in links.pages(run).items():

@@ -8,14 +8,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from gonogo.results import folders, google_rows, record, rounds
+from gonogo.results.derived import TABLES, keep_users_files
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run
 from gonogo.results.statistics import median_interval
 
 IMPL = "imported"
+_TAKEN = "{} holds another file of that name. Choose another folder, or rename the file"
 _UNKNOWN_FACTS: Entry = {"threads": "unlimited", "plain": False, "primary": False, "launch_bound": False}
 _UNKNOWN_FACTS["size"] = {"parameter": "", "label": "", "dependent": [], "unit_bytes": 0}
 _UNITS_US = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
@@ -37,25 +40,40 @@ _EARLIER_HIPCUB_NAMES = {
 def import_file(path: Path, folder: Path, twins: Mapping[str, Entry]) -> Record:
     """Adds the file to a run as a study of its own. `twins` describes our cases by their upstream names."""
     imported = read(path, twins)
-    target = folder / f"{imported.study}.jsonl"
     with folders.exclusive(folder):
-        if target.exists() and record.read(target).header.get("files") != imported.header["files"]:
-            raise ValueError(f"{target} holds another file of that name. Choose another folder, or rename the file")
+        for study in _study_names(path):
+            target = folder / f"{study}.jsonl"
+            if not target.exists() or (held := record.read(target).header).get("files") == imported.header["files"]:
+                break
+            if held.get("imported") == path.name:
+                raise ValueError(_TAKEN.format(target))
+        else:
+            raise ValueError(_TAKEN.format(target))
+        keep_users_files(folder, ["index.html", f"{study}.html", *TABLES])
+        imported.header["study"] = study
         record.write(target, imported)
     return imported
 
 
+def _study_names(path: Path) -> list[str]:
+    """For node.a.json: imported_node, and if another file has that, imported_node_a and imported_node_a_json."""
+    parts = [re.sub(r"[^\w-]", "_", part) for part in path.name.split(".")]
+    return ["imported_" + "_".join(parts[:count])[:60] for count in range(1, len(parts) + 1)]
+
+
 def read(path: Path, twins: Mapping[str, Entry]) -> Record:
     context, benchmarks = google_rows.read(path)
-    shared = Counter(map(_plain_name, benchmarks))
+    shared, seen = Counter(map(_plain_name, dict(benchmarks))), Counter[str]()
     cases = {}
-    for full_name, rows in benchmarks.items():
+    for full_name, rows in benchmarks:
         plain = _plain_name(full_name)
         name, twin = plain if shared[plain] == 1 else full_name, twins.get(plain, {})
+        seen[name] += 1
+        name += f" #{seen[name]}" if seen[name] > 1 else ""
         subject = {"case": name, "workload": plain.partition("/")[0], "impl": IMPL, "dtype": ""}
         subject |= {key: twin.get(key, "") for key in ("placement", "params", "upstream", "side")}
         subject |= {"title": subject["workload"], "parameters": twin.get("parameters", {})} | _UNKNOWN_FACTS
-        cases[name] = record.ending(subject, **_outcome(plain, rows))
+        cases[name] = record.ending(subject, **_outcome(full_name, rows))
 
     cores, megahertz = (google_rows.number(context.get(key)) for key in ("num_cpus", "mhz_per_cpu"))
     host = context.get("host_name")
@@ -66,7 +84,7 @@ def read(path: Path, twins: Mapping[str, Entry]) -> Record:
         "gpu": None,
     }
     header = {
-        "study": "imported_" + re.sub(r"[^\w-]", "_", path.name.partition(".")[0])[:60],
+        "study": _study_names(path)[0],
         "date": google_rows.text(context.get("date")),
         "machine": machine,
         "ceilings": {},
@@ -90,7 +108,7 @@ def _plain_name(name: str) -> str:
 
 def _outcome(name: str, rows: list[Entry]) -> Entry:
     samples = []
-    launches, passes = (_HIPCUB_LAUNCHES, 2) if HIPCUB.match(name) else (1, 1)
+    launches, passes = (_HIPCUB_LAUNCHES, 2) if HIPCUB.match(_plain_name(name)) else (1, 1)
     for row in rows:
         if google_rows.is_set(row.get("error_occurred")):
             return {"status": "failed", "reason": google_rows.text(row.get("error_message")) or "an error occurred"}
@@ -103,7 +121,9 @@ def _outcome(name: str, rows: list[Entry]) -> Entry:
         if not 1e-12 < samples[-1] < 1e18:
             return {"status": "failed", "reason": f"its time is {google_rows.text(row.get('real_time')) or 'missing'}"}
     outcome: Entry = {"status": "ok", "samples_us": samples}
-    moved = passes * google_rows.number(rows[0].get("bytes_per_second")) * samples[0] / 1e6
+    clock = "real_time" if re.search(r"/(real|manual)_time(/|$)", name) else "cpu_time"  # by which rates are given
+    rate, time = (google_rows.number(rows[-1].get(key)) for key in ("bytes_per_second", clock))
+    moved = passes * rate * time * _UNITS_US[unit] / launches / 1e6
     return outcome | ({"bytes": round(moved)} if 0 < moved < 2**53 else {})
 
 
@@ -117,7 +137,7 @@ def outside_names(timings: pd.DataFrame) -> pd.Series:
 
 
 def export(run: Run, impl: str | None) -> str:
-    """Each round is a repetition, or each sample of a case with one round, so that other tools can judge the noise."""
+    """With repetitions, so that other tools can judge the noise: as many for each case, since they average the rows."""
     timings = run.timings
     if impl is not None:
         if impl not in set(timings.impl):
@@ -127,11 +147,14 @@ def export(run: Run, impl: str | None) -> str:
         timings = timings[timings.impl == impl]
     if (timings := timings[timings.status != "skipped"]).empty:
         raise ValueError(f"There is nothing to export: {run.folder} measured no such case")
-    rows = [
-        row
-        for case in timings.assign(outside=outside_names(timings)).itertuples()
-        for row in _rows(case.outside, run.records[case.study].cases[case.case])
-    ]
+    names = outside_names(timings)
+    names = names.mask(names.duplicated(keep=False), timings.study + ": " + names)
+    entries = [run.records[study].cases[case] for study, case in zip(timings.study, timings.case, strict=True)]
+    counts = {len(rounds.repetitions(entry)) for entry in entries if entry["status"] == "ok"} or {1}
+    count = min(counts)
+    if len(counts) > 1 and count % 2 == 0:  # an odd count keeps each median
+        count = max(count - 1, 3)
+    rows = [row for name, entry in zip(names, entries, strict=True) for row in _rows(name, entry, count)]
     header = run.records[timings.study.iloc[0]].header
     machine = header["machine"]
     context = {"date": header["date"], "executable": "gonogo", "num_cpus": machine["cores"], "gpu": machine["gpu"]}
@@ -139,8 +162,10 @@ def export(run: Run, impl: str | None) -> str:
     return f'{{"context": {json.dumps(context)},\n"benchmarks": [\n{lines}\n]}}'
 
 
-def _rows(name: str, entry: Entry) -> Iterator[Entry]:
-    samples = rounds.repetitions(entry)
+def _rows(name: str, entry: Entry, count: int) -> Iterator[Entry]:
+    samples = rounds.repetitions(entry) if entry["status"] == "ok" else []
+    if samples and len(samples) != count:
+        samples = np.quantile(samples, (np.arange(count) + 0.5) / count, method="hazen").tolist()
     common = {"name": name, "run_name": name, "run_type": "iteration", "repetitions": len(samples) or 1, "threads": 1}
     launches, moved = 1, entry.get("bytes", 0)
     if hipcub := HIPCUB.match(name):

@@ -4,26 +4,32 @@ import csv
 import json
 import math
 import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from gonogo.files import reading
 from gonogo.results.record import Entry
 
-_JSON_START = re.compile(r'\{\s*"(?:context|benchmarks)"\s*:')
+_JSON_START = re.compile(r'(\{)\s*"(?:context|benchmarks)"\s*:')
 _C_NON_NUMBER = re.compile(r'(?<=":)\s*-?(?:nan|inf)(?:\(ind\))?(?=\s*[,}])')  # as older versions print them
 _STATISTICS = ("mean", "median", "stddev", "cv")
 _FITS = ("BigO", "RMS")
-_NUMBERS = ("real_time", "bytes_per_second")
+_NUMBERS = ("real_time", "cpu_time", "bytes_per_second")
+_RESULTS = re.compile(r'"real_time"\s*:|[,;\t]real_time[,;\t]')
 
 
-def read(path: Path) -> tuple[Entry, dict[str, list[Entry]]]:
-    """The context, and the rows that time each benchmark: its repetitions, or failing those its median or mean."""
+def read(path: Path) -> tuple[Entry, list[tuple[str, list[Entry]]]]:
+    """The context, and each benchmark's name with its repetitions, or failing those its median or mean."""
     with reading.reading(path, "Google Benchmark results") as file:
         content = reading.text(file).read().removesuffix("\x1a")
         lines = content.split("\n")
         context, rows = _json(content) if '"benchmarks"' in content or _JSON_START.search(content) else _csv(lines)
-        if not (benchmarks := _grouped(rows)):
+        if not (benchmarks := list(_grouped(rows))):
             raise ValueError("it holds no benchmark")
+        if not any(row.keys() & {"real_time", "error_occurred", "skipped"} for row in rows):
+            other = "it is pytest-benchmark's, in which " if "stats" in rows[0] else ""
+            raise ValueError(f"{other}no benchmark has a real_time")
     return context, benchmarks
 
 
@@ -43,22 +49,40 @@ def is_set(value: object) -> bool:
 
 
 def _json(content: str) -> tuple[Entry, list[Entry]]:
-    start = re.search(r'(?m)^\s*(\{)\s*"', content) or re.search(f"({_JSON_START.pattern})", content)
-    if not start:
+    """The first document's context, and the rows of all. Each row notes the program and host that it came from."""
+    contexts: list[Entry] = []
+    rows: list[Entry] = []
+    for document in _documents(_C_NON_NUMBER.sub("NaN", content)):
+        if not isinstance(document.get("benchmarks"), list):
+            raise ValueError('its JSON has no list of "benchmarks"')
+        contexts.append(context := document["context"] if isinstance(document.get("context"), dict) else {})
+        for row in document["benchmarks"]:
+            if not (isinstance(row, dict) and text(row.get("name"))):
+                raise ValueError(f"benchmark {len(rows) + 1} has no name")
+            rows.append(row | {"origin": (context.get("host_name"), context.get("executable"))})
+    hosts = {text(context.get("host_name")) for context in contexts}
+    return contexts[0] if len(hosts) == 1 else {"date": contexts[0].get("date")}, rows
+
+
+def _documents(content: str) -> Iterator[Entry]:
+    found = re.search(r'(?m)^\s*(\{)\s*"', content) or _JSON_START.search(content)
+    if not found:
         raise ValueError('its JSON does not start with an object that holds "benchmarks"')
-    try:
-        found, _ = json.JSONDecoder().raw_decode(_C_NON_NUMBER.sub("NaN", content), start.start(1))
-    except json.JSONDecodeError as error:
-        raise ValueError(f"its JSON is cut off or damaged at line {error.lineno}: {error.msg}") from None
-    except RecursionError:
-        raise ValueError("its JSON is nested too deeply") from None
-    context, rows = found.get("context"), found.get("benchmarks")
-    if not isinstance(rows, list):
-        raise ValueError('its JSON has no list of "benchmarks"')
-    for place, row in enumerate(rows, start=1):
-        if not (isinstance(row, dict) and text(row.get("name"))):
-            raise ValueError(f"benchmark {place} has no name")
-    return context if isinstance(context, dict) else {}, rows
+    end = 0
+    while True:
+        if stray := _RESULTS.search(content, end, found.start(1) if found else len(content)):
+            line = content.count("\n", 0, stray.start()) + 1
+            raise ValueError(f"line {line} has results outside any whole JSON document")
+        if not found:
+            return
+        try:
+            document, end = json.JSONDecoder().raw_decode(content, found.start(1))
+        except json.JSONDecodeError as error:
+            raise ValueError(f"its JSON is cut off or damaged at line {error.lineno}: {error.msg}") from None
+        except RecursionError:
+            raise ValueError("its JSON is nested too deeply") from None
+        yield document
+        found = _JSON_START.search(content, end)
 
 
 def _csv(lines: list[str]) -> tuple[Entry, list[Entry]]:
@@ -92,7 +116,9 @@ def _csv_rows(lines: list[str], start: int, columns: list[str], delimiter: str) 
                 continue
             if len(cells) < needed or not row["name"] or any(cells[len(columns) :]):
                 raise csv.Error(f"it has {len(cells)} cells or no name, and the header has {len(columns)} cells")
-            rows.append(row | {name: _decimal(row[name], delimiter) for name in _NUMBERS if row.get(name)})
+            untimed = row.get("error_occurred", "").lower() == "false" and not row["real_time"]
+            skip = {"skipped": True, "skip_message": row.get("error_message")} if untimed else {}
+            rows.append(row | skip | {name: _decimal(row[name], delimiter) for name in _NUMBERS if row.get(name)})
     except csv.Error as error:
         raise ValueError(f"line {start + reader.line_num} is not a benchmark's row: {error}") from None
     return rows
@@ -106,26 +132,42 @@ def _decimal(cell: str, delimiter: str) -> str:
     return value
 
 
-def _grouped(rows: list[Entry]) -> dict[str, list[Entry]]:
-    names = {text(row["name"]) for row in rows}
-    found: dict[str, dict[str, list[Entry]]] = {}
+def _grouped(rows: list[Entry]) -> Iterator[tuple[str, list[Entry]]]:
+    counts = Counter(text(row["name"]) for row in rows)
+    iterations = {text(row["name"]): row.get("iterations") for row in rows}
+    only_spreads = all(name.endswith(("_stddev", "_cv")) for name in counts)
+    found: dict[tuple[str, str], dict[str, list[Entry]]] = {}
     for row in rows:
-        name, statistic = _split(row, names)
+        name = text(row["name"])
+        base, _, statistic = name.rpartition("_")
+        if row.get("run_type") == "aggregate":
+            name, statistic = text(row.get("run_name")) or base or name, text(row.get("aggregate_name")) or statistic
+        elif base and not row.get("run_type") and (only_spreads or _is_statistic(name, counts, iterations)):
+            name = base
+        else:
+            statistic = ""
         if statistic not in _FITS:
-            found.setdefault(name, {}).setdefault(statistic, []).append(row)
-    chosen = {name: kinds.get("") or kinds.get("median") or kinds.get("mean") for name, kinds in found.items()}
-    return {name: timed for name, timed in chosen.items() if timed}
+            family = repr((row.get("origin"), row.get("family_index")))
+            found.setdefault((name, family), {}).setdefault(statistic, []).append(row)
+    for (name, _), kinds in found.items():
+        if not (timed := kinds.get("") or kinds.get("median") or kinds.get("mean")):
+            raise ValueError(f"{name} has only its {' and '.join(kinds)}, and no repetition, median or mean")
+        yield name, timed
 
 
-def _split(row: Entry, names: set[str]) -> tuple[str, str]:
-    """The benchmark's name, and which statistic of it the row is, or "" for a repetition."""
-    name = text(row["name"])
+def _is_statistic(name: str, counts: Counter[str], iterations: Entry) -> bool:
+    """Without `run_type`, only the other rows tell a statistic from a benchmark called BM_running_mean."""
+
+    def statistics_of(benchmark: str, kinds: tuple[str, ...] = _STATISTICS) -> list[str]:
+        return [f"{benchmark}_{kind}" for kind in kinds if f"{benchmark}_{kind}" in counts]
+
     base, _, tail = name.rpartition("_")
-    if row.get("run_type") == "aggregate":
-        return text(row.get("run_name")) or base or name, text(row.get("aggregate_name")) or tail
-    if row.get("run_type") or not base:
-        return name, ""
-    # Without `run_type`, only the other rows' names tell a statistic from a benchmark called BM_running_mean.
-    siblings = sum(f"{base}_{statistic}" in names for statistic in _STATISTICS)
-    is_statistic = tail in _FITS or siblings > 1 or (tail in _STATISTICS and base in names)
-    return (base, tail) if is_statistic else (name, "")
+    siblings = statistics_of(base)
+    if len(statistics_of(name)) > 1:
+        return False
+    if tail in _FITS:
+        return len(statistics_of(base, _FITS)) > 1 or not iterations[name]
+    if tail in _STATISTICS:
+        return len(siblings) > 1 or counts[base] > 1
+    # A user's own statistic, such as _max, has as many rows and iterations as the usual ones.
+    return len(siblings) > 1 and (counts[name], iterations[name]) == (counts[siblings[0]], iterations[siblings[0]])

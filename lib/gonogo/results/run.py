@@ -11,6 +11,7 @@ import pandas as pd
 
 from gonogo import compat
 from gonogo.results import best_case, folders, record, terms, timings, verdicts
+from gonogo.results.derived import TABLES, is_users, keep_users_files
 from gonogo.results.record import Record
 
 __getattr__ = compat.released_names(__name__)
@@ -111,15 +112,20 @@ def load_latest(**given: Any) -> Run:
     return run
 
 
+def table_names(run: Run) -> list[str]:
+    return [*TABLES, *([] if run.bounds.empty else ["bounds.csv"])]
+
+
 def save_tables(run: Run, folder: Path) -> None:
+    keep_users_files(folder, table_names(run))
     counts = run.timings[["samples", "flops", "bytes"]]
     integers = counts.where(counts < 2**63).round().astype("Int64")  # a size that was skipped can count more
     save_csv(run.timings[timings.COLUMNS].assign(**integers), folder / "timings.csv")
     save_csv(run.verdicts[verdicts.COLUMNS], folder / "verdicts.csv")
-    if run.bounds.empty:
-        (folder / "bounds.csv").unlink(missing_ok=True)
-    else:
+    if not run.bounds.empty:
         save_csv(run.bounds[best_case.COLUMNS], folder / "bounds.csv")
+    elif not is_users(folder / "bounds.csv"):
+        (folder / "bounds.csv").unlink(missing_ok=True)
 
 
 def save_csv(table: pd.DataFrame, path: Path) -> None:

@@ -1,12 +1,16 @@
 """Sweeps a user's functions over their sizes, into a run that shows itself and can be saved."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import closing, suppress
 from copy import deepcopy
+from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import count
 from os import PathLike
 from pathlib import Path
+from types import FunctionType
 
 from gonogo import parameters
 from gonogo.gpu.device import why_no_gpu
@@ -16,8 +20,9 @@ from gonogo.harness.progress import reporting
 from gonogo.report import decisions
 from gonogo.report.render import render
 from gonogo.results import folders, record, terms
+from gonogo.results.derived import keep_users_files
 from gonogo.results.record import Entry, Record
-from gonogo.results.run import Run
+from gonogo.results.run import Run, table_names
 from gonogo.user_code.arguments import Function
 from gonogo.user_code.cases import MakeInputs, UserCases
 
@@ -31,14 +36,20 @@ class Decision(Run):
         """Writes the samples, the tables and the pages, and returns the front page's path.
 
         It replaces an earlier decision of the same name in that folder, and leaves the folder's other studies.
+        A function with no name, such as a lambda, replaces only a decision on the same code.
         """
-        folder = folders.user_path(folder)
+        folder, header = folders.user_path(folder), self.record.header
         with folders.exclusive(folder):
-            path = folder / f"{self.record.study}.jsonl"
-            had_gpu = path.exists() and record.read(path).header["machine"]["gpu"]
-            if had_gpu and not self.record.header["machine"]["gpu"]:
+            for number in count(1):
+                study = self.record.study if number == 1 else f"{self.record.study}_{number}"
+                path = folder / f"{study}.jsonl"
+                earlier = record.read(path).header if path.exists() else header
+                if earlier.get("code") == header.get("code"):
+                    break
+            if earlier["machine"]["gpu"] and not header["machine"]["gpu"]:
                 raise ValueError(f"{path} was measured with a GPU, and this was not. Choose another folder")
-            record.write(path, self.record)
+            keep_users_files(folder, ["index.html", f"{study}.html", *table_names(self)])
+            record.write(path, replace(self.record, header=header | {"study": study}))
         render(folder, folder)
         return folder / "index.html"
 
@@ -80,7 +91,8 @@ def decide(
     if tolerance is not None:
         tolerance = 0.0 if tolerance == 0 else parameters.between(0, 1)("tolerance", tolerance)
     seed = parameters.integer(0)("seed", seed)
-    name = re.sub(r"[^\w-]", "_", str(name or getattr(cpu, "__name__", "")).replace("<lambda>", ""))[:60] or "function"
+    name = re.sub(r"[^\w-]", "_", str(name or getattr(cpu, "__name__", "")).replace("<lambda>", ""))[:60]
+    name, identity = (name, {}) if name else ("function", {"code": _code_hash(cpu)})
 
     header: Entry = {
         "study": f"your_{name}",
@@ -89,6 +101,7 @@ def decide(
         "versions": machine.versions(),
         **({"ceilings": {}} if why_no_gpu() else _local_ceilings(machine.describe()["id"])),
         "function": name,
+        **identity,
     }
     cases = UserCases(name, cpu, gpu, inputs, flops, tolerance, scratch, seed)
     with reporting(name, len(sizes) * len(cases.contenders)) as advance:
@@ -101,6 +114,15 @@ def decide(
     exhibits: Entry = {"sweep": settings | given | {"finished": True}, "ceilings": _best_gpu(header)}
     lines = {key: record.exhibit_line(key, data) for key, data in exhibits.items()}
     return Decision(None, {header["study"]: Record(header, cases.entries, lines, [exhibits["sweep"]])})
+
+
+def _code_hash(function: Function) -> str:
+    """Alike for a lambda that is defined again. Where a repr holds an address the hashes differ, and both are kept."""
+    parts: object = function
+    if isinstance(function, FunctionType):
+        code, cells = function.__code__, function.__closure__ or ()
+        parts = code.co_code, code.co_consts, code.co_names, function.__defaults__, [c.cell_contents for c in cells]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def _more_rounds(cases: UserCases, header: Entry, threshold: float) -> None:
