@@ -11,6 +11,7 @@ from gonogo.gpu.kernels import blocks
 from gonogo.multigrid import cg
 from gonogo.multigrid.cg import EAST, EXTRA, NORTH, RHS, P, Q, R, W, X
 from gonogo.multigrid.cpu import CpuCycle
+from gonogo.multigrid.parallel import in_parallel
 from gonogo.multigrid.poisson import Poisson
 
 _NAMES = (
@@ -55,7 +56,7 @@ class CpuPasses(cg.Passes):
         sums = self._sums[:, :1].copy() if kind == _SUM_REGIONS else self._sums
         arguments = kind, vector, user_array, self._means[int(vector == X)], sums, *self._arguments
         if self._vcycle.threads > 1 and sums.size > 3:
-            _in_parallel(*arguments)
+            in_parallel(_all_tasks, *arguments)
         else:
             _tasks(0, sums.size // 3, *arguments)
         return sums
@@ -265,7 +266,7 @@ def _sum_regions(values: np.ndarray, regions: np.ndarray, sums: np.ndarray) -> N
 
 
 @numba.njit(cache=True, parallel=True)
-def _in_parallel(
+def _all_tasks(
     kind: int,
     vector: int,
     user_array: np.ndarray,

@@ -8,6 +8,7 @@ import numpy as np
 from gonogo.gpu.kernels import blocks
 from gonogo.multigrid import tiles
 from gonogo.multigrid.hierarchy import Hierarchy
+from gonogo.multigrid.parallel import in_parallel
 from gonogo.multigrid.poisson import Poisson, inverse_diagonal
 from gonogo.multigrid.tiles import HALO, TILE
 
@@ -60,13 +61,13 @@ class CpuCycle:
     def __call__(self, b: np.ndarray, x: np.ndarray) -> None:
         b, x = b.reshape(self._batch, -1), x.reshape(self._batch, -1)
         for level in self._shared:
-            tiles.level_in_parallel(True, level, b, x, *self._level_arguments)
+            in_parallel(tiles.level_in_parallel, True, level, b, x, *self._level_arguments)
         if self._parallel:
-            tiles.members_in_parallel(self._first, b, x, *self._member_arguments)
+            in_parallel(tiles.members_in_parallel, self._first, b, x, *self._member_arguments)
         else:
             tiles.members(0, self._first, b, x, *self._member_arguments)
         for level in reversed(self._shared):
-            tiles.level_in_parallel(False, level, b, x, *self._level_arguments)
+            in_parallel(tiles.level_in_parallel, False, level, b, x, *self._level_arguments)
 
 
 def _cut(shapes: list[tuple[int, int]], offsets: np.ndarray, wanted: int) -> Iterator[tuple[int, ...]]:

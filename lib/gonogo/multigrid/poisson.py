@@ -34,6 +34,12 @@ class Poisson:
         if not self.diagonal.any():
             raise ValueError("No cell is active: every coupling and extra is zero")
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Copying an array makes it writable, and a write would leave `diagonal` out of date."""
+        vars(self).update(state)
+        for name in state.keys() & {"east", "north", "extra", "diagonal"}:
+            getattr(self, name).flags.writeable = False
+
     @classmethod
     def from_mask(
         cls, active: ArrayLike, dx: float = 1.0, dy: float = 1.0, outlets: Iterable[str] = ("east",)

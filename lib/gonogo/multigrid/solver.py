@@ -18,6 +18,7 @@ from gonogo.multigrid.gpu import GpuCycle
 from gonogo.multigrid.poisson import Poisson
 
 _DIAGONAL_RANGE = 1e-25, 1e25  # diagonals whose inverses and coarse sums stay well inside single precision
+_MAX_ITERATIONS = 2**53  # the passes count in double precision
 
 
 class Solution(NamedTuple):
@@ -39,14 +40,24 @@ class Multigrid:
         self._members = members = list(problem) if isinstance(problem, Sequence) else [problem]
         _check(members)
         self._shape = (len(members), *members[0].shape) if isinstance(problem, Sequence) else members[0].shape
-        self._cycle: GpuCycle | CpuCycle
-        if device == "gpu":
-            self._cycle = GpuCycle(members)
-        elif device == "cpu":
-            threads = numba.get_num_threads()
-            self._cycle = CpuCycle(members, threads, self._splits(threads))
-        else:
+        if device not in ("gpu", "cpu"):
             raise ValueError(f'device must be "gpu" or "cpu", not {device!r}')
+        self._device = device
+        self._cycle = self._build_cycle()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is set up anew: the cycle and the passes hold addresses and views of their own work arrays."""
+        return {name: value for name, value in vars(self).items() if name not in ("_cycle", "_passes")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._cycle = self._build_cycle()
+
+    def _build_cycle(self) -> GpuCycle | CpuCycle:
+        if self._device == "gpu":
+            return GpuCycle(self._members)
+        threads = numba.get_num_threads()
+        return CpuCycle(self._members, threads, self._splits(threads))
 
     def _splits(self, threads: int) -> bool:
         """Whether the threads share each grid, or take whole members."""
@@ -92,7 +103,9 @@ class Multigrid:
         b = as_array(b, "b")
         source, x = self._input(b, "b", np.float64), self._output(b, out, np.float64)
         guess = None if x0 is None else self._input(as_array(x0, "x0"), "x0", np.float64)
-        iterations, residual = cg.solve(self._passes, source, guess, rtol, limit, bool(remove_mean))
+        iterations, residual = cg.solve(
+            self._passes, source, guess, rtol, min(limit, _MAX_ITERATIONS), bool(remove_mean)
+        )
         self._passes.run("store", x)
         x = self._deliver(x, b, out)
         if len(self._shape) == 2:

@@ -268,5 +268,5 @@ def level_in_parallel(
     for worker in numba.prange(workers):
         for task in range(np.int64(worker) * tasks // workers, (np.int64(worker) + 1) * tasks // workers):
             m, t = task // len(level), level[task % len(level)]
-            if t.level < ends[m, 0]:
+            if t["level"] < ends[m, 0]:  # by key, since Python runs this too
                 _visit(down, t, b[m], x[m], coefficients[m], state[m], work[worker])
