@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -199,6 +200,27 @@ def test_as_a_scipy_backend(call):
             scipy.fft.rfft(x)
     assert bool(plans._cache) == (call in COVERED)
     assert result.dtype == expected.dtype and np.allclose(result, expected)
+
+
+@pytest.mark.parametrize("way", ["only", "global"])
+@pytest.mark.parametrize("call", [*COVERED, *LEFT_TO_SCIPY])
+def test_as_the_only_backend_with_a_gpu_or_without(call, way, request):
+    x = signal((150, backend.SMALLEST // 128), "complex128")
+    expected = call(x)
+    if way == "global":
+        request.addfinalizer(lambda: scipy.fft.set_global_backend("scipy", try_last=True))
+        scipy.fft.set_global_backend(gonogo.fft)
+        result = call(x)
+    else:
+        with scipy.fft.set_backend(gonogo.fft, only=True):
+            result = call(x)
+    assert result.dtype == expected.dtype and np.allclose(result, expected)
+
+
+def test_what_is_not_ours_goes_to_the_users_next_backend():
+    other = SimpleNamespace(__ua_domain__="numpy.scipy.fft", __ua_function__=lambda *_: "the other's")
+    with scipy.fft.set_backend(other), scipy.fft.set_backend(gonogo.fft):
+        assert scipy.fft.dct(np.ones(8)) == "the other's"
 
 
 @pytest.mark.parametrize(

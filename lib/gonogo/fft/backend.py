@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -21,17 +22,26 @@ def _as_sequence(value: Any) -> Any:
 
 
 def dispatch(method: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
-    """The result, or NotImplemented for what SciPy must do itself."""
-    name = method.__name__.rstrip("2n")
-    if name not in _ONE_AXIS or why_no_gpu():
-        return NotImplemented
-    x: Any = args[0] if args else kwargs.get("x")
-    if type(x) is np.ndarray and x.size < SMALLEST:
-        import scipy.fft
+    """Our result, or else that of the user's other backends, or else SciPy's."""
+    import scipy.fft
 
-        with scipy.fft.set_backend("scipy"):  # returning NotImplemented would be an error under only=True
-            return method(*args, **kwargs)
-    if not (on_gpu(x) or type(x) is np.ndarray) or x.dtype.char not in "?bBhHiIlLqQefdFD":
+    import gonogo.fft
+
+    x = args[0] if args else kwargs.get("x")
+    if (result := _transform(method, x, args, kwargs)) is not NotImplemented or on_gpu(x):
+        return result
+    # Returning NotImplemented would be an error under only=True, and where we are the global backend.
+    with scipy.fft.skip_backend(gonogo.fft), suppress(NotImplementedError):
+        return method(*args, **kwargs)
+    with scipy.fft.set_backend("scipy", only=True):
+        return method(*args, **kwargs)
+
+
+def _transform(method: Callable[..., Any], x: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """The GPU's result, or NotImplemented."""
+    name = method.__name__.rstrip("2n")
+    suitable = on_gpu(x) or (type(x) is np.ndarray and x.size >= SMALLEST)
+    if name not in _ONE_AXIS or not suitable or x.dtype.char not in "?bBhHiIlLqQefdFD" or why_no_gpu():
         return NotImplemented
 
     bound = _signature(method).bind(*args, **kwargs)
