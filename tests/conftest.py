@@ -19,6 +19,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PROJECT / "lib"), o
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="stop, where GPU tests would be skipped")
     parser.addoption("--require-browser", action="store_true", help="fail, where browser tests would be skipped")
+    parser.addoption("--architectures", default="sm_80,sm_90,sm_120", help="the GPUs to compile the kernels for")
 
 
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups

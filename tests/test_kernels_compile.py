@@ -1,4 +1,4 @@
-"""Every kernel compiles for three generations of GPU. NVRTC needs no GPU for that."""
+"""Every kernel compiles for each GPU of `--architectures` that would be given it. NVRTC needs no GPU for that."""
 
 import pkgutil
 from importlib import import_module
@@ -8,23 +8,32 @@ from pathlib import Path
 import pytest
 
 import gonogo
+from gonogo.dense import factor
 from gonogo.gpu.kernels import OPTIONS, Kernels
 
-ARCHITECTURES = ("sm_80", "sm_90", "sm_120")
 PARTS = {"dense/lu.cu": 2}  # how many tests share a file that is slow to compile
 QUICK = {"fft/scaling.cu", "memory/compare.cu", "memory/passes.cu", "memory/scale.cu"}  # the rest take seconds each
 MODULES = [m.name for m in pkgutil.walk_packages(gonogo.__path__, "gonogo.") if m.name != "gonogo.__main__"]
 FILES = {k.path: k for name in MODULES for k in vars(import_module(name)).values() if isinstance(k, Kernels)}
 
 
-def compilations():
+def compilations(architectures):
     """One per file, or several for a file that takes long, so that parallel test workers can balance them."""
     for path, kernels in FILES.items():
         name = f"{path.parent.name}/{path.name}"
         parts, marks = PARTS.get(name, 1), [] if name in QUICK else [pytest.mark.slow]
         for part in range(parts):
             label = f"{name}-{part + 1}of{parts}" if parts > 1 else name
-            yield pytest.param(kernels, kernels.names[part::parts], id=label, marks=marks)
+            for architecture in architectures:
+                if int(architecture[3:]) >= factor.OLDEST_GENERATION or kernels not in (factor.LU, factor.CHOLESKY):
+                    names = kernels.names[part::parts]
+                    yield pytest.param(kernels, names, architecture, id=f"{label}-{architecture}", marks=marks)
+
+
+def pytest_generate_tests(metafunc):
+    if "architecture" in metafunc.fixturenames:
+        architectures = metafunc.config.getoption("--architectures").split(",")
+        metafunc.parametrize(("kernels", "names", "architecture"), list(compilations(architectures)))
 
 
 def compile_for(kernels, names, architecture):
@@ -51,7 +60,5 @@ def test_every_kernel_file_is_covered():
     assert set(FILES) == set(Path(gonogo.__file__).parent.rglob("*.cu"))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize(("kernels", "names"), list(compilations()))
 def test_compiles(kernels, names, architecture):
     compile_for(kernels, names, architecture)

@@ -14,6 +14,7 @@ from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch
 from gonogo.gpu.pinned import empty_pinned
 
+OLDEST_GENERATION = 80  # the kernels copy asynchronously, which came with Ampere
 _REAL = ("f", "d")  # the kernels take no complex matrix
 _HEADERS = ["instructions.cuh", "schedule.cuh"]
 _WARP, _THREADS, _TILE, _PAD, _PANEL_WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 4, 32, 1029
@@ -69,7 +70,7 @@ def _cholesky_launch(n: int, char: str) -> Launch | None:
 
 @lru_cache(maxsize=64)
 def _launch(lu: bool, n: int, char: str, device: int) -> Launch | None:
-    if char not in _REAL or generation() < 80:
+    if char not in _REAL or generation() < OLDEST_GENERATION:
         return None
     launch = (_lu_launch if lu else _cholesky_launch)(n, char)
     return launch if launch and launch.fits() else None

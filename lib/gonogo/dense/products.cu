@@ -100,11 +100,18 @@ __device__ inline void warp_sums(const T* __restrict__ matrix, int n, const Step
   }
 }
 
+// Before Volta, each thread may get its own copy of a parameter that is indexed at run time.
+#if __CUDA_ARCH__ >= 700
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
+
 // Slots are n x columns in Fortran order, as x is, and `scratch` holds all four. b's strides are in
 // elements, and it is read just once unless `b_is_slot`. x is written last of all, so it may be b.
 template <typename T, int COLUMNS, int WARPS, int UNROLL>
 __global__ void __launch_bounds__(WARPS* WARP, 1)
-    run_program(const __grid_constant__ Program program, const T* factor, const T* inverse,
+    run_program(const GRID_CONSTANT Program program, const T* factor, const T* inverse,
                 const int* positions, int n, const T* b, T* x, T* scratch, long long row_stride,
                 long long column_stride, long long b_is_slot, long long columns) {
   __shared__ T partial[WARPS][COLUMNS][STRIP];

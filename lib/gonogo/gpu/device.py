@@ -22,11 +22,11 @@ def why_no_gpu() -> str:
     if not version:
         return "no NVIDIA GPU was found: no driver is installed"
     too_old = f"the NVIDIA driver is too old: it supports CUDA {version // 1000}.{version % 1000 // 10}"
-    if not (extra := driver.fitting_extra(version)):
+    if version < driver.OLDEST_CUDA:
         return f"{too_old}, and 12 or later is needed"
     for module, name in (("cupy", "CuPy"), ("nvmath", "nvmath-python")):
         if not find_spec(module):
-            return f"{name} is not installed: run pip install {shlex.join(lacking(extra))}"
+            return f"{name} is not installed: run pip install {shlex.join(lacking(driver.fitting_extra(version)))}"
     try:
         import_module("cupy").cuda.runtime.getDeviceCount()
     except ImportError:

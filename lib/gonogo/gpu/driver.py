@@ -1,10 +1,12 @@
-"""Asks the NVIDIA driver which CUDA it supports.
+"""Asks the NVIDIA driver which CUDA it and its GPUs support.
 
 The Makefile runs this file before anything is installed, so it uses the standard library alone.
 """
 
 import ctypes
 
+OLDEST_CUDA = 12000
+_OLDEST_GPU_IN_13 = 7, 5
 _NOT_INITIALIZED = 3
 REQUIREMENTS = {
     "cuda12": {
@@ -35,9 +37,30 @@ def started() -> bool:
     return ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _NOT_INITIALIZED
 
 
+def capabilities() -> list[tuple[int, int]]:
+    """The compute capability of each GPU that NVML can see. This does not initialize CUDA."""
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return []
+    if nvml.nvmlInit_v2():  # every call returns 0 on success
+        return []
+    count, handle, major, minor = ctypes.c_uint(), ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
+    nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+    found = []
+    for index in range(count.value):
+        failed = nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle))
+        if not (failed or nvml.nvmlDeviceGetCudaComputeCapability(handle, ctypes.byref(major), ctypes.byref(minor))):
+            found.append((major.value, minor.value))
+    nvml.nvmlShutdown()
+    return found
+
+
 def fitting_extra(version: int) -> str:
-    """The package extra whose wheels run on this driver, or "" if none does."""
-    return "cuda13" if version >= 13000 else "cuda12" if version >= 12000 else ""
+    """The package extra whose wheels run on this driver and compile for all its GPUs, or "" if none does."""
+    if version < OLDEST_CUDA:
+        return ""
+    return "cuda13" if version >= 13000 and all(each >= _OLDEST_GPU_IN_13 for each in capabilities()) else "cuda12"
 
 
 if __name__ == "__main__":
