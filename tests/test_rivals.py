@@ -43,8 +43,10 @@ def test_a_triangles_product(product, dtype):
             triangle[np.diag_indices(n)] = 1 if unit else triangle.diagonal()
             expected = (triangle.conj().T if trans else triangle) @ b.T
             with threads.limit(int(rng.integers(1, 4))):
-                found = product(a, paths.Triangle(lower, trans, unit))(b)
-            assert abs(found.T - expected).max() < 4 * n * np.finfo(dtype).eps
+                multiply, bound = product(a, paths.Triangle(lower, trans, unit)), 4 * n * np.finfo(dtype).eps
+                assert abs(multiply(b).T - expected).max() < bound
+                assert abs(multiply(b, b, -1).T - (b.T - expected)).max() < bound
+                assert abs(multiply(b, multiply(b), 1).T - 2 * expected).max() < 2 * bound
 
 
 @pytest.mark.parametrize("kind", ["cholesky", "lu"])

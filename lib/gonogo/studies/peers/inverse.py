@@ -8,7 +8,14 @@ from scipy.linalg.lapack import get_lapack_funcs
 
 from gonogo.dense import paths
 from gonogo.harness import threads
-from gonogo.studies.peers.dense import Lapack, Solve
+from gonogo.studies.peers.dense import Lapack
+
+Product = Callable[[np.ndarray, np.ndarray | None, int], np.ndarray]
+"""Maps b, an addend and a sign to addend + sign * triangle @ b, or with no addend to triangle @ b.
+
+Arrays are C-contiguous, with a row for each right-hand side. The next call may reuse the result's array. The addend may
+be the result of a call that had none.
+"""
 
 
 class Inverted:
@@ -48,17 +55,16 @@ class Inverted:
 class Prepacked(Inverted):
     """As `Inverted`, with each triangle copied once into the form that a faster product needs.
 
-    `pack(matrix, triangle)` returns that product, on arrays with a row for each right-hand side. The guard probes it
-    for the solves that it will serve.
+    `pack(matrix, triangle)` returns that product. The guard probes it for the solves that it will serve.
     """
 
-    def __init__(self, lapack: Lapack, pack: Callable[[np.ndarray, paths.Triangle], Solve]) -> None:
+    def __init__(self, lapack: Lapack, pack: Callable[[np.ndarray, paths.Triangle], Product]) -> None:
         self._pack = pack
-        self._products: dict[tuple, Solve] = {}
+        self._products: dict[tuple, Product] = {}
         self._steps: dict[str, list] = {}
         super().__init__(lapack)
 
-    def _product(self, triangle: paths.Triangle, inverted: bool) -> Solve:
+    def _product(self, triangle: paths.Triangle, inverted: bool) -> Product:
         if (triangle, inverted) not in self._products:
             self._products[triangle, inverted] = self._pack(
                 self._inverse if inverted else self._lapack.factor, triangle
@@ -76,10 +82,5 @@ class Prepacked(Inverted):
         rows = b.T if b.ndim == 2 else b[None]
         slots = {paths.INPUT: rows.take(self._rows, 1) if self._lu else np.ascontiguousarray(rows)}
         for multiply, inverted, source, target, addend in self._steps[path]:
-            x = multiply(slots[source])
-            if addend != paths.NOTHING:
-                x = slots[addend] + x if inverted else slots[addend] - x
-            elif path == paths.REFINED:  # the same product comes again, and reuses its result's array
-                x = x.copy()
-            slots[target] = x
+            x = slots[target] = multiply(slots[source], slots.get(addend), 1 if inverted else -1)
         return x.T if b.ndim == 2 else x[0]

@@ -103,16 +103,19 @@ class FullTriangle:
         self._matrix[...] = np.tril(matrix) if triangle.lower else np.triu(matrix)
         if triangle.unit:
             np.fill_diagonal(self._matrix, 1)
-        self._b = np.empty(0)
+        self._b, self._alpha, self._beta = np.empty(0), np.empty(1, matrix.dtype), np.empty(1, matrix.dtype)
 
-    def __call__(self, b: np.ndarray) -> np.ndarray:
-        """b and the result have a row for each right-hand side."""
+    def __call__(self, b: np.ndarray, addend: np.ndarray | None = None, sign: int = 1) -> np.ndarray:
+        """See `inverse.Product`."""
         if b.shape != self._b.shape:
-            (columns, n), one, zero = b.shape, np.ones(1, b.dtype), np.zeros(1, b.dtype)
+            columns, n = b.shape
             self._b, self._x = aligned(b.shape, b.dtype), aligned(b.shape, b.dtype)
-            operands = one, self._matrix, n, self._b, n, zero, self._x, n
+            operands = self._alpha, self._matrix, n, self._b, n, self._beta, self._x, n
             self._multiply = routine("gemm", b.dtype, self._trans, "N", n, columns, n, *operands)
         self._b[...] = b
+        self._alpha[0], self._beta[0] = (1, 0) if addend is None else (sign, 1)
+        if addend is not None and addend is not self._x:
+            self._x[...] = addend
         self._multiply()
         return self._x
 

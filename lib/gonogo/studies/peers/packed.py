@@ -63,10 +63,20 @@ def _tile(context: Any, panel: Any, depth: Any, b: Any, out: Any, stride_b: Any,
 
 
 @numba.njit(cache=True)
-def _share(packed: np.ndarray, spans: np.ndarray, b: np.ndarray, out: np.ndarray, thread: int, count: int) -> None:
+def _share(
+    packed: np.ndarray,
+    spans: np.ndarray,
+    b: np.ndarray,
+    addend: np.ndarray,
+    sign: int,
+    out: np.ndarray,
+    thread: int,
+    count: int,
+) -> None:
     """One thread's panels. They are dealt out back and forth, so that all threads get equal work.
 
     `b` and `out` have a row for each right-hand side. A panel's span is its offset, its first column and its depth.
+    A `sign` of 0 leaves `addend` out. It is added here, while the rows are still in this core's cache.
     """
     (columns, n), rows = b.shape, out.shape[1]
     flat_b, flat_out, height = b.reshape(-1), out.reshape(-1), rows // len(spans)
@@ -79,12 +89,18 @@ def _share(packed: np.ndarray, spans: np.ndarray, b: np.ndarray, out: np.ndarray
                 _tile(panel, depth, flat_b[c * n + first :], flat_out[c * rows + p * height :], n, rows, _TILE_COLUMNS)
             for c in range(wide, columns):
                 _tile(panel, depth, flat_b[c * n + first :], flat_out[c * rows + p * height :], n, rows, 1)
+            for c in range(columns if sign else 0):
+                given, product = addend[c, p * height : (p + 1) * height], out[c, p * height :]
+                for k in range(len(given)):
+                    product[k] = given[k] + product[k] if sign > 0 else given[k] - product[k]
 
 
 @numba.njit(cache=True, parallel=True)
-def _all_shares(packed: np.ndarray, spans: np.ndarray, b: np.ndarray, out: np.ndarray, count: int) -> None:
+def _all_shares(
+    packed: np.ndarray, spans: np.ndarray, b: np.ndarray, addend: np.ndarray, sign: int, out: np.ndarray, count: int
+) -> None:
     for thread in numba.prange(count):
-        _share(packed, spans, b, out, np.intp(thread), count)
+        _share(packed, spans, b, addend, sign, out, np.intp(thread), count)
 
 
 class PackedTriangle:
@@ -109,20 +125,23 @@ class PackedTriangle:
         self._parts = matrix.itemsize // real.itemsize
         self._packed, self._spans = packed.view(real), np.stack([self._parts * offsets, firsts, depths], axis=1)
         self._n, self._rows, self._threads = n, self._parts * height * len(tops), threads.allowed()
-        self._out = np.empty((0, 0))
+        self._outs = [np.empty((0, 0))] * 2  # for a call with no addend, and for one with
 
-    def __call__(self, b: np.ndarray) -> np.ndarray:
-        """b is C-contiguous, with a row for each right-hand side. So is the result, which the next call may reuse."""
-        real_b = b if self._parts == 1 else np.concatenate([b.real, b.imag])
-        if len(self._out) != len(real_b):
-            self._out = aligned((len(real_b), self._rows), real_b.dtype)
+    def __call__(self, b: np.ndarray, addend: np.ndarray | None = None, sign: int = 1) -> np.ndarray:
+        """See `inverse.Product`."""
+        if self._parts == 1:
+            out = self._multiply(b, b, 0) if addend is None else self._multiply(b, addend, sign)
+            return np.ascontiguousarray(out[:, : self._n])
+        parts = np.concatenate([b.real, b.imag])
+        out = self._multiply(parts, parts, 0).view(b.dtype)[:, : self._n]
+        product = out[: len(b)] + 1j * out[len(b) :]
+        return product if addend is None else (np.add if sign > 0 else np.subtract)(addend, product, product)
+
+    def _multiply(self, b: np.ndarray, addend: np.ndarray, sign: int) -> np.ndarray:
+        if len(out := self._outs[abs(sign)]) != len(b):
+            out = self._outs[abs(sign)] = aligned((len(b), self._rows), b.dtype)
         if self._threads == 1:
-            _share(self._packed, self._spans, real_b, self._out, 0, 1)
+            _share(self._packed, self._spans, b, addend, sign, out, 0, 1)
         else:
-            _all_shares(self._packed, self._spans, real_b, self._out, self._threads)
-        out = (
-            self._out
-            if self._parts == 1
-            else self._out.view(b.dtype)[: len(b)] + 1j * self._out.view(b.dtype)[len(b) :]
-        )
-        return np.ascontiguousarray(out[:, : self._n])
+            _all_shares(self._packed, self._spans, b, addend, sign, out, self._threads)
+        return out
