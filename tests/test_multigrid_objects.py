@@ -95,7 +95,7 @@ def test_the_cpu_solver_works_in_thread_and_process_pools(layer, use):
     if "No threading layer could be loaded" in done.stderr:
         pytest.skip(f"Numba's {layer} layer is not installed")
     assert done.returncode == 0, done.stderr
-    assert float(done.stdout) <= 1.01e-8
+    assert float(done.stdout.split()[-1]) <= 1.01e-8  # TBB may print a warning first
 
 
 @pytest.mark.slow

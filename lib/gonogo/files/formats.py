@@ -72,7 +72,8 @@ def _refuse_coordinates(table: np.ndarray, is_matrix: bool) -> None:
                 doubtful = len(rest) == len(edge) > 2 and np.allclose(steps, steps[0], rtol=0.01, atol=0)
             else:
                 labels = np.unique(rest[:, 1:])
-                doubtful = len(labels) <= max(2, rest.size // 4) and np.isin(edge, [0, *labels], invert=True).sum() > 1
+                labels_recur = len(labels) <= max(2, rest.size // 4) and rest.size > 2
+                doubtful = labels_recur and np.isin(edge, [0, *labels], invert=True).sum() > 1
         if doubtful:
             first = ", ".join(f"{value:g}" for value in edge[:3])
             raise ValueError(
