@@ -167,3 +167,30 @@ def test_factorizations_that_compete_for_the_gpu(name):
         first, *others = (x for results in pool.map(work, range(6)) for x in results)
     assert_solves(a, first, b)
     assert all(np.array_equal(x, first) for x in others)
+
+
+@both_solvers
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize(("n", "where"), [(2, 0), (2, 1), (70, 5), (70, 69), (300, 100)])
+def test_a_subnormal_pivot_gives_the_answer_or_an_error(any_path, name, dtype, n, where):
+    """Only cuSOLVER's factorization may fail, and never silently."""
+    diagonal = np.ones(n, dtype)
+    diagonal[where] = np.finfo(dtype).tiny / 256
+    try:
+        solver = getattr(gonogo, name)(np.diag(diagonal))
+    except np.linalg.LinAlgError:
+        assert any_path == "cuSOLVER" or "complex" in dtype
+        return
+    assert solver.solve(diagonal) == pytest.approx(np.ones(n), rel=1e-4)
+    assert solver.prepare().solve(diagonal) == pytest.approx(np.ones(n), rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("trans", [0, 1, 2])
+def test_the_substitution_for_subnormal_pivots_solves_any_system(dtype, trans):
+    from gonogo.dense import subnormal
+
+    a, b = system("LU", 300, dtype)
+    factored, x = factorize(a, lu=True), cp.asarray(np.asfortranarray(b))
+    subnormal.substitute(factored.factor, factored.swaps, x, trans)
+    assert_solves(a, x.get(), b, trans)

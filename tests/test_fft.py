@@ -170,6 +170,28 @@ def test_threads_and_streams_do_not_share_a_work_area():
         list(pool.map(work, range(1, 5)))
 
 
+@gpu
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_plan_that_cufft_cannot_allocate_is_tried_again_and_then_left_to_scipy(monkeypatch, failures):
+    from nvmath.bindings import cufft
+
+    make, pool, cached = cufft.make_plan_many64, cp.get_default_memory_pool(), []
+
+    def failing(*arguments):
+        cached.append(pool.free_bytes())
+        if len(cached) <= failures:
+            raise cufft.cuFFTError(cufft.Result.ALLOC_FAILED)
+        return make(*arguments)
+
+    gonogo.fft.clear_plans()
+    monkeypatch.setattr(cufft, "make_plan_many64", failing)
+    cp.empty(2**28, np.uint8)
+    x = signal((2**14,), "complex64")
+    with scipy.fft.set_backend(gonogo.fft):
+        assert_like_numpy("fft", x, scipy.fft.fft(x))
+    assert len(cached) == 2 and cached[1] <= cached[0] - 2**28
+
+
 COVERED = [
     lambda x: scipy.fft.fft(x, workers=2, overwrite_x=False),
     lambda x: scipy.fft.ifft(x=x, n=100, axis=0, norm="ortho"),

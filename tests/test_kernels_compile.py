@@ -1,6 +1,7 @@
 """Every kernel compiles for each GPU of `--architectures` that would be given it. NVRTC needs no GPU for that."""
 
 import pkgutil
+import re
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,6 +59,19 @@ def compile_for(kernels, names, architecture):
 
 def test_every_kernel_file_is_covered():
     assert set(FILES) == set(Path(gonogo.__file__).parent.rglob("*.cu"))
+
+
+def test_lus_mailbox_acquires_at_the_scope_of_the_cluster():
+    """No run can show this fault, since today's GPUs order more than the instruction promises."""
+    from cuda.bindings import nvrtc
+
+    header = factor.LU.path.with_name("instructions.cuh").read_text(encoding="utf-8")
+    source = header + 'extern "C" __global__ void wait() { __shared__ MBarrier box; box.await(0); }'
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"wait.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(program, 2, [b"--std=c++17", b"--gpu-architecture=compute_90"])
+    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+    nvrtc.nvrtcGetPTX(program, ptx)
+    assert re.search(r"try_wait\S*\.cluster", ptx.decode()) and re.search(r"\.acquire\S*\.cluster", ptx.decode())
 
 
 def test_compiles(kernels, names, architecture):

@@ -134,7 +134,7 @@ def test_replays_read_the_new_values():
     cycle, b = Multigrid(problems), rng.normal(size=(7, 201, 203))
     expected = np.stack(list(map(reference.vcycle, problems, b)))
     out = gonogo.empty_pinned(b.shape, np.float32)
-    for factor in (1, -2, 3, 4):  # launched, captured, replayed
+    for factor in (1, -2, 3, 4):  # a spare graph, then its own
         assert max(map(error, cycle.vcycle(factor * b, out=out), factor * expected)) < 1e-5
 
 

@@ -216,7 +216,7 @@ def test_gpu_arrays_on_another_thread_and_stream(lacking, monkeypatch):
     on_gpu, out = cp.asarray(b.astype(np.float32)), gonogo.empty_pinned(b.shape)
 
     def work():
-        for _ in range(3):  # launched, captured, replayed
+        for _ in range(3):  # a spare graph, then its own
             assert solver.vcycle(on_gpu).get() == pytest.approx(z, abs=1e-5 * abs(z).max())
             assert solver.vcycle(b) == pytest.approx(z, abs=1e-5 * abs(z).max())
         with cp.cuda.Stream(non_blocking=True):

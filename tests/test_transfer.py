@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,6 +9,7 @@ from hypothesis import strategies as st
 import gonogo
 from gonogo.gpu import pinned, staging, transfer
 from gonogo.gpu.device import cp
+from gpu_calls import delay
 
 gpu = pytest.mark.gpu
 VIEWS = [np.s_[...], np.s_[::-1], np.s_[:, ::2], np.s_[1:3], np.s_[0], np.s_[:0], np.s_[0, 0, ...]]
@@ -94,3 +98,31 @@ def test_a_download_holds_the_values_at_its_call(side):
         assert np.array_equal(download.result(), values)
     with pytest.raises(ValueError, match="CuPy array"):
         gonogo.download(expected)
+
+
+@gpu
+def test_a_registered_array_may_change_once_it_is_uploaded():
+    x = np.ones(2**18)
+    cp.cuda.runtime.hostRegister(x.ctypes.data, x.nbytes, 0)
+    try:
+        gonogo.upload(x)
+        delay()
+        on_gpu = gonogo.upload(x)
+        x[:] = 0
+        assert on_gpu.get().all()
+    finally:
+        cp.cuda.runtime.hostUnregister(x.ctypes.data)
+
+
+@gpu
+@pytest.mark.parametrize("first_use", ["gonogo.upload(x)", "pass"])
+def test_a_thread_that_outlives_the_main_one_can_upload(first_use):
+    script = f"""if True:
+        import threading, cupy, gonogo, numpy
+        x = numpy.ones(2**22)
+        {first_use}
+        def work():
+            threading.main_thread().join()
+            print(gonogo.upload(x).get().sum())
+        threading.Thread(target=work).start()"""
+    assert float(subprocess.check_output([sys.executable, "-c", script])) == 2**22

@@ -96,11 +96,11 @@ __device__ inline void subtract_products(Fragment<T>& fragment, const T* factor,
 }
 
 // Factors a 4 x 4 block in place, and leaves the reciprocals on its diagonal.
-template <typename T>
+template <bool SUBNORMALS, typename T>
 __device__ inline void factor_corner(T (&corner)[4][4]) {
 #pragma unroll
   for (int c = 0; c < 4; ++c) {
-    corner[c][c] = reciprocal_sqrt(corner[c][c]);
+    corner[c][c] = SUBNORMALS ? rsqrt(corner[c][c]) : reciprocal_sqrt(corner[c][c]);
 #pragma unroll
     for (int r = c + 1; r < 4; ++r) {
       corner[r][c] = times(corner[r][c], corner[c][c]);
@@ -111,9 +111,30 @@ __device__ inline void factor_corner(T (&corner)[4][4]) {
   }
 }
 
+// Solves four columns of one row against the 4 x 4 corner at `first`. On the diagonal each thread factors that
+// corner redundantly, which saves a barrier. Returns the last pivot's reciprocal.
+template <bool DIAGONAL, bool SUBNORMALS, typename T>
+__device__ inline T solve_row(const T (*raw)[PITCH], T (*shared)[PITCH], int first, int row) {
+  T corner[4][4], x[4];
+#pragma unroll
+  for (int c = 0; c < 4; ++c) {
+    x[c] = negated(raw[c][row]);
+#pragma unroll
+    for (int r = c; r < 4; ++r)
+      corner[r][c] = DIAGONAL ? negated(raw[c][first + r]) : shared[first + c][first + r];
+  }
+  if (DIAGONAL) factor_corner<SUBNORMALS>(corner);
+#pragma unroll
+  for (int c = 0; c < 4; ++c) {
+#pragma unroll
+    for (int k = 0; k < c; ++k) x[c] = fused(negated(x[k]), corner[c][k], x[c]);
+    shared[TILE + first + c][row] = x[c] = times(x[c], corner[c][c]);
+  }
+  return corner[3][3];
+}
+
 // Factors the tile, or solves it against the diagonal tile in `shared`, and stores it. The first 64 threads
-// take four columns of a row each. On the diagonal each of them factors the 4 x 4 corner redundantly, which
-// saves a barrier.
+// take four columns of a row each.
 template <bool DIAGONAL, typename T>
 __device__ inline void finish_tile(Fragment<T>& fragment, T* factor, int n, int top, int left,
                                    T (*shared)[PITCH], Schedule* schedule, Report* report) {
@@ -131,20 +152,10 @@ __device__ inline void finish_tile(Fragment<T>& fragment, T* factor, int n, int 
     }
     __syncthreads();
     if (line == 0) {
-      T corner[4][4], x[4];
-#pragma unroll
-      for (int c = 0; c < 4; ++c) {
-        x[c] = negated(raw[c][row]);
-#pragma unroll
-        for (int r = c; r < 4; ++r)
-          corner[r][c] = DIAGONAL ? negated(raw[c][first + r]) : shared[first + c][first + r];
-      }
-      if (DIAGONAL) factor_corner(corner);
-#pragma unroll
-      for (int c = 0; c < 4; ++c) {
-#pragma unroll
-        for (int k = 0; k < c; ++k) x[c] = fused(negated(x[k]), corner[c][k], x[c]);
-        solved[first + c][row] = x[c] = times(x[c], corner[c][c]);
+      // A subnormal pivot spoils every later one, so a single test finds it, off the dependency chain.
+      const T last = solve_row<DIAGONAL, false>(raw, shared, first, row);
+      if constexpr (DIAGONAL && sizeof(T) == 8) {
+        if (__builtin_expect(!isfinite(last), 0)) solve_row<true, true>(raw, shared, first, row);
       }
     }
     __syncthreads();

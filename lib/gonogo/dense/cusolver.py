@@ -1,12 +1,14 @@
 """cuSOLVER's dense routines for one element type, on CuPy's current stream."""
 
 import threading
-import weakref
+from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from gonogo.gpu.calls import refuse_capture
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.pinned import empty_pinned
 
@@ -16,18 +18,28 @@ _LOWER = 0
 
 
 class _Handle:
-    """One thread's cuSOLVER handle on one device, with the `info` status that the routines write."""
+    """A cuSOLVER handle, with the `info` status that the routines write."""
 
     def __init__(self, api: Any) -> None:
-        self.info = cp.zeros(2, np.int32)  # one for factorizations, and one for solves, which is never read
+        # One for factorizations, and one for solves, which is never read. Any stream writes here, so no pool has it.
+        self.info = cp.cuda.MemoryPointer(cp.cuda.Memory(8), 0)
         self.host_info = empty_pinned(1, np.int32)
         self.pointer = api.create()
-        weakref.finalize(self, api.destroy, self.pointer).atexit = False  # at exit CUDA may be gone
+
+
+class _Loans(dict[int, _Handle]):
+    """One thread's handles, by device. They pass to a later thread, as queued work or a graph may still use them."""
+
+    spare: ClassVar[defaultdict[int, list[_Handle]]] = defaultdict(list)
+
+    def __del__(self) -> None:
+        for device, handle in self.items():
+            self.spare[device].append(handle)
 
 
 class _Handles(threading.local):
     def __init__(self) -> None:
-        self.by_device: dict[int, _Handle] = {}
+        self.by_device = _Loans()
 
 
 _handles = _Handles()
@@ -50,7 +62,12 @@ class Routines:
     def open(self) -> _Handle:
         device = cp.cuda.runtime.getDevice()
         if (handle := _handles.by_device.get(device)) is None:
-            handle = _handles.by_device[device] = _Handle(self._api)
+            try:
+                handle = _Loans.spare[device].pop()
+            except IndexError:
+                refuse_capture("A thread's first solve")
+                handle = _Handle(self._api)
+            _handles.by_device[device] = handle
         return handle
 
     def _handle(self) -> _Handle:
@@ -61,7 +78,7 @@ class Routines:
     @staticmethod
     def _info(handle: _Handle) -> int:
         stream = cp.cuda.get_current_stream()
-        handle.info.data.copy_to_host_async(handle.host_info.ctypes.data, 4, stream)
+        handle.info.copy_to_host_async(handle.host_info.ctypes.data, 4, stream)
         stream.synchronize()
         return int(handle.host_info[0])
 
@@ -74,23 +91,25 @@ class Routines:
     def potrf(self, a: Array, workspace: Array) -> int:
         """Factors the lower triangle and waits. Returns 0, or the 1-based index of a non-positive pivot."""
         handle, n = self._handle(), len(a)
-        self._potrf(handle.pointer, _LOWER, n, a.data.ptr, n, workspace.data.ptr, workspace.size, handle.info.data.ptr)
+        self._potrf(handle.pointer, _LOWER, n, a.data.ptr, n, workspace.data.ptr, workspace.size, handle.info.ptr)
         return self._info(handle)
 
-    def getrf(self, a: Array, pivots: Array, workspace: Array) -> int:
-        """Factors with partial pivoting and waits. Returns 0, or the 1-based index of a zero pivot."""
+    def getrf(self, a: Array, pivots: Array, workspace: Array, then: Callable[[], None] | None = None) -> int:
+        """Factors with partial pivoting, calls `then`, and waits. Returns 0, or the 1-based index of a zero pivot."""
         handle, n = self._handle(), len(a)
-        self._getrf(handle.pointer, n, n, a.data.ptr, n, workspace.data.ptr, pivots.data.ptr, handle.info.data.ptr)
+        self._getrf(handle.pointer, n, n, a.data.ptr, n, workspace.data.ptr, pivots.data.ptr, handle.info.ptr)
+        if then:
+            then()
         return self._info(handle)
 
     def potrs(self, factor: Array, b: Array) -> None:
         handle, n = self._handle(), len(factor)
-        info = handle.info.data.ptr + 4
+        info = handle.info.ptr + 4
         self._potrs(handle.pointer, _LOWER, n, b.size // n, factor.data.ptr, n, b.data.ptr, n, info)
 
     def getrs(self, factor: Array, pivots: Array, b: Array, trans: int = 0) -> None:
         handle, n = self._handle(), len(factor)
-        info = handle.info.data.ptr + 4
+        info = handle.info.ptr + 4
         self._getrs(handle.pointer, trans, n, b.size // n, factor.data.ptr, n, pivots.data.ptr, b.data.ptr, n, info)
 
 

@@ -1,13 +1,13 @@
 """Factors a matrix on the GPU: by our kernels where they fit and are faster, and otherwise by cuSOLVER."""
 
 import threading
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gonogo.dense import cusolver
+from gonogo.dense import cusolver, subnormal
 from gonogo.dense.columns import to_columns
 from gonogo.gpu.device import Array, cp, generation
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
@@ -37,6 +37,7 @@ class Factored(NamedTuple):
     swaps: Array | None  # LU's row interchanges, 1-based (LAPACK's ipiv)
     pivot: int  # the 1-based index of the first pivot that failed, or 0
     finite: bool  # whether every element that was read is finite
+    subnormal: bool  # whether a pivot of LU is too small to have a reciprocal
 
 
 def _lu_shape(n: int) -> tuple[int, int, int] | None:
@@ -81,8 +82,8 @@ class Workspace:
 
     def __init__(self) -> None:
         self.schedule = cp.zeros(_SCHEDULE_WORDS, np.int32)
-        self._pinned = empty_pinned(4, np.uint32)
-        self.report = self._pinned.data  # schedule.cuh's Report: pivot, not_finite, kernel_ns, panel_ns
+        self._pinned = empty_pinned(5, np.uint32)
+        self.report = self._pinned.data  # schedule.cuh's Report: pivot, not_finite, kernel_ns, panel_ns, subnormal
         self.addresses = self.schedule.data.ptr, self._pinned.ctypes.data
 
 
@@ -100,7 +101,7 @@ def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
     if (workspace := _workspaces.by_device.get(device)) is None:
         workspace = _workspaces.by_device[device] = Workspace()
     report = workspace.report
-    report[0] = report[1] = report[2] = 0
+    report[0] = report[1] = report[2] = report[4] = 0
     memory = a.data if overwrite and (a.flags.f_contiguous or a.flags.c_contiguous) else cp.cuda.alloc(n * n * itemsize)
     indices = cp.cuda.alloc(3 * 4 * n) if lu else None
     if launch := _launch(lu, n, a.dtype.char, device):
@@ -118,16 +119,19 @@ def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
 
     if launch:
         cp.cuda.get_current_stream().synchronize()
-        return Factored(factor, swaps, report[0], not report[1])
+        return Factored(factor, swaps, report[0], not report[1], bool(report[4]))
     to_columns(a, factor, not lu, workspace.addresses[1] + 4)
     if lu:
-        pivot = routines.getrf(factor, swaps, routines.getrf_workspace(factor))
+        inspect = partial(subnormal.inspect, factor, workspace.addresses[1] + 16)
+        pivot = routines.getrf(factor, swaps, routines.getrf_workspace(factor), inspect)
     else:
         pivot = routines.potrf(factor, routines.potrf_workspace(factor))
-    return Factored(factor, swaps, pivot, not report[1])
+    if report[4] == subnormal.LOST and not (pivot or report[1]):
+        raise np.linalg.LinAlgError(f"The factor does not fit the range of {a.dtype}: scale the matrix")
+    return Factored(factor, swaps, pivot, not report[1], bool(report[4]))
 
 
 def last_profile() -> tuple[float, float] | None:
     """This thread's last factorization: microseconds in the kernel, and in its panels. None if cuSOLVER ran it."""
-    _, _, kernel_ns, panel_ns = _workspaces.by_device[cp.cuda.runtime.getDevice()].report
+    _, _, kernel_ns, panel_ns, _ = _workspaces.by_device[cp.cuda.runtime.getDevice()].report
     return (kernel_ns / 1e3, panel_ns / 1e3) if kernel_ns else None

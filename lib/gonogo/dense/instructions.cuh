@@ -19,6 +19,10 @@ __device__ inline float divided(float a, float b) {
   return a;
 }
 
+// Whether a number is zero or subnormal.
+__device__ inline bool is_tiny(double a) { return !(__double2hiint(a) & 0x7ff00000); }
+__device__ inline bool is_tiny(float a) { return !(__float_as_uint(a) & 0x7f800000); }
+
 // Good to about an ulp for a normal number whose reciprocal is normal, and branch-free, so that it overlaps
 // other work.
 __device__ inline double reciprocal(double a) {
@@ -32,6 +36,7 @@ __device__ inline float reciprocal(float a) {
   return a;
 }
 
+// In double precision, a subnormal number gives infinity.
 __device__ inline double reciprocal_sqrt(double a) {
   double r;
   asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(a));
@@ -156,14 +161,24 @@ struct MBarrier {
         "r"(address(this)), "r"(rank), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
         : "memory");
   }
+  // Other blocks release what they send at cluster scope, so it is acquired at that scope. From CUDA 12.8 the
+  // acquire can cover shared memory alone, and then does not invalidate the L1 cache.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define WAIT_ORDER "relaxed"
+#define AFTER_WAIT "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+#define WAIT_ORDER "acquire"
+#define AFTER_WAIT ""
+#endif
   __device__ void await(int round) {
     for (int done = 0; !done;) {
-      asm volatile(
-          "{ .reg .pred p;\n mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\n selp.s32 %0, 1, 0, p; }"
-          : "=r"(done)
-          : "r"(address(this)), "r"(round & 1)
-          : "memory");
+      asm volatile("{ .reg .pred p;\n mbarrier.try_wait.parity." WAIT_ORDER
+                   ".cluster.shared::cta.b64 p, [%1], %2;\n selp.s32 %0, 1, 0, p; }"
+                   : "=r"(done)
+                   : "r"(address(this)), "r"(round & 1)
+                   : "memory");
     }
+    asm volatile(AFTER_WAIT ::: "memory");
   }
 };
 #else

@@ -309,6 +309,7 @@ struct Panel {
         for (int r = 0; r < ROWS; ++r) quotients[r] = divided(a[r][0], pivot);
         if (high_bits(pivot) == PRESENT && !low_bits(pivot) && threadIdx.x == 0)
           report_pivot(schedule, report, j);
+        if (is_tiny(pivot) && threadIdx.x == 0) report->subnormal = 1;
       }
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {

@@ -5,13 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from gonogo.dense import paths
+from gonogo.gpu.calls import home_stream
 from gonogo.gpu.device import Array, cp, on_gpu
+from gonogo.gpu.graph import Given, Replay
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch, address, resident_blocks
 from gonogo.gpu.transfer import deliver, readable, writable
 
 TYPES = {char: C_TYPES[char] for char in "fdFD"}
 _STRIP, _WARP, _SLOTS, _PROGRAM_WORDS, _MAX_REPEATS = 16, 32, 4, 45, 64
+_ARGUMENTS = tuple(map(Given, range(7)))  # run_program's, from b on
 # run_program's COLUMNS, WARPS and UNROLL (a quarter of the loads in flight), by type, from narrow to wide b.
 _SHAPES = {
     "f": ((1, 16, 4), (4, 16, 4), (16, 8, 4)),
@@ -37,14 +40,14 @@ class Products:
     """A factor and its inverted triangles, both in Fortran order. `positions` is LU's row order, or None."""
 
     def __init__(self, factor: Array, inverse: Array, positions: Array | None) -> None:
-        self._arrays = factor, inverse, positions
+        self.arrays, self._stream = (factor, inverse, positions), home_stream()
         self._n, self._dtype = len(factor), factor.dtype
-        self._launches: dict[tuple[str, int, int], tuple[Launch, bool]] = {}
-        self._repeats: dict[tuple, tuple[Launch, tuple[int, ...]]] = {}
+        self._launches: dict[tuple[str, int, int], tuple[Replay, bool]] = {}
+        self._repeats: dict[tuple, tuple[Replay, tuple[int, ...]]] = {}
         self._device = factor.data.device_id
 
-    def apply(self, path: str, trans: int, b: Array, out: Array | None, held: list | None = None) -> Array:
-        """b has the factor's type and at least one column. During a capture, the buffers used are added to `held`."""
+    def apply(self, path: str, trans: int, b: Array, out: Array | None) -> Array:
+        """b has the factor's type and at least one column."""
         columns, itemsize = b.size // self._n, b.itemsize
         launch, pivots_b = self._launches.get((path, trans, columns)) or self._prepare(path, trans, columns)
         # The kernel reads and writes pinned memory itself, which saves the latency of two copies.
@@ -53,12 +56,7 @@ class Products:
         scratch = cp.cuda.alloc(_SLOTS * b.nbytes)
         strides, is_slot = source.strides, not pivots_b and on_gpu(source) and source.flags.f_contiguous
         b_layout = strides[0] // itemsize, strides[-1] // itemsize, is_slot, columns
-        words = address(source), address(x), scratch.ptr, *b_layout
-        if held is None:
-            launch.replay(cp.cuda.get_current_stream().ptr, *words)
-        else:
-            launch(*words)
-            held += source, x, scratch
+        launch(address(source), address(x), scratch.ptr, *b_layout)
         if on_gpu(b) and len(self._repeats) < _MAX_REPEATS:
             self._repeats[path, trans, b.shape, strides, b.dtype] = launch, b_layout
         return deliver(x, b, out)
@@ -71,16 +69,15 @@ class Products:
         if type(b) is not cp.ndarray or not (known := self._repeats.get((path, trans, b.shape, b.strides, b.dtype))):
             return None
         cuda, memory = cp.cuda, b.data
-        stream = cuda.get_current_stream()
-        if not memory.device_id == cuda.runtime.getDevice() == self._device or (stream.ptr and stream.is_capturing()):
+        if not memory.device_id == cuda.runtime.getDevice() == self._device:
             return None
         size = b.nbytes
         x, scratch = cuda.alloc(size), cuda.alloc(_SLOTS * size)
-        known[0].replay(stream.ptr, memory.ptr, x.ptr, scratch.ptr, *known[1])
+        known[0](memory.ptr, x.ptr, scratch.ptr, *known[1])
         return cp.ndarray(b.shape, self._dtype, x, None, "F")
 
-    def _prepare(self, path: str, trans: int, columns: int) -> tuple[Launch, bool]:
-        program = paths.program(path, trans, self._arrays[2] is not None)
+    def _prepare(self, path: str, trans: int, columns: int) -> tuple[Replay, bool]:
+        program = paths.program(path, trans, self.arrays[2] is not None)
         words = [len(program.steps), program.pivot_before, program.pivot_after]
         words += [word for step in program.steps for word in (*step.triangle, *step[1:])]
         packed = np.zeros(_PROGRAM_WORDS, np.int32)
@@ -92,7 +89,7 @@ class Products:
         width, warps, _ = shape = single if columns == 1 else wide if columns > narrow[0] and fills_gpu else narrow
         kernel = KERNELS[_name(self._dtype.char, shape)]
         grid = min(strips * blocks(columns, width), resident_blocks(kernel, warps * _WARP))
-        arrays = [0 if array is None else array.data.ptr for array in self._arrays]
+        arrays = [0 if array is None else array.data.ptr for array in self.arrays]
         launch = Launch(kernel, (grid,), (_WARP, warps), packed, *arrays, np.int32(self._n), cooperative=True)
-        self._launches[path, trans, columns] = launch, program.pivot_before
-        return launch, program.pivot_before
+        prepared = self._launches[path, trans, columns] = Replay([(launch, _ARGUMENTS)]), program.pivot_before
+        return prepared

@@ -15,6 +15,7 @@ struct Schedule {
 struct Report {
   int pivot, not_finite;
   unsigned kernel_ns, panel_ns;  // the whole kernel, and the part spent factoring panels
+  int subnormal;                 // whether a pivot of LU is too small to have a reciprocal
 };
 
 __device__ inline int take_ticket(Schedule* schedule) {

@@ -10,6 +10,7 @@ import numpy as np
 
 from gonogo.fft import columns, plans
 from gonogo.fft.layout import Layout, layout_of
+from gonogo.gpu.calls import call
 from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch, address
@@ -25,22 +26,22 @@ KERNELS = Kernels(
 
 def fft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = None, out: Array | None = None) -> Array:
     """The discrete Fourier transform along one axis."""
-    return _transform("fft", a, *_one_axis(n, axis), norm, out)
+    return call(_transform, a, out, "fft", *_one_axis(n, axis), norm)
 
 
 def ifft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = None, out: Array | None = None) -> Array:
     """The inverse of `fft`."""
-    return _transform("ifft", a, *_one_axis(n, axis), norm, out)
+    return call(_transform, a, out, "ifft", *_one_axis(n, axis), norm)
 
 
 def rfft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = None, out: Array | None = None) -> Array:
     """The n // 2 + 1 non-negative frequencies of real input."""
-    return _transform("rfft", a, *_one_axis(n, axis), norm, out)
+    return call(_transform, a, out, "rfft", *_one_axis(n, axis), norm)
 
 
 def irfft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = None, out: Array | None = None) -> Array:
     """The inverse of `rfft`. An odd length must be given as `n`."""
-    return _transform("irfft", a, *_one_axis(n, axis), norm, out)
+    return call(_transform, a, out, "irfft", *_one_axis(n, axis), norm)
 
 
 def fft2(
@@ -51,7 +52,7 @@ def fft2(
     out: Array | None = None,
 ) -> Array:
     """The discrete Fourier transform over two axes."""
-    return _transform("fft", a, *_two_axes(a, s, axes), norm, out)
+    return call(_transform, a, out, "fft", *_two_axes(a, s, axes), norm)
 
 
 def ifft2(
@@ -62,7 +63,7 @@ def ifft2(
     out: Array | None = None,
 ) -> Array:
     """The inverse of `fft2`."""
-    return _transform("ifft", a, *_two_axes(a, s, axes), norm, out)
+    return call(_transform, a, out, "ifft", *_two_axes(a, s, axes), norm)
 
 
 def _integer(value: Any, name: str) -> int:
@@ -88,7 +89,7 @@ def _two_axes(
 
 
 def _transform(
-    kind: str, a: Array, sizes: tuple[int | None, ...], axes: tuple[int, ...], norm: str | None, out: Array | None
+    a: Array, out: Array | None, kind: str, sizes: tuple[int | None, ...], axes: tuple[int, ...], norm: str | None
 ) -> Array:
     a = as_array(a, "The input")
     layout = layout_of(kind, a.shape, a.dtype, sizes, axes, norm)
@@ -142,22 +143,20 @@ def _execute(layout: Layout, device: int, source: int, target: int, target_on_gp
     direction = plans.FORWARD if kind == "fft" else plans.INVERSE
     if scaled and layout.nbytes >= columns.SMALLEST and "rfft" not in kind and (pair := columns.passes(layout, device)):
         row_shape, launch_columns = pair
-        plan = plans.plan(row_shape, device)  # held, since another thread may evict it meanwhile
-        plan.run(source, target, direction)
+        plans.run(row_shape, device, source, target, direction)
         return launch_columns(target)
-    plan = plans.plan(layout.plan, device)
     if kind == "irfft":
         spectrum = cp.cuda.alloc(layout.nbytes)
         _scaling(layout, device)(source, spectrum.ptr)
-        plan.run(spectrum.ptr, target)
+        plans.run(layout.plan, device, spectrum.ptr, target)
         return
     # Scaling in place in pinned memory would send the result over PCIe three times.
     scratch = cp.cuda.alloc(layout.nbytes) if scaled and not target_on_gpu else None
     result = target if scratch is None else scratch.ptr
     if kind == "rfft":
-        plan.run(source, result)
+        plans.run(layout.plan, device, source, result)
     else:
-        plan.run(source, result, direction)
+        plans.run(layout.plan, device, source, result, direction)
     if scaled:
         _scaling(layout, device)(result, target)
 

@@ -1,44 +1,95 @@
-"""CUDA graphs: captures GPU work once, and replays it with one launch."""
+"""Runs a fixed sequence of launches as a CUDA graph, which costs the host half of one direct launch.
 
-from collections.abc import Callable
-from typing import Any
+Graphs are built node by node: a stream capture would make other threads' device synchronization fail. A graph's
+arguments are fixed too. But a memory pool reuses addresses, so a caller's loop sees the same few again.
+"""
 
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gonogo.gpu.calls import thread
 from gonogo.gpu.device import cp
+from gonogo.gpu.launch import Launch, checked
 
-_MAX_GRAPHS, _MAX_SEEN = 64, 1024
-
-
-def capture(enqueue: Callable[..., None], *arguments: Any) -> Any:
-    """The graph of the launches that `enqueue` makes on the current stream. It must not allocate or synchronize."""
-    with cp.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        try:
-            enqueue(*arguments)
-        finally:
-            graph = stream.end_capture()
-    return graph
+MOST_GRAPHS = 256
+Words = tuple[int, ...]
 
 
-class Replays:
-    """A cache of CUDA graphs for one sequence of launches, keyed by the addresses of its arrays.
+class Given(NamedTuple):
+    """Stands for one of the words that each call gives."""
 
-    A graph's addresses are fixed. But a memory pool reuses addresses, so a caller's loop sees the same few again.
-    Work is launched directly the first time that its addresses are seen, and captured the second time.
+    position: int
+
+
+Step = tuple[Launch, tuple[int | Given, ...]]
+
+
+def _filled(arguments: tuple[int | Given, ...], words: Words) -> list[int]:
+    return [words[each.position] if isinstance(each, Given) else each for each in arguments]
+
+
+class _Graph:
+    def __init__(self, steps: list[Step], words: Words) -> None:
+        from cuda.bindings import driver
+
+        self._words = words
+        (graph,) = checked(driver.cuGraphCreate(0))
+        weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False  # at exit CUDA may be gone
+        self._varying, previous = [], None
+        for launch, arguments in steps:
+            node = previous = launch.add_node(graph, previous, _filled(arguments, words))
+            if any(isinstance(each, Given) for each in arguments):
+                self._varying.append((launch, arguments, node))
+        (self.executable,) = checked(driver.cuGraphInstantiate(graph, 0))
+        weakref.finalize(self, driver.cuGraphExecDestroy, self.executable).atexit = False
+        self.launch = driver.cuGraphLaunch
+
+    def update(self, words: Words) -> None:
+        """Launches that are already queued keep their arguments."""
+        if words != self._words:
+            self._words = ()
+            for launch, arguments, node in self._varying:
+                launch.update_node(self.executable, node, _filled(arguments, words))
+            self._words = words
+
+
+_graphs: dict[tuple["Replay", Words], _Graph] = {}  # the oldest first. No graph keeps its arrays alive
+_seen: set[tuple["Replay", Words]] = set()
+_lock = threading.Lock()
+
+
+class Replay:
+    """Calling it queues the steps on the current stream. Several steps serve one thread at a time.
+
+    Words that come a second time get a graph of their own. Until then, several steps run through a spare graph whose
+    arguments are updated, and a single step is launched directly.
     """
 
-    def __init__(self) -> None:
-        self._graphs: dict[tuple, Any] = {}
-        self._seen: set[tuple] = set()
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self._steps = list(steps)
 
-    def run(self, enqueue: Callable[..., None], *addresses: int) -> None:
-        stream = cp.cuda.get_current_stream()
-        if stream.is_capturing():  # a graph cannot be launched into the caller's own capture
-            return enqueue(*addresses)
-        if (graph := self._graphs.get(addresses)) is None:
-            if addresses not in self._seen or len(self._graphs) == _MAX_GRAPHS:
-                if len(self._seen) == _MAX_SEEN:
-                    self._seen.clear()
-                self._seen.add(addresses)
-                return enqueue(*addresses)
-            graph = self._graphs[addresses] = capture(enqueue, *addresses)
-        return graph.launch(stream)
+    def __call__(self, *words: int) -> None:
+        graph = None if thread.capturing else _graphs.get((self, words)) or self._graph_for(words)
+        if graph is None:
+            for launch, arguments in self._steps:
+                launch(*_filled(arguments, words))
+        elif (returned := graph.launch(graph.executable, cp.cuda.get_current_stream().ptr))[0]:
+            checked(returned)
+
+    def _graph_for(self, words: Words) -> _Graph | None:
+        key, spare = (self, words), (self, ())
+        with _lock:
+            if not (recurs := key in _seen):
+                if len(_seen) == MOST_GRAPHS:  # so a loop over more arrays than the cache holds builds no graphs
+                    _seen.clear()
+                _seen.add(key)
+                if len(self._steps) == 1:
+                    return None
+            graph = _graphs.pop(spare, None) or _Graph(self._steps, words)
+            graph.update(words)
+            if len(_graphs) >= MOST_GRAPHS:
+                del _graphs[next(iter(_graphs))]
+            _graphs[key if recurs else spare] = graph
+        return graph

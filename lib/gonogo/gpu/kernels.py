@@ -39,7 +39,8 @@ class Kernels:
         if name not in self._loaded and name in self.names:
             names = (name,) if self._singly else self.names
             module = cp.RawModule(code=self.source, options=OPTIONS, name_expressions=names)
-            self._loaded |= {each: module.get_function(each) for each in names}
+            for each in names:  # if two threads compile, the first's stays: a graph may already use it
+                self._loaded.setdefault(each, module.get_function(each))
         return self._loaded[name]
 
 

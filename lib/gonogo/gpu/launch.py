@@ -2,14 +2,17 @@
 
 import struct
 import threading
-import weakref
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gonogo.gpu.device import Array, cp, generation, on_gpu
+from gonogo.gpu.driver import cuda_version
 
-_MAX_WORDS, _MAX_GRAPHS, _MAX_SEEN = 10, 16, 256
+_MAX_WORDS = 10
+_PROGRAMMATIC_GRAPHS = 12030  # the first CUDA whose graphs can hold a programmatic launch
 _PACK = [struct.Struct(f"{count}q").pack_into for count in range(_MAX_WORDS + 1)]
 
 
@@ -19,8 +22,8 @@ def address(array: Array) -> int:
 
 
 def overlaps() -> bool:
-    """Whether this GPU has programmatic dependent launch. Without it kernels run one after another."""
-    return generation() >= 90
+    """Whether this GPU and driver have programmatic dependent launch. Without it kernels run one after another."""
+    return generation() >= 90 and cuda_version() >= _PROGRAMMATIC_GRAPHS
 
 
 def resident_blocks(kernel: Any, threads: int) -> int:
@@ -59,9 +62,6 @@ class Launch:
         self._arguments, self._buffer = self._pointers.ctypes.data, self._words.data
         self._lock, self._refused = threading.Lock(), False
 
-        self._graphs: dict[tuple[int, ...], Any] = {}
-        self._seen: set[tuple[int, ...]] = set()
-
         self._config = config = driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = (*block, 1, 1)[:3]
@@ -76,11 +76,11 @@ class Launch:
             attributes[-1].id = getattr(driver.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
             return attributes[-1].value
 
+        self._cooperative, self._early, self._clustered = cooperative, not cooperative and overlaps(), cluster > 1
         if cooperative:
             attribute("COOPERATIVE").cooperative = 1
-        elif overlaps():
+        elif self._early:
             attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
-        self._cooperative, self._clustered = cooperative, cluster > 1
         if self._clustered:
             size = attribute("CLUSTER_DIMENSION").clusterDim
             size.x, size.y, size.z = cluster, 1, 1
@@ -106,53 +106,46 @@ class Launch:
             _PACK[len(words)](self._buffer, 0, *words)
             if stream != self._stream:
                 self._config.hStream = self._stream = stream
-            (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
-            if status and status == self._driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:
-                cp.cuda.runtime.free(0)  # gives a context to a thread that has not used CUDA yet
-                (status,) = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
-        if status:
-            _checked((status,))
+            returned = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
+        if returned[0]:
+            checked(returned)
 
-    def replay(self, stream: int, *words: int) -> None:
-        """Launches through a cached graph, at half the host's cost, once the same arguments recur.
-
-        A memory pool's addresses do recur. `stream` is the current stream, and must not be capturing.
-        """
-        graph = self._graphs.get(words)
-        if graph is not None and not self._driver.cuGraphLaunch(graph, stream)[0]:
-            return
-        self(*words)  # this also handles a thread that has no context yet, and raises any other error
-        with self._lock:
-            if graph is None and words in self._seen and len(self._graphs) < _MAX_GRAPHS:
-                self._graphs[words] = self._graph(words)
-            if len(self._seen) == _MAX_SEEN:
-                self._seen.clear()
-            self._seen.add(words)
-
-    def _graph(self, words: tuple[int, ...]) -> Any:
-        """Builds the graph node by node: a stream capture would make other threads' device synchronization fail."""
-        driver = self._driver
-        _PACK[len(words)](self._buffer, 0, *words)
-        parameters = driver.CUDA_KERNEL_NODE_PARAMS()
+    @cached_property
+    def _node_parameters(self) -> Any:
+        parameters = self._driver.CUDA_KERNEL_NODE_PARAMS()
         parameters.func, parameters.kernelParams = self._function, self._arguments
         for name in ("sharedMemBytes", *(f"{part}Dim{axis}" for part in ("grid", "block") for axis in "XYZ")):
             setattr(parameters, name, getattr(self._config, name))
-        graph = _checked(driver.cuGraphCreate(0))
-        try:
-            node = _checked(driver.cuGraphAddKernelNode(graph, None, 0, parameters))
-            if self._cooperative:
-                value = driver.CUkernelNodeAttrValue()
-                value.cooperative = 1
-                name = driver.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-                _checked(driver.cuGraphKernelNodeSetAttribute(node, name, value))
-            executable = _checked(driver.cuGraphInstantiate(graph, 0))
-        finally:
-            driver.cuGraphDestroy(graph)
-        weakref.finalize(self, driver.cuGraphExecDestroy, executable).atexit = False
-        return executable
+        return parameters
+
+    def add_node(self, graph: Any, previous: Any, words: Sequence[int]) -> Any:
+        """Adds this launch, which has no clusters, to a graph. It follows the node `previous`, if there is one."""
+        driver = self._driver
+        awaited = [] if previous is None or self._early else [previous]
+        with self._lock:
+            _PACK[len(words)](self._buffer, 0, *words)
+            (node,) = checked(driver.cuGraphAddKernelNode(graph, awaited or None, len(awaited), self._node_parameters))
+        if self._cooperative:
+            value = driver.CUkernelNodeAttrValue()
+            value.cooperative = 1
+            name = driver.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+            checked(driver.cuGraphKernelNodeSetAttribute(node, name, value))
+        if previous is not None and self._early:
+            edge = driver.CUgraphEdgeData()
+            edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+            edge.type = int(driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+            connect = getattr(driver, "cuGraphAddDependencies_v2", driver.cuGraphAddDependencies)  # CUDA 12's name
+            checked(connect(graph, [previous], [node], [edge], 1))
+        return node
+
+    def update_node(self, executable: Any, node: Any, words: Sequence[int]) -> None:
+        with self._lock:
+            _PACK[len(words)](self._buffer, 0, *words)
+            checked(self._driver.cuGraphExecKernelNodeSetParams(executable, node, self._node_parameters))
 
 
-def _checked(returned: tuple) -> Any:
+def checked(returned: tuple) -> tuple:
+    """What a call to the CUDA driver returned after its status."""
     if returned[0]:
-        raise RuntimeError(f"A kernel launch failed: {returned[0]!r}")
-    return returned[1] if len(returned) > 1 else None
+        raise RuntimeError(f"A call to the CUDA driver failed: {returned[0]!r}")
+    return returned[1:]

@@ -2,8 +2,13 @@
 
 import ctypes
 import math
+import mmap
+import os
+import re
 import threading
+import weakref
 from collections import defaultdict, deque
+from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
 from numbers import Integral
@@ -16,7 +21,10 @@ from gonogo.gpu.device import cp
 
 STAGING_BYTES = 2**25
 _MIN_BLOCK_BYTES = 2**12
-_PORTABLE = _HOST_MEMORY = 1  # a flag of cudaHostAlloc, and a type of cudaPointerGetAttributes
+_PORTABLE_AND_MAPPED, _HOST_MEMORY = 3, 1  # flags of cudaHostRegister, and a type of cudaPointerGetAttributes
+# Since Linux 5.9, `fork` gives the child its copy of a pinned page at once. Before, the parent's next write would move
+# its own page, and leave the GPU with the old one.
+_FORK_COPIES_PINNED = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 9)
 
 
 def empty_pinned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64, order: str = "C") -> np.ndarray:
@@ -26,7 +34,42 @@ def empty_pinned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64, or
 
 
 def is_pinned(array: np.ndarray) -> bool:
-    return array.base is not None and cp.cuda.runtime.pointerGetAttributes(array.ctypes.data).type == _HOST_MEMORY
+    """Whether a kernel can use the array's own address."""
+    if array.base is None:
+        return False
+    found = cp.cuda.runtime.pointerGetAttributes(array.ctypes.data)
+    return found.type == _HOST_MEMORY and found.devicePointer == found.hostPointer
+
+
+class _Block:
+    """Pinned memory that is private, as NumPy's own is. What cudaHostAlloc gives, a forked child would share."""
+
+    def __init__(self, size: int) -> None:
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with suppress(OSError):  # huge pages are quicker to pin, where the system has them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        self.memory, self.ptr = memory, np.frombuffer(memory, np.uint8).ctypes.data
+        cp.cuda.runtime.hostRegister(self.ptr, size, _PORTABLE_AND_MAPPED)
+        self.unpin = weakref.finalize(self, _unpin, self.ptr, os.getpid(), memory)
+        self.unpin.atexit = False  # at exit CUDA may be gone
+        _blocks.add(self)
+
+
+def _unpin(pointer: int, process: int, memory: mmap.mmap) -> None:
+    if os.getpid() == process:  # a forked child cannot use CUDA
+        cp.cuda.runtime.hostUnregister(pointer)
+
+
+def _before_fork() -> None:
+    if _blocks and not _FORK_COPIES_PINNED:
+        with suppress(RuntimeError):  # a child that forks again has nothing pinned
+            cp.cuda.runtime.deviceSynchronize()
+        for block in list(_blocks):
+            block.unpin()
+
+
+_blocks: weakref.WeakSet[_Block] = weakref.WeakSet()
+os.register_at_fork(before=_before_fork)
 
 
 class _Pool:
@@ -40,15 +83,17 @@ class _Pool:
     def take(self, size: int) -> Any:
         with self._lock:
             same_size = self.free[size]
-            if same_size and self.held <= self.limit:
-                return same_size.pop()
+            while same_size and self.held <= self.limit:
+                if (block := same_size.pop()).unpin.alive:
+                    return block
+                self.held -= size
             in_use = self.held - sum(other * len(blocks) for other, blocks in self.free.items())
             self._release(self.limit - size if in_use + size <= self.limit else self.limit)
-            if self.held + size > self.limit:
+            if self.held + size > self.limit or not cp.cuda.Device().attributes["CanUseHostPointerForRegisteredMem"]:
                 return None
             try:
-                block = cp.cuda.PinnedMemory(size, _PORTABLE)
-            except cp.cuda.runtime.CUDARuntimeError:  # the system refuses to pin more
+                block = _Block(size)
+            except (OSError, cp.cuda.runtime.CUDARuntimeError):  # the system refuses to pin more
                 return None
             self.held += size
             return block

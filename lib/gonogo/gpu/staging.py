@@ -6,7 +6,9 @@ stage one piece at a time through their own pinned buffer, and one thread's memc
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent import futures
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 
@@ -17,7 +19,6 @@ SMALLEST = 2**24  # bytes; below this, waking threads takes longer than they sav
 _PIECE = 2**22
 _THREADS = min(len(os.sched_getaffinity(0)), STAGING_BYTES // _PIECE)
 _TO_GPU, _TO_HOST = 1, 2  # cudaMemcpyKind
-_workers = ThreadPoolExecutor(_THREADS, "gonogo-staging")  # its threads start on first use
 
 Piece = tuple[np.ndarray, int, int]
 """A part of the host array, its address on the GPU, and its row pitch there in bytes (0 if it is contiguous)."""
@@ -60,17 +61,25 @@ def _triangle_pieces(host: np.ndarray, device: Array) -> Iterator[Piece]:
             yield host.T[start:stop, start:], corner + start * itemsize, n * itemsize
 
 
+@cache
+def _workers() -> futures.Executor:
+    return futures.ThreadPoolExecutor(_THREADS, "gonogo-staging")
+
+
 def _move(pieces: Iterator[Piece], dtype: np.dtype, kind: int) -> None:
     listed = list(pieces)
     queue, device = iter(listed), cp.cuda.runtime.getDevice()
     cp.cuda.get_current_stream().synchronize()  # earlier work may still use this memory
-    futures = [_workers.submit(_copy_pieces, queue, dtype, kind, device) for _ in range(min(_THREADS, len(listed)) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # once the main thread has ended, pools take no work, and this thread does it all
+        for _ in range(min(_THREADS, len(listed)) - 1):
+            helpers.append(_workers().submit(_copy_pieces, queue, dtype, kind, device))
     try:
         _copy_pieces(queue, dtype, kind, device)
     finally:
-        wait(futures)
-    for future in futures:
-        future.result()
+        futures.wait(helpers)
+    for helper in helpers:
+        helper.result()
 
 
 def _copy_pieces(queue: Iterator[Piece], dtype: np.dtype, kind: int, device: int) -> None:

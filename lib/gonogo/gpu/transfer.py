@@ -1,5 +1,6 @@
 """Moves arrays between the host and the GPU, on CuPy's current stream."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gonogo.gpu import staging
+from gonogo.gpu.calls import call, refuse_capture
 from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.phases import phase
 from gonogo.gpu.pinned import borrow, is_pinned
 
 _SMALL_BYTES = 2**16  # these cross PCIe in the time of a kernel launch
+_PROCESS = os.getpid()  # a forked child cannot use CUDA
 
 
 def order_of(array: Array) -> str:
@@ -49,7 +52,7 @@ def check_out(out: Array, source: Array, shape: tuple[int, ...], dtype: DTypeLik
 def to_gpu(array: Array, dtype: DTypeLike, order: str = "", lower_only: bool = False) -> Array:
     """`array` on the GPU with this type; the array itself if it is that already.
 
-    `order` and `lower_only` apply to an upload. A pinned array is read asynchronously: keep it until synchronized.
+    `order` and `lower_only` apply to an upload. The array may be read asynchronously: keep it until synchronized.
     """
     if on_gpu(array):
         return array if array.dtype == dtype else array.astype(dtype)
@@ -72,9 +75,12 @@ def upload(array: np.ndarray) -> Array:
     if on_gpu(array):
         raise ValueError("upload takes a NumPy array, and this one is on the GPU already")
     array = as_array(array, "The array")
+    return call(_upload, array, None)
+
+
+def _upload(array: np.ndarray, out: None) -> Array:
     copy = to_gpu(array, array.dtype.newbyteorder("="))
-    if is_pinned(array):
-        cp.cuda.get_current_stream().synchronize()
+    cp.cuda.get_current_stream().synchronize()  # CUDA may still be reading the array, even a pageable one
     return copy
 
 
@@ -188,17 +194,25 @@ class Download:
         self._done = self._source = None
         return self._host
 
+    def __getstate__(self) -> dict[str, np.ndarray]:
+        return {"_host": self.result()}
+
     def __del__(self) -> None:
-        if self._done is not None:  # neither buffer may return to its pool in mid-copy
+        if self._done is not None and os.getpid() == _PROCESS:  # neither buffer may return to its pool in mid-copy
             self._done.synchronize()
 
 
 @phase("download")
 def download(array: Array) -> Download:
-    """Starts to copy a CuPy array to the host, and returns at once. `.result()` gives the NumPy array.
+    """Starts to copy a GPU array to the host, and returns at once. `.result()` gives the NumPy array.
 
     The result holds the values at this point of the current stream. Later work overlaps the copy.
     """
+    return call(_download, array, None)
+
+
+def _download(array: Array, out: None) -> Download:
     if not on_gpu(array):
-        raise ValueError(f"download takes a CuPy array, not {type(array).__name__}")
+        raise ValueError(f"download takes a CuPy array, or PyTorch's or JAX's on the GPU, not {type(array).__name__}")
+    refuse_capture("A download")
     return Download(as_array(array, "The array"))

@@ -71,6 +71,17 @@ def event_us(call: Call, repeats: int = 1) -> float:
     return cp.cuda.get_elapsed_time(start, stop) * 1e3 / repeats
 
 
+def captured(call: Call) -> Any:
+    """The CUDA graph of a call's work. Its launches show the GPU's time without the host's."""
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            call()
+        finally:
+            graph = stream.end_capture()
+    return graph
+
+
 def warm_up(call: Call, seconds: float = WARM_UP_S) -> None:
     deadline = time.perf_counter() + seconds
     call()

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from gonogo.gpu.calls import home_stream
 from gonogo.gpu.device import Array, cp
-from gonogo.gpu.graph import capture
+from gonogo.gpu.graph import Replay
 from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.gpu.launch import Launch, address
 from gonogo.gpu.pinned import empty_pinned
@@ -41,6 +42,7 @@ class GpuPasses(cg.Passes):
 
     def __init__(self, problems: Sequence[Poisson], vcycle: GpuCycle) -> None:
         super().__init__(problems)
+        self._stream = home_stream()
         batch, cells, nx = len(problems), problems[0].east.size, problems[0].shape[1]
         max_blocks = _BLOCKS_PER_SM * cp.cuda.Device().attributes["MultiProcessorCount"]
         grid = min(blocks(cells, _THREADS), max(max_blocks // batch, 1)), batch
@@ -67,13 +69,8 @@ class GpuPasses(cg.Passes):
         )
         solve = np.array((list(map(address, self._arrays)), (stride, cells, nx, region_count)), _SOLVE)
         self._launches = {name: Launch(KERNELS[name], grid, (_THREADS,), solve) for name in KERNELS.names}
-
-        def iteration() -> None:
-            vcycle.enqueue(address(scaled_r), address(z))
-            self._launches["direction"]()
-            self._launches["advance"]()
-
-        self._iteration = capture(iteration)
+        updates = [(self._launches[name], ()) for name in ("direction", "advance")]
+        self._iteration = Replay([*vcycle.steps(address(scaled_r), address(z)), *updates])
         self._events = [cp.cuda.Event(disable_timing=True) for _ in range(2)]
 
     def run(self, name: str, argument: Array | int | None = None) -> None:
@@ -92,10 +89,10 @@ class GpuPasses(cg.Passes):
         controls[:, _TARGET], controls[:, _BUDGET], controls[:, _RUNNING] = targets, budgets, budgets > 0
         running = controls[:, _RUNNING]
         self._launches["begin"]()
-        self._iteration.launch(stream)
+        self._iteration()
         self._events[0].record(stream)
         for earlier, latest in cycle((self._events, self._events[::-1])):
-            self._iteration.launch(stream)
+            self._iteration()
             latest.record(stream)
             earlier.synchronize()
             if not running.any():

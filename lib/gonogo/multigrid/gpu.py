@@ -1,13 +1,14 @@
 """The V-cycle on the GPU: lays the levels out for cycle.cu, and launches it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from gonogo.gpu.calls import home_stream, refuse_capture
 from gonogo.gpu.device import Array, cp, on_gpu
-from gonogo.gpu.graph import Replays
+from gonogo.gpu.graph import Given, Replay, Step
 from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.gpu.launch import Launch, address
 from gonogo.multigrid.hierarchy import Fold, Hierarchy
@@ -74,6 +75,8 @@ class GpuCycle:
     """Maps b to x: contiguous float32 arrays of shape (batch, ny, nx), each on the GPU or pinned."""
 
     def __init__(self, problems: Sequence[Poisson]) -> None:
+        refuse_capture("Setting a solver up")
+        self._stream = home_stream()
         self._cells = len(problems) * problems[0].east.size
         if len(problems) > _MAX_BATCH or self._cells > _MAX_CELLS:
             raise ValueError(f"The GPU cycle takes at most {_MAX_BATCH} members and {_MAX_CELLS} cells in all")
@@ -86,29 +89,31 @@ class GpuCycle:
         for depth in {fold.level for fold in hierarchy.folds}:
             ending = {member: fold for member, fold in enumerate(hierarchy.folds) if fold.level == depth}
             self._coarse_solves[depth] = _CoarseSolves(ending, hierarchy.levels[depth][0].east.size)
-        self._replays = Replays()
+        self._replays: dict[tuple[bool, bool], Replay] = {}
         cp.cuda.get_current_stream().synchronize()  # the cycle may run on another stream
 
     def __call__(self, b: Array, x: Array) -> None:
         source, target = address(b), address(x)
         # The kernels read b twice and with halos. So b is copied first if it is across PCIe, or if x overwrites it.
-        self._replays.run(
-            self._enqueue_staged, source, target, not on_gpu(b) or abs(source - target) < b.nbytes, not on_gpu(x)
-        )
+        staged = not on_gpu(b) or abs(source - target) < b.nbytes, not on_gpu(x)
+        if staged not in self._replays:
+            self._replays[staged] = Replay(self._staged_steps(Given(0), Given(1), *staged))
+        self._replays[staged](source, target)
 
     @cached_property
     def _staging(self) -> tuple[Array, Array]:
         return cp.empty(self._cells, np.float32), cp.empty(self._cells, np.float32)
 
-    def _enqueue_staged(self, b: int, x: int, stage_b: bool, stage_x: bool) -> None:
-        gpu_b, gpu_x = address(self._staging[0]) if stage_b else b, address(self._staging[1]) if stage_x else x
+    def _staged_steps(self, b: Given, x: Given, stage_b: bool, stage_x: bool) -> Iterator[Step]:
+        gpu_b: int | Given = address(self._staging[0]) if stage_b else b
+        gpu_x: int | Given = address(self._staging[1]) if stage_x else x
         if stage_b:
-            self._copy(b, gpu_b)
-        self.enqueue(gpu_b, gpu_x)
+            yield self._copy, (b, gpu_b)
+        yield from self.steps(gpu_b, gpu_x)
         if stage_x:
-            self._copy(gpu_x, x)
+            yield self._copy, (gpu_x, x)
 
-    def enqueue(self, b: int, x: int, depth: int = 0) -> None:
+    def steps(self, b: int | Given, x: int | Given, depth: int = 0) -> Iterator[Step]:
         """The launches from `depth` down, where b and x are the finest level's addresses on the GPU.
 
         A batch member that has reached its dense coarse solve still runs the deeper levels; their result is discarded.
@@ -116,8 +121,8 @@ class GpuCycle:
         if depth:
             b, x = self._levels[depth - 1].coarse
         if depth < len(self._levels):
-            self._levels[depth].descend(b)
-            self.enqueue(b, x, depth + 1)
-            self._levels[depth].ascend(b, x)
+            yield self._levels[depth].descend, (b,)
+            yield from self.steps(b, x, depth + 1)
+            yield self._levels[depth].ascend, (b, x)
         if depth in self._coarse_solves:
-            self._coarse_solves[depth].apply(b, x)
+            yield self._coarse_solves[depth].apply, (b, x)

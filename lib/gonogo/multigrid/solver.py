@@ -1,14 +1,18 @@
 """The public multigrid API: one V-cycle, or a whole solve."""
 
 import operator
+import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
+from gonogo.gpu.calls import Turns, call, refuse_capture
 from gonogo.gpu.device import Array, on_gpu
+from gonogo.gpu.foreign import as_cupy
 from gonogo.gpu.transfer import as_array, check_out, deliver, readable, writable
 from gonogo.multigrid import cg
 from gonogo.multigrid.cg_cpu import CpuPasses
@@ -33,7 +37,7 @@ class Multigrid:
     """A solver for one `Poisson` problem, or for a sequence of them with one shape.
 
     `device` is "gpu" or "cpu". The CPU runs on as many threads as `numba.get_num_threads()` gives when it
-    is built. An object has one set of work arrays, so it serves one thread or stream at a time.
+    is built. An object has one set of work arrays, so calls from several threads or streams take turns.
     """
 
     def __init__(self, problem: Poisson | Sequence[Poisson], device: str = "gpu") -> None:
@@ -43,21 +47,24 @@ class Multigrid:
         if device not in ("gpu", "cpu"):
             raise ValueError(f'device must be "gpu" or "cpu", not {device!r}')
         self._device = device
-        self._cycle = self._build_cycle()
+        self._set_up()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is set up anew: the cycle and the passes hold addresses and views of their own work arrays."""
-        return {name: value for name, value in vars(self).items() if name not in ("_cycle", "_passes")}
+        return {name: value for name, value in vars(self).items() if name not in ("_cycle", "_passes", "_turns")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._cycle = self._build_cycle()
+        self._set_up()
 
-    def _build_cycle(self) -> GpuCycle | CpuCycle:
+    def _set_up(self) -> None:
+        self._cycle: GpuCycle | CpuCycle
+        self._turns: AbstractContextManager
         if self._device == "gpu":
-            return GpuCycle(self._members)
-        threads = numba.get_num_threads()
-        return CpuCycle(self._members, threads, self._splits(threads))
+            self._cycle, self._turns = GpuCycle(self._members), Turns()
+        else:
+            threads = numba.get_num_threads()
+            self._cycle, self._turns = CpuCycle(self._members, threads, self._splits(threads)), threading.Lock()
 
     def _splits(self, threads: int) -> bool:
         """Whether the threads share each grid, or take whole members."""
@@ -72,11 +79,15 @@ class Multigrid:
     def vcycle(self, b: Array, *, out: Array | None = None) -> Array:
         """One single-precision cycle from x = 0. b has shape (ny, nx), or (batch, ny, nx) for a sequence.
 
-        NumPy in gives NumPy out. CuPy in gives CuPy out, and does not wait for the GPU.
+        The result is the kind of array that b is. A call on a GPU array does not wait.
         """
+        return call(self._vcycle, b, out) if self._device == "gpu" else self._vcycle(b, out)
+
+    def _vcycle(self, b: Array, out: Array | None) -> Array:
         b = as_array(b, "b")
         source, x = self._input(b, "b", np.float32), self._output(b, out, np.float32)
-        self._cycle(source, x)
+        with self._turns:
+            self._cycle(source, x)
         return self._deliver(x, b, out)
 
     def solve(
@@ -100,13 +111,19 @@ class Multigrid:
         limit = 5000 + 10 * sum(self._shape[-2:]) if max_iterations is None else operator.index(max_iterations)
         if limit < 0:
             raise ValueError(f"max_iterations must not be negative, not {limit}")
+        arguments = b, out, x0, rtol, min(limit, _MAX_ITERATIONS), bool(remove_mean)
+        return call(self._solve, *arguments) if self._device == "gpu" else self._solve(*arguments)
+
+    def _solve(self, b: Array, out: Array | None, x0: Array | None, rtol: float, limit: int, centre: bool) -> Solution:
+        if self._device == "gpu":
+            refuse_capture("A pressure solve")
+            x0 = as_cupy(x0)
         b = as_array(b, "b")
         source, x = self._input(b, "b", np.float64), self._output(b, out, np.float64)
         guess = None if x0 is None else self._input(as_array(x0, "x0"), "x0", np.float64)
-        iterations, residual = cg.solve(
-            self._passes, source, guess, rtol, min(limit, _MAX_ITERATIONS), bool(remove_mean)
-        )
-        self._passes.run("store", x)
+        with self._turns:
+            iterations, residual = cg.solve(self._passes, source, guess, rtol, limit, centre)
+            self._passes.run("store", x)
         x = self._deliver(x, b, out)
         if len(self._shape) == 2:
             return Solution(x, int(iterations[0]), float(residual[0]))

@@ -9,7 +9,6 @@ import numpy as np
 from gonogo.dense import paths
 from gonogo.dense.factor import last_profile
 from gonogo.gpu.device import why_no_gpu
-from gonogo.gpu.graph import capture
 from gonogo.gpu.transfer import to_host, upload
 from gonogo.harness import clocks, threads
 from gonogo.harness.case import Skip, Trial
@@ -50,7 +49,7 @@ def anatomy(system: System, trial: Trial) -> dict[str, Any]:
     solver.prepare()
     times["prepared_us"] = solve_us()
     results: list[Any] = []
-    graph = capture(lambda: results.extend(solver.solve(b) for _ in range(clocks.BATCH)))
+    graph = clocks.captured(lambda: results.extend(solver.solve(b) for _ in range(clocks.BATCH)))
     times["kernel_us"] = clocks.typical_us(graph.launch, clocks.event_us) / clocks.BATCH
     trial.check(to_host(results[-1]))
     about = {"workload": f"{system.kind}_solve", "n": system.n, "nrhs": b.size // system.n, "path": solver.path}

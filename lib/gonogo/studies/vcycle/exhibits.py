@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gonogo.gpu.device import cp, why_no_gpu
-from gonogo.gpu.graph import capture
 from gonogo.gpu.kernels import blocks
 from gonogo.gpu.launch import address
 from gonogo.harness.case import Trial
-from gonogo.harness.clocks import BATCH, event_us, typical_us, waited
+from gonogo.harness.clocks import BATCH, captured, event_us, typical_us, waited
 from gonogo.multigrid import gallery, reference
 from gonogo.multigrid.gpu import GpuCycle
 from gonogo.multigrid.solver import Multigrid
@@ -64,9 +63,14 @@ def parts(domain: Domain, gate: float) -> dict[str, dict[str, float]]:
     on_gpu, x = cp.asarray(b), cp.empty(b.shape, np.float32)
     ours, plain = GpuCycle([problem]), Stepwise([problem])
     depths = 0, min(1, ours.depth), ours.depth
+
+    def launch_from(depth: int) -> None:
+        for launch, words in ours.steps(address(on_gpu), address(x), depth):
+            launch(*cast(tuple[int, ...], words))
+
     starts = {
         "stepwise": [partial(plain.cycle_from, depth, on_gpu) for depth in depths],
-        "gonogo": [partial(ours.enqueue, address(on_gpu), address(x), depth) for depth in depths],
+        "gonogo": [partial(launch_from, depth) for depth in depths],
     }
     figures = {}
     for impl, step in (("stepwise", plain), ("gonogo", Multigrid([problem]).vcycle)):
@@ -83,4 +87,4 @@ def _replayed_us(enqueue: Callable[[], None]) -> float:
         for _ in range(BATCH):
             enqueue()
 
-    return typical_us(capture(repeatedly).launch, event_us) / BATCH
+    return typical_us(captured(repeatedly).launch, event_us) / BATCH
