@@ -18,7 +18,9 @@ from gonogo.studies.peers.dense import Lapack
 from gonogo.studies.peers.inverse import Prepacked
 from gonogo.studies.peers.packed import PackedTriangle
 from gonogo.studies.peers.tuned import FFTW, MKL
+from gonogo.studies.peers.wavefront import Wavefront
 from gonogo.studies.systems import System, uniform
+from systems import assert_solves, gaussian, kahan
 
 TYPES = ["float32", "float64", "complex64", "complex128"]
 PRODUCTS = [pytest.param(PackedTriangle, marks=pytest.mark.slow), mkl.FullTriangle]
@@ -64,6 +66,22 @@ def test_a_prepacked_solve_is_guarded_on_hard_matrices(product, kind):
         assert (abs(a @ x - b).max(0) / (abs(a).sum(1).max() * abs(x).max(0) + abs(b).max(0))).max() < 3e-15
         taken.add(solver.path)
     assert {paths.INVERSE, paths.REFINED} <= taken
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", TYPES[:2])
+def test_the_wavefront_is_as_accurate_as_lapack(dtype):
+    easy = [(kind, System(kind, n, dtype, 0).matrix()) for kind in ("cholesky", "lu") for n in (1, 16, 33, 400)]
+    for count, (kind, a) in enumerate([*easy, ("cholesky", gaussian(200, 10, 1e-4)), ("lu", kahan(100, 0.3))]):
+        a = np.asfortranarray(a, dtype)
+        with threads.limit(1 + count % 3):
+            solve = Wavefront(Lapack(kind, a, np.empty_like(a)))
+            for columns in (1, 16, 19):
+                b = a @ uniform((len(a), columns), dtype, 1)
+                assert_solves(a, solve(b), b)
+                assert_solves(a, solve(b[:, 0]), b[:, 0])
+            y = solve(b).copy("F")
+            assert_solves(a, solve(solve(b)), y)  # in a chain, the input is the last result
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -113,6 +131,18 @@ def test_planning_that_is_cut_off_is_a_caveat():
     with caveats() as found:
         by_fftw("fft", (2**16,), "complex64", 0.001)
     assert "planning was cut off after 0.001 s" in found.pop()
+
+
+def test_no_time_goes_into_a_plan_once_a_smaller_one_was_cut_off(monkeypatch):
+    import pyfftw
+
+    efforts, plan = [], pyfftw.FFTW
+    monkeypatch.setattr(pyfftw, "FFTW", lambda *arguments: efforts.append(arguments[4][0]) or plan(*arguments))
+    for n in (2**15, 2**16, 2**14):
+        with caveats() as found:
+            by_fftw("fft", (n,), "complex64", 0.002)
+        assert found
+    assert efforts == ["FFTW_MEASURE", "FFTW_ESTIMATE", "FFTW_MEASURE"]
 
 
 def test_mkl_follows_the_thread_limit():

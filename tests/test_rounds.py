@@ -84,6 +84,7 @@ def test_rounds_go_to_contenders_and_more_go_to_close_verdicts():
     assert due(*pair([900] * 7, [100] * 7)) == {"scipy_serial", "gonogo"}  # a quick call
     assert due(*pair([210] * 5, [100] * 5)) == due(*pair([210] * 9, [100] * 9)) == {"scipy_serial", "gonogo"}
     assert due(*pair([210] * 10, [100] * 10)) == due(pair([1], [1])[0]) == set()
+    assert due(*pair([1000, 2000] * 4, [100] * 8)) and not due(*pair([1000, 2000] * 5, [100] * 10))  # a wide interval
     assert "late" in due(*pair([1000] * 5, [100] * 5), in_rounds("late", "cpu", 1, [900]))
 
 
@@ -193,6 +194,7 @@ def processes(log):
 @pytest.fixture
 def log(tmp_path, monkeypatch):
     stand_in.install(monkeypatch.setattr)
+    monkeypatch.setattr(rounds, "_WIDE", np.inf)  # or this machine's noise would set the number of rounds
     (tmp_path / "log.parent").write_text(str(os.getpid()))
     return tmp_path / "log"
 

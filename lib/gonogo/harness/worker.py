@@ -1,6 +1,7 @@
 """A bench in a child process, which is replaced when a case kills it or corrupts its CUDA context."""
 
 import ctypes
+import hashlib
 import os
 import signal
 import subprocess
@@ -80,7 +81,7 @@ class Worker:
         """Through `subprocess`, because `multiprocessing` refuses children to a daemon, which a Dask worker is."""
         self._pipe, child_end = Pipe()
         # Idle BLAS threads then spin for 2²⁴ cycles, not 2²⁸: enough to span two samples, and less to wait out.
-        environment = {"OPENBLAS_THREAD_TIMEOUT": "24", **os.environ, _SHARED_FOLDER: str(shared_folder())}
+        environment = {"OPENBLAS_THREAD_TIMEOUT": "24", **os.environ, _SHARED_FOLDER: _shared_folder()}
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         with child_end:
             self._process = subprocess.Popen(
@@ -111,9 +112,13 @@ def _own_folder() -> TemporaryDirectory:
     return TemporaryDirectory(prefix="gonogo-")
 
 
-def shared_folder() -> Path:
+def _shared_folder() -> str:
+    return os.environ.get(_SHARED_FOLDER) or _own_folder().name
+
+
+def shared_file(*key: object) -> Path:
     """For what a process and its workers share, such as FFTW's wisdom. It lasts as long as that process."""
-    return Path(os.environ.get(_SHARED_FOLDER) or _own_folder().name)
+    return Path(_shared_folder(), hashlib.sha256(repr(key).encode()).hexdigest())
 
 
 def _preload(module: str, libraries: list[type[Library]]) -> None:

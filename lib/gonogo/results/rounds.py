@@ -15,6 +15,7 @@ from gonogo.results.record import Entry
 
 FEWEST, MOST = 5, 10
 _OF_QUICK, _QUICK_US = 8, 1000  # the time of a quick call varies most between processes, and its rounds cost least
+_WIDE = 1.4  # an interval's high end over its low one, above which it gets more rounds
 _NEAR = 1.1  # a verdict gets the most rounds if, after the fewest, its interval comes this near the threshold
 # A case stays in contention while it is within this factor of its side's fastest: after one round, two, and more.
 _MARGINS = (1.6, 1.3, 1.15)
@@ -80,14 +81,17 @@ def due(cases: Iterable[Entry], threshold: float) -> Iterator[Entry]:
         wanted = []
         for ports in map(_contenders, placements.values()):
             found, usual = speedups(rivals[0], ports[0]), _OF_QUICK if _typical_us(rivals[0]) < _QUICK_US else FEWEST
-            if len(found) < (MOST if _is_near(found, threshold) else usual):
+            if len(found) < usual or (len(found) < MOST and (_is_near(found, threshold) or _is_wide(found))):
                 wanted += ports
         yield from (*wanted, *rivals) if wanted else ()
 
 
+def _is_wide(speedups: list[float]) -> bool:
+    low, high = interval(speedups)
+    return high > _WIDE * low
+
+
 def _is_near(speedups: list[float], threshold: float) -> bool:
     """Judged on the first rounds alone. To stop as soon as a verdict is clear would favour lucky ones."""
-    if len(speedups) < FEWEST:
-        return False
     low, high = interval(speedups[:FEWEST])
     return low / _NEAR < threshold < high * _NEAR

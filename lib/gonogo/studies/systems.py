@@ -20,6 +20,7 @@ from gonogo.studies.peers.inverse import Inverted, Prepacked
 from gonogo.studies.peers.libraries import ON_GPU, OURS
 from gonogo.studies.peers.packed import PackedTriangle
 from gonogo.studies.peers.tuned import MKL
+from gonogo.studies.peers.wavefront import Wavefront
 
 _LARGEST_FULL = 2048  # beyond this order memory bounds a product, so one that also reads the zeros cannot win
 _PIECE = 2**20  # numbers from one generator, so that threads can share the work and not change the result
@@ -170,6 +171,8 @@ def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[
     yield from work.on_cpu(
         "packed", lambda lapack: chain(Prepacked(lapack, PackedTriangle)), with_lapack, always_serial=False
     )
+    if "complex" not in system.dtype:
+        yield from work.on_cpu("wavefront", lambda lapack: chain(Wavefront(lapack)), with_lapack, always_serial=False)
     if system.n <= _LARGEST_FULL:
         yield from work.on_cpu(
             "mkl_inverse",

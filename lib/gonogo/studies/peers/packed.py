@@ -62,6 +62,18 @@ def _tile(context: Any, panel: Any, depth: Any, b: Any, out: Any, stride_b: Any,
     return numba.void(panel, numba.intp, b, out, numba.intp, numba.intp, width), generate
 
 
+@numba.njit(cache=True, inline="always")
+def multiply_panel(
+    panel: np.ndarray, depth: int, b: np.ndarray, out: np.ndarray, stride_b: int, stride_out: int, columns: int
+) -> None:
+    """As `_tile`, for any number of columns."""
+    wide = columns - columns % _TILE_COLUMNS
+    for c in range(0, wide, _TILE_COLUMNS):
+        _tile(panel, depth, b[c * stride_b :], out[c * stride_out :], stride_b, stride_out, _TILE_COLUMNS)
+    for c in range(wide, columns):
+        _tile(panel, depth, b[c * stride_b :], out[c * stride_out :], stride_b, stride_out, 1)
+
+
 @numba.njit(cache=True)
 def _share(
     packed: np.ndarray,
@@ -84,11 +96,7 @@ def _share(
         p = turn * count + (count - 1 - thread if turn % 2 else thread)
         if p < len(spans):
             offset, first, depth = spans[p]
-            panel, wide = packed[offset:], columns - columns % _TILE_COLUMNS
-            for c in range(0, wide, _TILE_COLUMNS):
-                _tile(panel, depth, flat_b[c * n + first :], flat_out[c * rows + p * height :], n, rows, _TILE_COLUMNS)
-            for c in range(wide, columns):
-                _tile(panel, depth, flat_b[c * n + first :], flat_out[c * rows + p * height :], n, rows, 1)
+            multiply_panel(packed[offset:], depth, flat_b[first:], flat_out[p * height :], n, rows, columns)
             for c in range(columns if sign else 0):
                 given, product = addend[c, p * height : (p + 1) * height], out[c, p * height :]
                 for k in range(len(given)):
@@ -123,8 +131,8 @@ class PackedTriangle:
             if triangle.unit:
                 np.fill_diagonal(corner, 1)
         self._parts = matrix.itemsize // real.itemsize
-        self._packed, self._spans = packed.view(real), np.stack([self._parts * offsets, firsts, depths], axis=1)
-        self._n, self._rows, self._threads = n, self._parts * height * len(tops), threads.allowed()
+        self.packed, self.spans = packed.view(real), np.stack([self._parts * offsets, firsts, depths], axis=1)
+        self._n, self.rows, self._threads = n, self._parts * height * len(tops), threads.allowed()
         self._outs = [np.empty((0, 0))] * 2  # for a call with no addend, and for one with
 
     def __call__(self, b: np.ndarray, addend: np.ndarray | None = None, sign: int = 1) -> np.ndarray:
@@ -139,9 +147,9 @@ class PackedTriangle:
 
     def _multiply(self, b: np.ndarray, addend: np.ndarray, sign: int) -> np.ndarray:
         if len(out := self._outs[abs(sign)]) != len(b):
-            out = self._outs[abs(sign)] = aligned((len(b), self._rows), b.dtype)
+            out = self._outs[abs(sign)] = aligned((len(b), self.rows), b.dtype)
         if self._threads == 1:
-            _share(self._packed, self._spans, b, addend, sign, out, 0, 1)
+            _share(self.packed, self.spans, b, addend, sign, out, 0, 1)
         else:
-            _all_shares(self._packed, self._spans, b, addend, sign, out, self._threads)
+            _all_shares(self.packed, self.spans, b, addend, sign, out, self._threads)
         return out

@@ -10,7 +10,6 @@ import numpy as np
 from gonogo.harness import host_memory, threads
 from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload
 from gonogo.harness.placement import CPU, HOST, PINNED, RESIDENT, Step
-from gonogo.multigrid import reference
 from gonogo.multigrid.poisson import Poisson
 from gonogo.multigrid.solver import Multigrid
 from gonogo.studies.checks import relative_max
@@ -96,7 +95,7 @@ def _cycle_cases(domain: Domain, batch: int, rebuild_every: int | None) -> Itera
         """In the second trial, each member gets the next member's input."""
         b = np.stack([domain.member(k)[0] for k in range(batch + 1)])
         b = (b if domain.b is None else b / abs(b).max()).astype(np.float32)  # a user's b could overflow
-        z = np.stack(list(threads.pool().map(partial(reference.vcycle, domain.problem), b)))
+        z = np.stack(list(threads.pool().map(domain.reference_cycle, b)))
         return [Trial((b[k : k + batch],), relative_max(z[k : k + batch], axis=(1, 2)), GATE) for k in (0, 1)]
 
     def members() -> list[Poisson]:

@@ -1,6 +1,8 @@
 """The pressure problems of the vcycle study: the channel, or a user's."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,6 +12,7 @@ import numpy as np
 from scipy.linalg.blas import dnrm2
 
 from gonogo.files.grids import read_mask, read_problem
+from gonogo.harness.worker import shared_file
 from gonogo.multigrid import gallery, reference
 from gonogo.multigrid.poisson import Poisson
 from gonogo.multigrid.regions import Regions
@@ -49,6 +52,20 @@ class Domain:
             return tuple((-1) ** k * (1 + k) * array for array in (self.b, self.x0) if array is not None)
         b = gallery.right_hand_side(self.problem, self.seed + 2 * k)
         return (self.regions.centred(b) if self.name else b,)
+
+    def reference_cycle(self, b: np.ndarray) -> np.ndarray:
+        """It takes longer than a round's timings, so the first process to need it saves it for the others."""
+        saved = shared_file("vcycle", b.shape, self._checksum, zlib.crc32(b.tobytes()))
+        with suppress(OSError, ValueError, EOFError):  # not saved yet, or only in part
+            return np.load(saved)
+        z = reference.vcycle(self.problem, b)
+        with suppress(OSError), saved.open("wb") as file:  # a full disk only costs time
+            np.save(file, z)
+        return z
+
+    @cached_property
+    def _checksum(self) -> list[int]:
+        return [zlib.crc32(getattr(self.problem, name).tobytes()) for name in ("east", "north", "extra")]
 
     def residual(self, b: np.ndarray) -> Error:
         """The largest ‖b − Ax‖₂ / ‖b‖₂ of any member. BLAS's norm cannot overflow, whatever b's scale."""
