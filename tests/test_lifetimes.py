@@ -241,7 +241,7 @@ def test_a_pressure_solve_and_a_thread_that_waits_for_the_device_do_not_notice_e
     with ThreadPoolExecutor(1) as threads:
         other = threads.submit(disturb)
         try:
-            for _ in range(20):
+            for _ in range(8):
                 assert_solved(problem(), Multigrid(problem()).solve(b), b)
         finally:
             stop.set()

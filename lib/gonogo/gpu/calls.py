@@ -55,18 +55,20 @@ def call(work: Callable[..., Any], array: Array, out: Array | None, *others: Any
 
 
 def _holding(work: Callable[..., Any], array: Array, out: Array | None, others: tuple, always: bool = False) -> Any:
-    stream = home_stream()
+    stream = cp.cuda.get_current_stream()
     outer, held = (thread.held, thread.capturing), [work, array, out]
-    thread.held, thread.capturing = held, is_capturing()
+    thread.held, thread.capturing = held, bool(stream.ptr) and stream.is_capturing()
     try:
-        with lifetimes.beside_captures():
-            if thread.capturing:
-                return _captured(partial(work, array, out, *others), array, stream)
+        if thread.capturing:
+            return _captured(partial(work, array, out, *others), array, stream)
+        if not stream.ptr:
             lifetimes.release()
-            result = work(array, out, *others)
-            if on_gpu(array) and (stream.ptr or _non_blocking or always):  # a call on NumPy arrays has waited
-                lifetimes.hold_until_done(stream, held)
-            return result
+        elif id(stream) not in _non_blocking:
+            home_stream()
+        result = work(array, out, *others)
+        if on_gpu(array) and (stream.ptr or _non_blocking or always):  # a call on NumPy arrays has waited
+            lifetimes.hold_until_done(stream, array, held)
+        return result
     finally:
         thread.held, thread.capturing = outer
 
@@ -77,14 +79,14 @@ def _captured(work: Callable[[], Any], array: Array, stream: Any) -> Any:
         refuse_capture("A call on NumPy arrays")
     lifetimes.held_by_graph(stream).append(thread.held)
     allocate = cp.cuda.get_allocator()
-    with cp.cuda.using_allocator(lambda size: keep(allocate(size))):
+    with lifetimes.beside_captures(), cp.cuda.using_allocator(lambda size: keep(allocate(size))):
         return work()
 
 
 def home_stream() -> Any:
     """The current stream. An object that allocates on it holds it, so that no call runs bare on that memory."""
-    stream = cp.cuda.get_current_stream()
-    if stream.ptr and id(stream) not in _non_blocking and stream.is_non_blocking:
+    stream = cp.cuda.get_current_stream()  # to ask for its flags would spoil a capture
+    if stream.ptr and id(stream) not in _non_blocking and not stream.is_capturing() and stream.is_non_blocking:
         _non_blocking[id(stream)] = weakref.ref(stream, partial(_non_blocking.pop, id(stream)))
     return stream
 
@@ -115,7 +117,7 @@ class Turns:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._done: Any = None  # an event after the last call, unless that was on the default stream
-        self._used = False
+        self._event, self._used = cp.cuda.Event(disable_timing=True), False
 
     def __enter__(self) -> None:
         stream = cp.cuda.get_current_stream()
@@ -132,7 +134,7 @@ class Turns:
         try:
             if not thread.capturing:
                 self._used = True
-                self._done = self._stream.record(cp.cuda.Event(disable_timing=True)) if self._stream.ptr else None
+                self._done = self._stream.record(self._event) if self._stream.ptr else None
         finally:
             self._stream = None
             self._lock.release()

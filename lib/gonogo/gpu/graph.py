@@ -6,7 +6,8 @@ arguments are fixed too. But a memory pool reuses addresses, so a caller's loop 
 
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import NamedTuple
 
 from gonogo.gpu.calls import thread
@@ -26,22 +27,25 @@ class Given(NamedTuple):
 Step = tuple[Launch, tuple[int | Given, ...]]
 
 
-def _filled(arguments: tuple[int | Given, ...], words: Words) -> list[int]:
-    return [words[each.position] if isinstance(each, Given) else each for each in arguments]
+def _filler(arguments: tuple[int | Given, ...]) -> Callable[[Words], Words]:
+    """The function from a call's words to one step's."""
+    if arguments == tuple(map(Given, range(len(arguments)))):
+        return itemgetter(slice(len(arguments)))
+    return lambda words: tuple([words[each[0]] if type(each) is Given else each for each in arguments])  # type: ignore[misc]
 
 
 class _Graph:
-    def __init__(self, steps: list[Step], words: Words) -> None:
+    def __init__(self, steps: list[tuple[Launch, Callable[[Words], Words], bool]], words: Words) -> None:
         from cuda.bindings import driver
 
         self._words = words
         (graph,) = checked(driver.cuGraphCreate(0))
         weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False  # at exit CUDA may be gone
         self._varying, previous = [], None
-        for launch, arguments in steps:
-            node = previous = launch.add_node(graph, previous, _filled(arguments, words))
-            if any(isinstance(each, Given) for each in arguments):
-                self._varying.append((launch, arguments, node))
+        for launch, fill, varies in steps:
+            node = previous = launch.add_node(graph, previous, fill(words))
+            if varies:
+                self._varying.append((launch, fill, node))
         (self.executable,) = checked(driver.cuGraphInstantiate(graph, 0))
         weakref.finalize(self, driver.cuGraphExecDestroy, self.executable).atexit = False
         self.launch = driver.cuGraphLaunch
@@ -50,8 +54,8 @@ class _Graph:
         """Launches that are already queued keep their arguments."""
         if words != self._words:
             self._words = ()
-            for launch, arguments, node in self._varying:
-                launch.update_node(self.executable, node, _filled(arguments, words))
+            for launch, fill, node in self._varying:
+                launch.update_node(self.executable, node, fill(words))
             self._words = words
 
 
@@ -68,25 +72,28 @@ class Replay:
     """
 
     def __init__(self, steps: Iterable[Step]) -> None:
-        self._steps = list(steps)
+        self._steps = [(launch, _filler(arguments), Given in map(type, arguments)) for launch, arguments in steps]
 
     def __call__(self, *words: int) -> None:
         graph = None if thread.capturing else _graphs.get((self, words)) or self._graph_for(words)
         if graph is None:
-            for launch, arguments in self._steps:
-                launch(*_filled(arguments, words))
+            for launch, fill, _ in self._steps:
+                launch(*fill(words))
         elif (returned := graph.launch(graph.executable, cp.cuda.get_current_stream().ptr))[0]:
             checked(returned)
 
     def _graph_for(self, words: Words) -> _Graph | None:
         key, spare = (self, words), (self, ())
+        if not (recurs := key in _seen):
+            if len(_seen) >= MOST_GRAPHS:  # so a loop over more arrays than the cache holds builds no graphs
+                _seen.clear()
+            _seen.add(key)
+            if len(self._steps) == 1:
+                return None
+            if graph := _graphs.get(spare):
+                graph.update(words)
+                return graph
         with _lock:
-            if not (recurs := key in _seen):
-                if len(_seen) == MOST_GRAPHS:  # so a loop over more arrays than the cache holds builds no graphs
-                    _seen.clear()
-                _seen.add(key)
-                if len(self._steps) == 1:
-                    return None
             graph = _graphs.pop(spare, None) or _Graph(self._steps, words)
             graph.update(words)
             if len(_graphs) >= MOST_GRAPHS:

@@ -10,29 +10,41 @@ import ctypes
 import gc
 import os
 import threading
-from collections import deque
+from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gonogo.gpu.device import cp
+from gonogo.gpu.device import Array, cp
 from gonogo.gpu.launch import checked
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = ctypes.c_void_p
 _SEMAPHORE_BYTES = 64  # room for a sem_t, outside Python's heap since CUDA may post to it after Python has ended
 
-queued: dict[tuple[int, int], deque[tuple[Any, list]]] = {}  # by device and stream: events, and what each holds
+_BATCH, _SMALL_BYTES = 8, 2**20  # calls on arrays this small are released several at a time, which costs less
+_PER_THREAD = 2  # the one handle of every thread's own default stream
+
+queued: defaultdict[tuple, deque[tuple[Any, list]]] = defaultdict(deque)  # by stream: events, and what each holds
+_spare_events: defaultdict[int, list] = defaultdict(list)  # by device
 _captured: dict[int, tuple[ctypes.c_void_p, list]] = {}  # by capture: a semaphore, and what its graph holds
 _lock, _process = threading.Lock(), os.getpid()
 
 
-def hold_until_done(stream: Any, objects: list) -> None:
-    """Until the work that is on `stream` now has run."""
-    done = cp.cuda.Event(disable_timing=True)
-    done.record(stream)
+def hold_until_done(stream: Any, array: Array, objects: list) -> None:
+    """Until the work that is on `stream` now, for this input, has run."""
+    device = array.data.device_id
+    try:
+        done = _spare_events[device].pop()
+    except IndexError:
+        done = cp.cuda.Event(disable_timing=True)
+    key = device, stream.ptr, stream.ptr == _PER_THREAD and threading.get_ident()
     with _lock:
-        queued.setdefault((cp.cuda.runtime.getDevice(), stream.ptr), deque()).append((done, objects))
+        done.record(stream)
+        (waiting := queued[key]).append((done, objects))
+    if len(waiting) % _BATCH == 0 or array.nbytes > _SMALL_BYTES:
+        release()
 
 
 def held_by_graph(stream: Any) -> list:
@@ -69,13 +81,16 @@ def beside_captures() -> Iterator[None]:
 def release(graphs: bool = False) -> None:
     """Lets go of what finished work held, and with `graphs` of what destroyed graphs held."""
     finished = []  # dropped after the lock, since a finalizer may take long
-    if _lock.acquire(blocking=False):  # a garbage collection can start in here
+    if (queued or graphs) and _lock.acquire(blocking=False):  # a garbage collection can start in here
         try:
-            for key, waiting in list(queued.items()):
-                while waiting and waiting[0][0].done:
-                    finished.append(waiting.popleft())
-                if not waiting:
-                    del queued[key]
+            with beside_captures():
+                for key, waiting in list(queued.items()):
+                    # A stream's work ends in order, so the finished calls come first.
+                    for _ in range(bisect_left(waiting, True, key=lambda call: not call[0].done)):
+                        finished.append(call := waiting.popleft())
+                        _spare_events[key[0]].append(call[0])
+                    if not waiting:
+                        del queued[key]
             for number, (semaphore, _) in list(_captured.items()) if graphs else ():
                 if not _libc.sem_trywait(semaphore):
                     finished.append(_captured.pop(number))
@@ -86,8 +101,7 @@ def release(graphs: bool = False) -> None:
 
 def _on_collection(phase: str, details: dict[str, int]) -> None:
     if (queued or _captured) and details["generation"] == 2 and os.getpid() == _process:  # a forked child has no CUDA
-        with beside_captures():
-            release(graphs=True)
+        release(graphs=True)
 
 
 gc.callbacks.append(_on_collection)

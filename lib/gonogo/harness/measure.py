@@ -34,15 +34,16 @@ def measure(case: Case, trials: Sequence[Any], rehearse: bool = False, best_us: 
     `rehearse` runs the set-up once beforehand, so that compiling and loading libraries are not charged to it.
     `best_us` is the best time so far at its placement. Little time is spent on a case that is far behind that.
     """
-    return _outcomes([_Measurement(case, trials, rehearse, best_us)])[0]
+    return _outcomes([_Measurement(case, trials, rehearse, best_us)], _TURNS)[0]
 
 
 def measure_again(cases: Sequence[Case], trials: Sequence[Any]) -> list[dict[str, Any]]:
     """A later round of cases that have the same thread count. They take turns, and are checked as in the first."""
-    return _outcomes([_Measurement(case, trials, bool(case.workload.rebuild_every), again=True) for case in cases])
+    group = [_Measurement(case, trials, bool(case.workload.rebuild_every), again=True) for case in cases]
+    return _outcomes(group, _TURNS // 2)  # rounds differ by far more than further samples would gain
 
 
-def _outcomes(group: list["_Measurement"]) -> list[dict[str, Any]]:
+def _outcomes(group: list["_Measurement"], turns: int) -> list[dict[str, Any]]:
     case, count = group[0].case, group[0].case.implementation.threads
     with ExitStack() as stack:
         if count != "unlimited":
@@ -52,7 +53,7 @@ def _outcomes(group: list["_Measurement"]) -> list[dict[str, Any]]:
             for measurement in group:
                 measurement.prepare()
             with nvtx.annotate("samples" if case.needs_gpu else "compute"), clocks.without_collection():
-                for _ in range(_TURNS):  # a shared host's speed changes within a second, and turns share that out
+                for _ in range(turns):  # a shared host's speed changes within a second, and turns share that out
                     for measurement in filter(_Measurement.wants_turn, group):
                         measurement.take_turn()
             return [measurement.finish() for measurement in group]

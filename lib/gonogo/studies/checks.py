@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
+import numba
 import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 from scipy.linalg.lapack import get_lapack_funcs
@@ -14,7 +14,6 @@ from gonogo.harness.threads import copy, in_parts
 __getattr__ = compat.released_names(__name__)
 
 Error = Callable[[np.ndarray], float]
-_CHUNK = 2**15  # differences of this many stay in the cache
 
 
 def shaped(shape: tuple[int, ...], error: Error) -> Error:
@@ -39,20 +38,22 @@ def backward_error(a: np.ndarray, b: np.ndarray) -> Error:
     return shaped(b.shape, error)
 
 
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _squares(reference: np.ndarray, other: np.ndarray) -> tuple[float, float]:
+    """The sums of (reference − other)² and of reference². NumPy's temporaries would take longer than the timings."""
+    difference = size = 0.0
+    for k in range(len(reference)):
+        difference += (reference[k] - other[k]) ** 2
+        size += reference[k] ** 2
+    return difference, size
+
+
 def relative_l2(reference: np.ndarray) -> Error:
-    flat = reference.ravel()
-
-    def squares(other: np.ndarray, part: slice) -> np.ndarray:
-        """The sums of |reference − other|² and of |reference|²."""
-        totals = np.zeros(2)
-        for start in range(part.start, min(part.stop, flat.size), _CHUNK):
-            chunk = slice(start, min(start + _CHUNK, part.stop))
-            for k, values in enumerate((flat[chunk] - other[chunk], flat[chunk])):
-                totals[k] += np.einsum("i,i", *[values.view(values.real.dtype)] * 2)
-        return totals
-
     def error(result: np.ndarray) -> float:
-        difference, size = np.sum(in_parts(partial(squares, result.ravel()), flat.size), axis=0)
+        least = np.complex64 if "c" in (reference.dtype.kind, result.dtype.kind) else np.float32
+        both = (np.asarray(array, np.promote_types(array.dtype, least)).ravel() for array in (reference, result))
+        expected, found = (array.view(array.real.dtype) for array in both)
+        difference, size = np.sum(in_parts(lambda part: _squares(expected[part], found[part]), len(found)), axis=0)
         return np.sqrt(difference / size)
 
     return shaped(reference.shape, error)
