@@ -5,6 +5,7 @@ import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -97,15 +98,30 @@ def test_a_captured_transform_survives_other_lengths_and_runs_beside_its_plan():
 
 @pytest.mark.parametrize("non_blocking", [False, True])
 @pytest.mark.parametrize("name", ["lu", "lu, prepared", "fft, prime", "irfft", "vcycle"])
-def test_a_first_call_can_be_captured(name, non_blocking):
+def test_a_streams_first_call_can_be_captured(name, non_blocking):
     case, stream = CALLS[name], cp.cuda.Stream(non_blocking=non_blocking)
     call, on_gpu = case.make(), cp.asarray(case.input(0))
     gonogo.fft.clear_plans()
+    if "fft" in name:
+        call(on_gpu)
     cp.cuda.Device().synchronize()
     graph, result = captured(stream, lambda: call(on_gpu))
     graph.launch(stream)
     stream.synchronize()
     case.check(result, case.input(0))
+    case.check(call(on_gpu), case.input(0))
+
+
+def test_a_transform_that_cannot_be_planned_in_a_capture_says_so():
+    x = cp.ones(10007, complex)
+    gonogo.fft.clear_plans()
+    with cp.cuda.Stream() as stream:
+        stream.begin_capture()
+        with pytest.raises(ValueError, match="run it once before"):
+            gonogo.fft.fft(x)
+        with suppress(RuntimeError):  # cuFFT's attempt has spoiled the capture
+            stream.end_capture()
+    assert gonogo.fft.fft(x)[0].item() == pytest.approx(10007)
 
 
 def test_a_call_that_waits_refuses_a_capture_and_leaves_it_valid():

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gonogo.gpu.calls import is_capturing, keep, thread
 from gonogo.gpu.device import cp
@@ -40,23 +40,25 @@ class Plan:
         # inembed, istride, idist, onembed, ostride, odist
         data_layout = (lengths, batch, 1, lengths, 1, lengths[0]) if interleaved else (0, 1, 0, 0, 1, 0)
         self.nbytes = cufft.make_plan_many64(handle, len(lengths), lengths, *data_layout, cufft.Type[kind], batch)
-        self._set_work_area = partial(cufft.set_work_area, handle)
-        if self.nbytes:
-            self._work = cp.cuda.alloc(self.nbytes)
-            self._set_work_area(self._work.ptr)
-        cufft.set_stream(handle, self._stream.ptr)
+        self._handle, self._work = handle, cp.cuda.alloc(self.nbytes)
+        self._use(self._stream, self._work)
         self.run = partial(getattr(cufft, f"exec_{kind.lower()}"), handle)
         self.used = 0
 
-    def run_in_own_area(self, *arguments: int) -> None:
-        """For a capture, whose graph may run beside later calls. The graph holds what is allocated here."""
-        if not self.nbytes:
-            return self.run(*arguments)
-        self._set_work_area(cp.cuda.alloc(self.nbytes).ptr)
+    def run_captured(self, *arguments: int) -> None:
+        """On the capturing stream, and in a work area that the graph holds, since it may run beside later calls."""
         try:
-            return self.run(*arguments)
+            self._use(cp.cuda.get_current_stream(), cp.cuda.alloc(self.nbytes))
+            self.run(*arguments)
         finally:
-            self._set_work_area(self._work.ptr)
+            self._use(self._stream, self._work)
+
+    def _use(self, stream: Any, work: Any) -> None:
+        from nvmath.bindings import cufft
+
+        cufft.set_stream(self._handle, stream.ptr)
+        if self.nbytes:
+            cufft.set_work_area(self._handle, work.ptr)
 
 
 _cache: dict[tuple, Plan] = {}
@@ -68,7 +70,9 @@ _clock = itertools.count(1)
 def run(shape: Shape, device: int, *arguments: int) -> None:
     """Runs a cached plan. Its work area serves one transform at a time, so no two threads or streams share one."""
     key = shape, threading.get_ident(), device, cp.cuda.get_current_stream().ptr
-    if (plan := _cache.get(key)) is None:
+    if (plan := _cache.get(key)) is None and thread.capturing:  # another stream's will do
+        plan = next((other for found, other in _cache.copy().items() if found[:3] == key[:3]), None)
+    if plan is None:
         plan = _new_plan(shape)
         with _lock:
             spare_bytes = MOST_BYTES - plan.nbytes
@@ -81,7 +85,7 @@ def run(shape: Shape, device: int, *arguments: int) -> None:
     if thread.held is None:
         plan.run(*arguments)
     else:
-        (keep(plan).run_in_own_area if thread.capturing else keep(plan).run)(*arguments)
+        (keep(plan).run_captured if thread.capturing else keep(plan).run)(*arguments)
 
 
 def _new_plan(shape: Shape) -> Plan:
@@ -93,6 +97,8 @@ def _new_plan(shape: Shape) -> Plan:
         try:
             return Plan(shape)
         except cufft.cuFFTError as error:
+            if thread.capturing:
+                raise ValueError("cuFFT cannot plan this transform during a capture: run it once before") from error
             if error.status not in no_memory:
                 raise
             cause = str(error)
