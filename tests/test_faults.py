@@ -2,6 +2,7 @@
 
 import os
 import resource
+import select
 import shutil
 import signal
 import subprocess
@@ -340,6 +341,21 @@ def portable_plan(placement, *steps):
     work, placed = doubling(), getattr(where, placement.upper())
     jobs = [work.case(f"step{k}", placed, lambda step=step: step) for k, step in enumerate(steps)]
     return plan_of({}, jobs=jobs, rebuild=partial(portable_plan, placement, *steps))
+
+
+def leaves_a_child(pipe, x):
+    subprocess.Popen(["sleep", "60"], stdout=os.open(pipe, os.O_WRONLY))
+    return 2 * x
+
+
+@pytest.mark.slow
+def test_a_workers_children_end_with_it(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader, plan = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), portable_plan("cpu", partial(leaves_a_child, pipe))
+    with closing(Worker()) as worker:
+        worker.open(plan)
+        assert worker.run(plan.jobs, again=True)[0]["status"] == "ok"
+    assert select.select([reader], [], [], 10)[0] and os.read(reader, 1) == b""  # no writer is left
 
 
 def through_a_worker(plan, folder):

@@ -16,7 +16,7 @@ from gonogo.studies.fft.peers import by_fftw, by_mkl
 from gonogo.studies.peers import mkl
 from gonogo.studies.peers.dense import Lapack
 from gonogo.studies.peers.inverse import Prepacked
-from gonogo.studies.peers.packed import PackedTriangle
+from gonogo.studies.peers.packed import ByColumns, PackedTriangle
 from gonogo.studies.peers.tuned import FFTW, MKL
 from gonogo.studies.peers.wavefront import Wavefront
 from gonogo.studies.systems import System, uniform
@@ -82,6 +82,19 @@ def test_the_wavefront_is_as_accurate_as_lapack(dtype):
                 assert_solves(a, solve(b[:, 0]), b[:, 0])
             y = solve(b).copy("F")
             assert_solves(a, solve(solve(b)), y)  # in a chain, the input is the last result
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "n"), [("cholesky", 37), ("cholesky", 64), ("lu", 37)])
+def test_threads_that_take_whole_columns_solve(kind, n):
+    a = System("cholesky", n, "float64", 0).matrix()
+    a = a[::-1].copy("F") if kind == "lu" else a
+    with threads.limit(3):
+        solve = ByColumns(Lapack(kind, a, np.empty_like(a)))
+        assert solve.path == paths.INVERSE
+        for columns in (5, 16, 31):
+            b = uniform((columns, n), "float64", 1).T
+            assert_solves(a, solve(b), b)
 
 
 @pytest.mark.parametrize("dtype", TYPES)

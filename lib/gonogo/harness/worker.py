@@ -72,6 +72,8 @@ class Worker:
 
     def close(self) -> None:
         if self._process:
+            with suppress(ProcessLookupError):  # or its children's orderly exits would slow the next process's cases
+                os.killpg(self._process.pid, signal.SIGTERM)
             self._process.kill()
             self._process.wait()
             self._pipe.close()

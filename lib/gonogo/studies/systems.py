@@ -14,15 +14,16 @@ from gonogo.dense.solvers import LU, Cholesky
 from gonogo.files.matrix import read_matrix
 from gonogo.harness import host_memory, threads
 from gonogo.harness.case import Case, Implementation, Skip, Workload
-from gonogo.harness.placement import Placement, Step
+from gonogo.harness.placement import CPU, Placement, Step
 from gonogo.studies.peers import dense, mkl
 from gonogo.studies.peers.inverse import Inverted, Prepacked
 from gonogo.studies.peers.libraries import ON_GPU, OURS
-from gonogo.studies.peers.packed import PackedTriangle
+from gonogo.studies.peers.packed import NARROW, ByColumns, PackedTriangle
 from gonogo.studies.peers.tuned import MKL
 from gonogo.studies.peers.wavefront import Wavefront
 
 _LARGEST_FULL = 2048  # beyond this order memory bounds a product, so one that also reads the zeros cannot win
+_CACHED_BYTES = 2**22  # of a matrix that is worth giving to every core whole
 _PIECE = 2**20  # numbers from one generator, so that threads can share the work and not change the result
 
 
@@ -173,6 +174,9 @@ def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[
     )
     if "complex" not in system.dtype:
         yield from work.on_cpu("wavefront", lambda lapack: chain(Wavefront(lapack)), with_lapack, always_serial=False)
+        for impl in work.cpu_variants("packed_columns") if nrhs > NARROW and system.nbytes <= _CACHED_BYTES else ():
+            if impl.threads != 1:
+                yield work.case(impl, CPU, lambda lapack: chain(ByColumns(lapack)), given=with_lapack)
     if system.n <= _LARGEST_FULL:
         yield from work.on_cpu(
             "mkl_inverse",

@@ -17,9 +17,12 @@ from numba.extending import intrinsic
 from gonogo.dense import paths
 from gonogo.harness import threads
 from gonogo.harness.inputs import aligned
+from gonogo.studies.peers.dense import Lapack
+from gonogo.studies.peers.inverse import Prepacked
 
 # A tile's sums take half the vector registers: 16 of AVX-512's 32, or 8 of AVX2's 16.
 _VECTOR_BYTES, _TILE_COLUMNS = (64, 8) if binding.get_host_cpu_features().get("avx512f") else (32, 4)
+NARROW = 4  # the fewest columns that keep the multipliers busy
 _RUN = 64  # terms that are summed before they join the result. One long sum would round too much for the guard
 
 
@@ -70,6 +73,9 @@ def multiply_panel(
     wide = columns - columns % _TILE_COLUMNS
     for c in range(0, wide, _TILE_COLUMNS):
         _tile(panel, depth, b[c * stride_b :], out[c * stride_out :], stride_b, stride_out, _TILE_COLUMNS)
+    if columns - wide >= NARROW:
+        _tile(panel, depth, b[wide * stride_b :], out[wide * stride_out :], stride_b, stride_out, NARROW)
+        wide += NARROW
     for c in range(wide, columns):
         _tile(panel, depth, b[c * stride_b :], out[c * stride_out :], stride_b, stride_out, 1)
 
@@ -109,6 +115,15 @@ def _all_shares(
 ) -> None:
     for thread in numba.prange(count):
         _share(packed, spans, b, addend, sign, out, np.intp(thread), count)
+
+
+@numba.njit(cache=True, parallel=True)
+def _by_columns(first: tuple, second: tuple, b: np.ndarray, middle: np.ndarray, out: np.ndarray, width: int) -> None:
+    for group in numba.prange(-(-len(b) // width)):
+        start = np.intp(group) * width
+        given, between = b[start : start + width], middle[start : start + width]
+        _share(first[0], first[1], given, given, 0, between, 0, 1)
+        _share(second[0], second[1], between, between, 0, out[start : start + width], 0, 1)
 
 
 class PackedTriangle:
@@ -153,3 +168,24 @@ class PackedTriangle:
         else:
             _all_shares(self.packed, self.spans, b, addend, sign, out, self._threads)
         return out
+
+
+class ByColumns(Prepacked):
+    """For real triangles that fit a core's cache. Each thread takes some columns through both products."""
+
+    def __init__(self, lapack: Lapack) -> None:
+        self._threads, self._outs = threads.allowed(), np.empty((2, 0, 0))
+        super().__init__(lapack, PackedTriangle)
+
+    def apply(self, path: str, trans: int, b: np.ndarray) -> np.ndarray:
+        if trans or path != paths.INVERSE or b.ndim == 1:
+            return super().apply(path, trans, b)
+        n, columns = b.shape
+        if self._outs.shape[1] != columns:
+            pair: list[Any] = [self._product(step.triangle, True) for step in paths.program(path, 0, self._lu).steps]
+            self._triangles = [(each.packed, each.spans) for each in pair]
+            self._outs = aligned((2, columns, pair[0].rows), b.dtype)
+        middle, out = self._outs
+        rows = b.T.take(self._rows, 1) if self._lu else np.ascontiguousarray(b.T)
+        _by_columns(*self._triangles, rows, middle, out, NARROW * -(-columns // (NARROW * self._threads)))
+        return np.ascontiguousarray(out[:, :n]).T
