@@ -156,9 +156,10 @@ def judge(pairs: pd.DataFrame, drift: pd.DataFrame, tolerance: float, false_alar
     alone = alone.where(rows.alone, math.inf)
 
     # A series may drift as one, so its median is trusted no more than a case, but it strays less far.
+    # That median may come from sizes that were timed in one process, whose scatter is the larger.
     by_series = excess.groupby(series.ngroup()).transform("median")
     series_limit = quantile(4 * _TAIL_FREEDOM, series.ngroups) * np.hypot(
-        rows.scatter, series.noise.transform("median")
+        series.scatter.transform("max"), series.noise.transform("median")
     )
     series_moved = (series.change.transform("size") >= _FEWEST_IN_SERIES) & (direction * by_series > series_limit)
     series_moved &= direction * series.change.transform("median") > least
