@@ -164,13 +164,13 @@ def test_rounds_find_one_slower_case_and_raise_few_alarms():
 
 def test_sizes_timed_in_one_process_do_not_convict_their_series():
     def run(seed, steady_us, stray_us):
-        rng = np.random.default_rng(seed)
-        others = [in_rounds("other_serial", "cpu", n, [100] * 8) for n in range(20)]
+        rng, spread = np.random.default_rng(seed), np.tile([0.97, 1.03], 4)
+        others = [in_rounds("other_serial", "cpu", n, 100 * spread) for n in range(20)]
         others += [case("far_serial", "cpu", n, 900 * np.exp(0.07 * rng.standard_normal())) for n in range(40)]
-        series = [in_rounds("mkl_serial", "cpu", n, [steady_us] * 8) for n in (1, 2)]
+        series = [in_rounds("mkl_serial", "cpu", n, steady_us * spread) for n in (1, 2)]
         return [*others, *series, *(case("mkl_serial", "cpu", n, stray_us) for n in (3, 4))]
 
-    assert not changed(run(0, 100, 900), run(1, 101, 1100), MACHINE["id"], tolerance=0.005)
+    assert not changed(run(0, 100, 900), run(1, 106, 1050), MACHINE["id"])
     assert len(changed(run(0, 100, 900), run(1, 150, 1350), MACHINE["id"])) == 4
 
 
