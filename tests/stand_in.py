@@ -21,6 +21,7 @@ def install(patch=setattr):
     patch(placement.Library, "download", lambda _, y, out=None: y)
     patch(values, "upload", lambda value, plain=False: values.host_copy(value))
     patch(values, "download", lambda y, plain=False, out=None: y if out is None else np.copyto(out, y))
+    patch(values, "cupy_generator", lambda rng: np.random.default_rng())
     patch(clocks, "wait", list)
     patch(clocks, "waited", lambda call: call)
     patch(clocks, "event_us", clocks.wall_us)

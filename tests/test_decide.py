@@ -18,6 +18,7 @@ from gonogo.harness.measure import measure
 from gonogo.results import record
 from gonogo.results.run import Run
 from gonogo.user_code import arguments, cases
+from gonogo.user_code.reference import reference
 from simulated import CEILINGS, MACHINE, case, run_of
 
 PLACEMENTS = ["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("host", "resident"))]
@@ -50,7 +51,7 @@ def several(x):
 
 
 def bench(cpu, port, placement, tolerance=None, scratch=False, inputs=vector):
-    trials = [arguments.reference(cpu, inputs(50, np.random.default_rng(seed)), scratch, tolerance) for seed in (0, 1)]
+    trials = [reference(cpu, inputs(50, np.random.default_rng(seed)), scratch, tolerance) for seed in (0, 1)]
     work = Workload("f", "float64", {"n": 50}, list, flops=0, bytes=0, inputs=arguments.Arguments, cold_start=True)
     impl = Implementation("port", "cpu" if placement == "cpu" else "gpu", "unlimited")
     updated = trials[0].expected.keys() & trials[0].changed
@@ -151,7 +152,7 @@ def test_the_second_input_may_have_another_shape(placement):
     ],
 )
 def test_the_bound_counts_only_what_any_port_must_move(cpu, read, written):
-    found = arguments.reference(cpu, (np.arange(1.0, 51), np.zeros(50)), False)
+    found = reference(cpu, (np.arange(1.0, 51), np.zeros(50)), False)
     assert (found.read_bytes, found.written_bytes) == (read, written)
 
 
@@ -206,7 +207,12 @@ def test_busy_cores_is_processor_time_over_wall_time(monkeypatch):
         ({"share": 40}, "0.4 or 40%"),
         ({"inputs": lambda n: n}, r"inputs\(n, rng\) raised TypeError"),
         ({"inputs": lambda n, rng: n}, "at least one NumPy array"),
-        ({"inputs": lambda n, rng: scipy.sparse.eye(n)}, "its data, indices and indptr"),
+        ({"inputs": lambda n, rng: scipy.sparse.eye(n)}, "dia_matrix: convert it"),
+        ({"inputs": lambda n, rng: SimpleNamespace(x=np.ones(n))}, "list, dict or dataclass"),
+        ({"inputs": lambda n, rng: scipy.sparse.eye(n).tocsr(), "arrays": "jax"}, 'needs arrays="cupy"'),
+        ({"arrays": "numpy"}, "cupy, torch"),
+        ({"check": lambda inputs, expected, got: None}, "must be true of cpu's own result. At n = 8 it returned None"),
+        ({"check": lambda got: True}, "raised TypeError"),
         ({"cpu": lambda x, y: x}, "cpu cannot be measured at n = 8: TypeError"),
         ({"cpu": lambda x: None}, "returns nothing and updates no input"),
         ({"cpu": lambda x: x * np.nan}, "only NaN"),

@@ -2,11 +2,14 @@
 
 import gc
 import math
+import multiprocessing
+import os
 import resource
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from gonogo.gpu.device import cp
@@ -40,12 +43,14 @@ def wall_us(call: Call) -> float:
 
 
 class ProcessorUsage:
-    """A wall clock that also adds up the processor time that this process spends in the calls."""
+    """A wall clock that also adds up the processor time that this process and its children spend in the calls."""
 
     def __init__(self) -> None:
         self._processor_s = self._wall_s = 0.0
+        self._children_s: float | None = None  # at the first call. It takes too long to read around each
 
     def wall_us(self, call: Call) -> float:
+        self._children_s = children_s() if self._children_s is None else self._children_s
         wall, processor = time.perf_counter(), time.process_time()
         elapsed_us = wall_us(call)
         self._processor_s += time.process_time() - processor
@@ -57,7 +62,18 @@ class ProcessorUsage:
         deadline = time.perf_counter() + 4 * BUDGET_S
         while self._wall_s < BUDGET_S and time.perf_counter() < deadline:
             call_again()
-        return round(self._processor_s / self._wall_s, 2)
+        return round((self._processor_s + children_s() - (self._children_s or 0)) / self._wall_s, 2)
+
+
+def children_s() -> float:
+    """The processor time of the children that have ended, and of those that a pool keeps."""
+    children = multiprocessing.active_children()  # which first reaps those that have ended
+    seconds = sum(os.times()[2:4])
+    for child in children:
+        with suppress(OSError):  # it has just ended
+            fields = Path(f"/proc/{child.pid}/stat").read_bytes().rpartition(b")")[2].split()
+            seconds += (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return seconds
 
 
 def event_us(call: Call, repeats: int = 1) -> float:

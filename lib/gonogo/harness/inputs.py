@@ -37,6 +37,10 @@ class Inputs:
             else:
                 threads.copy(x, argument)
 
+    def load_unseen(self, seed: int) -> bool:
+        """Loads values that no trial has, if there is a way to make them. A study's code keeps no results."""
+        return False
+
     def restore(self) -> None:
         """Runs before every call, untimed. Inputs that a call may change are put back here."""
 

@@ -1,11 +1,9 @@
 """Watches for other work on the machine, which would slow what is being timed."""
 
-import multiprocessing
 import os
 import statistics
 import time
 from collections import deque
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,9 +55,4 @@ def _reading() -> tuple[float, float, float]:
     allowed, tick_s = {f"cpu{k}" for k in os.sched_getaffinity(0)}, 1 / os.sysconf("SC_CLK_TCK")
     rows = [row for row in map(str.split, Path("/proc/stat").read_text().splitlines()) if row[0] in allowed]
     busy_s, stolen_s = (tick_s * sum(int(ticks) for row in rows for ticks in row[part]) for part in _BUSY_AND_STOLEN)
-    ours_s = sum(os.times()[:4])
-    for child in multiprocessing.active_children():
-        with suppress(OSError):  # it has just ended
-            fields = Path(f"/proc/{child.pid}/stat").read_bytes().rpartition(b")")[2].split()
-            ours_s += tick_s * (int(fields[11]) + int(fields[12]))
-    return time.perf_counter(), busy_s - ours_s, stolen_s
+    return time.perf_counter(), busy_s - sum(os.times()[:2]) - clocks.children_s(), stolen_s

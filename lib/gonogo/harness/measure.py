@@ -1,6 +1,8 @@
 """Checks and times cases."""
 
+import itertools
 import math
+import os
 import statistics
 import time
 from collections.abc import Sequence
@@ -17,6 +19,7 @@ from gonogo.harness.placement import OVERLAPPED
 from gonogo.harness.trace import traced
 from gonogo.results.statistics import FEWEST_SAMPLES
 
+UNSEEN = "the function is quicker on values that it has seen, so every timed call got new ones"
 _TURNS, _TURN_US, _TURN_SAMPLES, _REWARM_S = 16, 400, 5, 0.0004
 _BUDGET_S = 0.02  # after this much of its turns, a case that has enough samples takes no more
 _NO_REWARM_US = 2000  # a call this long hardly notices a cold core
@@ -26,6 +29,8 @@ _VERY_SLOW_US = 100_000
 _FAR_BEHIND = 3  # times the best so far at its placement
 _FEW_SAMPLES = 3  # in a later round, or of a case that is far behind
 _EVENT_SAMPLES = 5
+_REMEMBERED = 1.5  # how many times longer a call that keeps its results takes on new values
+_seeds = itertools.count(os.getpid() << 32)  # of inputs that no call has seen, even one with a cache on disk
 
 
 def measure(case: Case, trials: Sequence[Any], rehearse: bool = False, best_us: float = math.inf) -> dict[str, Any]:
@@ -74,7 +79,7 @@ class _Measurement:
         self._inputs = case.workload.inputs(case)
         self._checks: list[tuple[float, float]] = []  # errors with their tolerances
         self._samples: list[float] = []
-        self._spent_s = 0.0
+        self._spent_s, self._needs_unseen = 0.0, False
         # Where the thread count is not ours to set, the record says how many cores were used.
         self._usage = (
             clocks.ProcessorUsage() if case.implementation.threads == "unlimited" and not case.needs_gpu else None
@@ -94,6 +99,9 @@ class _Measurement:
             self._first_calls_us = [self._set_up(first) for _ in range(set_ups)]
         threads.wait_until_idle()  # the set-up may have used another library's threads
         self._call_us = self._second_call_us = self._checked_call(first, "before timing, on its second call")
+        if self._remembers():
+            self._needs_unseen = True
+            self._call_us = self._second_call_us = self._clock()
 
         far_behind = self._call_us > _FAR_BEHIND * self._best_us and not (
             case.needs_gpu and case.implementation.primary
@@ -110,6 +118,27 @@ class _Measurement:
             if far_behind and self._call_us > _NO_REWARM_US and case.implementation.threads == 1:
                 return  # no warm-up could bring it into contention
             self._call_us = clocks.warm_up_until_steady(self._clock)
+
+    def _remembers(self) -> bool:
+        """Whether the call is quicker on values that it has seen. If it is not, the first trial is loaded again.
+
+        Making new values cools the caches, so the call on known ones comes after making those anew too.
+        """
+
+        def call_us(seed: int) -> float | None:
+            if not self._inputs.load_unseen(seed):
+                return None
+            self._bind_inputs()
+            return clocks.wall_us(self._call_and_wait)
+
+        for seed in itertools.islice(_seeds, 3):
+            if (first_us := call_us(seed)) is None:
+                return False
+            if first_us < _REMEMBERED * self._call_us or first_us < _REMEMBERED * (call_us(seed) or 0):
+                self._inputs.load(self._trials[0])
+                self._bind_inputs()
+                return False
+        return True
 
     def wants_turn(self) -> bool:
         if self._slow:
@@ -140,11 +169,14 @@ class _Measurement:
             figures["busy_cores"] = min(self._usage.busy_cores(self._clock), threads.cores())
         if self.case.needs_gpu and not self._again:
             figures |= {"gpu_us": _rounded(self._gpu_us())} | self._inputs.gpu_figures()
+        if self._needs_unseen:
+            figures["notes"] = [*figures.get("notes", []), UNSEEN]
+            samples += [self._clock()] if self._slow else []  # the reference's call has seen the second trial
 
         self._inputs.load(self._trials[1])
         self._bind_inputs()
         last_call_us = self._checked_call(self._trials[1], "on a new input after timing")
-        if self._slow:
+        if self._slow and not self._needs_unseen:
             samples.append(last_call_us)
 
         # Some set-up happens in the second call: a graph is recorded once the same arrays have come twice.
@@ -157,8 +189,15 @@ class _Measurement:
         self._step = self._call = self._call_and_wait = lambda: None
         return {"status": "ok", "error": error, "tolerance": tolerance} | figures
 
+    def _next_input(self) -> None:
+        if self._needs_unseen:
+            self._inputs.load_unseen(next(_seeds))
+            self._bind_inputs()
+        else:
+            self._inputs.restore()
+
     def _clock(self) -> float:
-        self._inputs.restore()
+        self._next_input()
         return (self._usage.wall_us if self._usage else clocks.wall_us)(self._call_and_wait)
 
     def _wait(self) -> None:
@@ -202,19 +241,20 @@ class _Measurement:
     def _gpu_us(self) -> float:
         """Events and NVTX ranges would slow the samples, so they get calls of their own."""
 
-        def between_events(call: clocks.Call) -> float:
-            self._inputs.restore()
-            return clocks.event_us(call)
+        def between_events(trace: bool = False) -> float:
+            self._next_input()
+            uploads = self.case.placement.source != "gpu"
+            return clocks.event_us(partial(traced, self._call, uploads_first=uploads) if trace else self._call)
 
         clocks.wait()
         median = statistics.median(self._samples)
-        traced_us = between_events(partial(traced, self._call, uploads_first=self.case.placement.source != "gpu"))
+        traced_us = between_events(trace=True)
         if self.case.workload.by_events:
             return median
         if median >= _SLOW_US:
             return traced_us
         count = _EVENT_SAMPLES if median < 1000 else 1
-        return statistics.median(clocks.sample(partial(between_events, self._call), count))
+        return statistics.median(clocks.sample(between_events, count))
 
 
 def _rounded(value: float) -> float:

@@ -13,8 +13,9 @@ from gonogo.results.verdicts import SAME_PROCESS
 
 _ASSUMPTIONS = (
     "A bound is the CPU’s time over the longest of: one launch; one pass over the inputs and results at the memory’s "
-    "rate, less what the cache holds; and from the host, the longer copy at PCIe’s pinned rate. It takes "
-    "arithmetic as free and every input as needed, so a real port is slower, often by far."
+    "rate, less what the cache holds; and from the host, the longer copy at PCIe’s pinned rate. Arithmetic counts "
+    "only if flops= is given, at the rate of a matrix product. It takes every input as needed, so a real port is "
+    "slower, often by far."
 )
 
 
@@ -83,8 +84,9 @@ def caveats(run: Run) -> Iterator[str]:
         if SAME_PROCESS not in "".join(run.verdicts.caveats) and run.verdicts.rounds.min() > 1:
             yield f"Each interval is over at least {run.verdicts.rounds.min()} processes: this one, and fresh ones."
         yield from sections.caveats(run.verdicts)
-    if run.verdicts.size or "disturbed" in record.header:
-        yield from sections.warnings(record)
+    yield from (
+        sections.warnings(record) if run.verdicts.size or "disturbed" in record.header else sections.notes(record)
+    )
 
 
 def _bounds_table(bounds: pd.DataFrame) -> Html:

@@ -29,8 +29,12 @@ def warnings(record: Record) -> Iterator[str]:
         yield record.damage
     if too_large := [name for name, entry in record.cases.items() if entry.get("reason", "").startswith(OUT_OF_MEMORY)]:
         yield f"{len(too_large)} skipped for lack of memory, such as {too_large[0]}."
-    notes = Counter(note for entry in record.cases.values() for note in entry.get("notes", []) if note != FITS_IN_L2)
-    for note, count in notes.items():
+    yield from notes(record)
+
+
+def notes(record: Record) -> Iterator[str]:
+    found = Counter(note for entry in record.cases.values() for note in entry.get("notes", []) if note != FITS_IN_L2)
+    for note, count in found.items():
         yield f"In {count} of {len(record.cases)} cases, {note}."
 
 

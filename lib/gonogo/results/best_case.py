@@ -1,8 +1,10 @@
-"""The speed-up that no port could pass, from the bytes that it must move and a GPU's ceilings."""
+"""The speed-up that no port could pass, from the bytes that it must move, its flops, and a GPU's ceilings."""
 
+import numpy as np
 import pandas as pd
 
 from gonogo.results.record import Entry, Record
+from gonogo.results.timings import precision
 from gonogo.results.verdicts import is_close
 
 COLUMNS = [
@@ -16,6 +18,8 @@ def _floors(entry: Entry, source: Entry, placement: str) -> dict[str, float]:
     ceilings, read, written = source["ceilings"], entry["read_bytes"], entry["written_bytes"]
     uncached = max(read + written - source["machine"]["l2_bytes"], 0)
     floors = {"launch": ceilings["launch_us"], "memory": uncached / ceilings["gpu_memory_gbs"] / 1e3}
+    if entry["flops"] and np.dtype(entry["dtype"]).char in "fdFD":  # other types have no measured ceiling
+        floors["arithmetic"] = entry["flops"] / ceilings[f"gpu_{precision(entry['dtype'])}_gflops"] / 1e3
     if placement == "host":
         floors["link"] = max(read / ceilings["upload_gbs"], written / ceilings["download_gbs"]) / 1e3
     return floors

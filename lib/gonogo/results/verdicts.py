@@ -99,10 +99,14 @@ def _row(
         reason, caveats = "", [*caveats, "its interval covers one process only"]
     elif count < rounds.FEWEST:
         reason = f"only {count} of {rounds.FEWEST} rounds were timed"
+    elif outcome == "GO" and "unlike" in cases[gpu.case]:
+        reason = cases[gpu.case]["unlike"]
     else:
         reason = disturbance.could_turn(outcome, cpu, gpu, rivals, cases, cores or 1, threshold)
     if outcome != "NO-GO":  # a better rival could only confirm that
         caveats = [*caveats, *dict.fromkeys(text for rival in rivals for text in cases[rival.case].get("caveats", []))]
+    if "unlike" in cases[gpu.case] and reason != cases[gpu.case]["unlike"]:
+        caveats = [*caveats, cases[gpu.case]["unlike"]]
     if any(each.get("same_process") for each in rounds.of(cases[gpu.case])):
         caveats = [*caveats, SAME_PROCESS]
     return {name: getattr(gpu, name) for name in (*COLUMNS[:5], "bound_by", "bound_share", *WORKLOAD_FACTS)} | {

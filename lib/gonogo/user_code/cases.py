@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,7 +15,9 @@ from gonogo.harness.placement import CPU, HOST, RESIDENT, Placement, Step
 from gonogo.results import terms
 from gonogo.results.record import Entry
 from gonogo.user_code import values
-from gonogo.user_code.arguments import Arguments, Function, Reference, reference
+from gonogo.user_code.arguments import Arguments
+from gonogo.user_code.nests import mapped
+from gonogo.user_code.reference import Function, Reference, reference
 
 MakeInputs = Callable[[int, np.random.Generator], Any]
 AS_WRITTEN = Implementation("as_written", "cpu", "unlimited")
@@ -34,6 +37,8 @@ class UserCases:
     tolerance: float | None
     scratch: bool
     seed: int
+    check: Function | None = None
+    library: str = "cupy"
     entries: dict[str, Entry] = field(default_factory=dict)
     _trials: list[Reference] = field(default_factory=list)  # of the size that is being measured
     _why_no_port: str = ""
@@ -94,7 +99,8 @@ class UserCases:
         if entry["side"] == "cpu" and status == "wrong":
             raise ValueError(
                 f"cpu does not repeat its own result at n = {n}, so nothing can be checked against it. "
-                f"Draw random numbers in inputs, and keep no state between calls. In a later call, {entry['reason']}"
+                f"Draw random numbers in inputs or from a Generator among them, and keep no state between calls. "
+                f"In a later call, {entry['reason']}"
             )
         if status == "wrong":
             self._withhold_times(f"gpu is wrong at n = {n}")
@@ -106,9 +112,15 @@ class UserCases:
             entry["notes"].append(
                 "both inputs gave the same result, so a stale answer would pass: draw the inputs from rng"
             )
+        if "unlike" in entry:  # only the resident case can see that, but it holds from the host too
+            for other in self.entries.values():
+                if other["side"] == "gpu" and other["params"] == entry["params"]:
+                    other["unlike"] = entry["unlike"]
+        if self._trials and self._trials[0].views and (status, entry["side"]) == ("ok", "cpu"):
+            entry["notes"] = [f"cpu’s {min(self._trials[0].views)} is only a view, which takes no work"]
         self.entries[entry["case"]] = entry
 
-    def _reference(self, n: int, trial: int) -> Reference:
+    def _arguments(self, n: int, trial: int) -> tuple:
         try:
             made = self.inputs(n, np.random.default_rng((self.seed, n, trial)))
         except MemoryError:
@@ -116,19 +128,26 @@ class UserCases:
         except Exception as error:
             raise ValueError(f"inputs(n, rng) raised {type(error).__name__} at n = {n}: {error}") from error
         arguments = made if isinstance(made, tuple) else tuple(made) if isinstance(made, list) else (made,)
-        values.check_arguments(arguments)
+        values.check_arguments(arguments, self.library)
+        return arguments
+
+    def _reference(self, n: int, trial: int) -> Reference:
+        arguments = mapped(values.host_copy, self._arguments(n, trial))
         try:
-            found = reference(self.cpu, values.mapped(values.host_copy, arguments), self.scratch, self.tolerance)
+            found = reference(self.cpu, arguments, self.scratch, self.tolerance, self.check)
         except MemoryError:
             raise
         except Exception as error:
             raise ValueError(f"cpu cannot be measured at n = {n}: {type(error).__name__}: {error}") from error
-        if not any(np.isfinite(array).any() for array in found.expected.values()):
+        if self.check and (doubt := found.objection(found.whole)):
+            raise ValueError(f"check(inputs, expected, got) must be true of cpu's own result. At n = {n} it {doubt}")
+        judged = self.check and found.returned is not None
+        if not (judged or any(np.isfinite(array).any() for array in found.expected.values())):
             what = (
                 "gives only NaN, infinity or empty arrays" if found.expected else "returns nothing and updates no input"
             )
             raise ValueError(f"cpu {what} at n = {n}, so there is no result to check")
-        return found
+        return replace(found, library=self.library, unseen=partial(self._arguments, n))
 
     def _step(self, impl: Implementation, placement: Placement) -> Step:
         if placement is CPU or not self.gpu:
@@ -136,7 +155,8 @@ class UserCases:
         if self._why_no_port:
             raise Skip(self._why_no_port)
         updated = {name for trial in self._trials for name in trial.expected.keys() & trial.changed}
-        return self.gpu if placement is RESIDENT else _with_copies(self.gpu, updated, impl.plain)
+        port = _awaited(self.gpu) if self.library == "jax" else self.gpu
+        return port if placement is RESIDENT else _with_copies(port, updated, impl.plain, self.library)
 
     def _charge_compiling(self, entry: Entry) -> None:
         """Whichever call comes first compiles, and a program that ran at any later size would pay for that too."""
@@ -158,19 +178,27 @@ class UserCases:
                 self.entries[name] = kept | {"status": "skipped", "reason": reason}
 
 
-def _with_copies(port: Function, updated: set[str], plain: bool) -> Step:
+def _awaited(port: Function) -> Function:
+    """JAX may not even have queued its work when a call returns."""
+    jax = import_module("jax")
+    return lambda *arguments: jax.block_until_ready(port(*arguments))
+
+
+def _with_copies(port: Function, updated: set[str], plain: bool, library: str = "cupy") -> Step:
     """The port from the host: it uploads every array, and downloads the results and the `updated` inputs."""
     upload, download = partial(values.upload, plain=plain), partial(values.download, plain=plain)
 
     def step(*arguments: Any) -> Any:
-        on_gpu = values.mapped(upload, arguments)
-        returned = port(*on_gpu)
+        on_gpu = mapped(upload, arguments)
+        returned = port(
+            *(on_gpu if library == "cupy" else mapped(partial(values.for_library, library=library), on_gpu))
+        )
         clocks.wait()  # the copies below would not wait for a stream of the port's own
         if updated:
             sources, targets = values.arrays(on_gpu), values.arrays(arguments)
             for name in updated & targets.keys():
                 download(sources[name], out=targets[name])
-        return values.mapped(download, returned)
+        return mapped(download, returned)
 
     return step
 

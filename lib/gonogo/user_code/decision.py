@@ -1,16 +1,18 @@
 """Sweeps a user's functions over their sizes, into a run that shows itself and can be saved."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import closing, suppress
 from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from itertools import count
 from os import PathLike
 from pathlib import Path
-from types import FunctionType
+from types import CellType, FunctionType
 
 from gonogo import parameters
 from gonogo.gpu.device import why_no_gpu
@@ -23,8 +25,9 @@ from gonogo.results import folders, record, terms
 from gonogo.results.derived import keep_users_files
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run, table_names
-from gonogo.user_code.arguments import Function
+from gonogo.user_code import values
 from gonogo.user_code.cases import MakeInputs, UserCases
+from gonogo.user_code.reference import Function
 
 _CEILINGS: dict[str, Entry] = {}  # by the machine's id
 
@@ -74,16 +77,20 @@ def decide(
     scratch: bool = False,
     name: str | None = None,
     seed: int = 0,
+    check: Function | None = None,
+    arrays: str = "cupy",
 ) -> Decision:
     """Checks `gpu` against `cpu`, and times both at each size. With no `gpu`, gives the best case of any port.
 
-    `inputs(n, rng)` returns the arguments at size n. `cpu` gets its arrays as NumPy's, and `gpu` as CuPy's. What `cpu`
-    returns is the result, and so is any input that it changes, unless `scratch` says that those are workspace.
+    `inputs(n, rng)` returns the arguments at size n. `cpu` gets its arrays as NumPy's, and `gpu` as those of the
+    library `arrays`: "cupy", "torch" or "jax". What `cpu` returns is the result,
+    and so is any input that it changes, unless `scratch` says that those are workspace.
     `tolerance` is the largest difference allowed in an array, over its largest value: half the digits unless given.
+    Where several results are right, `check(inputs, expected, got)` judges instead, on NumPy values.
     `share` is this work's part of your program's time, and `baseline_ms` your present code's time at the largest size,
-    or by size. `flops(n)` lets the verdict tell whether arithmetic bounds the GPU.
+    or by size. `flops(n)` lets the verdict and the best case count the arithmetic.
     """
-    for label, function in {"cpu": cpu, "inputs": inputs, "gpu": gpu, "flops": flops}.items():
+    for label, function in {"cpu": cpu, "inputs": inputs, "gpu": gpu, "flops": flops, "check": check}.items():
         if not callable(function) and (function is not None or label in ("cpu", "inputs")):
             raise ValueError(f"{label} must be a function, not {type(function).__name__}: pass it without calling it")
     sizes = parameters.integers(1)("sizes", list(sizes) if isinstance(sizes, Iterator | Set) else sizes)
@@ -91,6 +98,11 @@ def decide(
     if tolerance is not None:
         tolerance = 0.0 if tolerance == 0 else parameters.between(0, 1)("tolerance", tolerance)
     seed = parameters.integer(0)("seed", seed)
+    arrays = parameters.one_of(*values.LIBRARIES)("arrays", arrays)
+    if arrays != "cupy" and gpu and not why_no_gpu() and not find_spec(arrays):
+        raise ValueError(f'arrays="{arrays}" needs {arrays}, which is not installed')
+    if arrays == "jax":  # or it takes most of the GPU's memory, and leaves none for later rounds' processes
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     name = re.sub(r"[^\w-]", "_", str(name or getattr(cpu, "__name__", "")).replace("<lambda>", ""))[:60]
     name, identity = (name, {}) if name else ("function", {"code": _code_hash(cpu)})
 
@@ -103,7 +115,7 @@ def decide(
         "function": name,
         **identity,
     }
-    cases = UserCases(name, cpu, gpu, inputs, flops, tolerance, scratch, seed)
+    cases = UserCases(name, cpu, gpu, inputs, flops, tolerance, scratch, seed, check, arrays)
     with reporting(name, len(sizes) * len(cases.contenders)) as advance:
         for entry in run_jobs(([case] for case in cases.at(sizes)), Bench(), 1):
             cases.accept(entry)
@@ -121,8 +133,14 @@ def _code_hash(function: Function) -> str:
     parts: object = function
     if isinstance(function, FunctionType):
         code, cells = function.__code__, function.__closure__ or ()
-        parts = code.co_code, code.co_consts, code.co_names, function.__defaults__, [c.cell_contents for c in cells]
+        parts = code.co_code, code.co_consts, code.co_names, function.__defaults__, list(map(_contents, cells))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _contents(cell: CellType) -> object:
+    with suppress(ValueError):  # the variable has no value yet
+        return cell.cell_contents
+    return None
 
 
 def _more_rounds(cases: UserCases, header: Entry, threshold: float) -> None:

@@ -1,0 +1,99 @@
+"""Walks and rebuilds the containers that hold a function's arguments and results.
+
+Those are tuples, lists, dicts, dataclasses and sparse matrices, in any nest. Everything else is a leaf.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gonogo.gpu.device import on_gpu
+
+SPARSE_PARTS = {
+    "csr": ("data", "indices", "indptr"),
+    "csc": ("data", "indices", "indptr"),
+    "coo": ("data", "row", "col"),
+}
+
+
+def is_sparse(value: Any) -> bool:
+    return scipy.sparse.issparse(value) or type(value).__module__.startswith("cupyx.scipy.sparse")
+
+
+def _attributes(value: Any) -> tuple[str, ...]:
+    if isinstance(value, np.ndarray):
+        return ()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return tuple(field.name for field in dataclasses.fields(value))
+    return SPARSE_PARTS.get(value.format, ()) if is_sparse(value) and value.ndim == 2 else ()
+
+
+def parts(nest: Any, name: str) -> list[tuple[str, Any]]:
+    """What a container holds, each named as a user would write it: `result[1].data`."""
+    if isinstance(nest, tuple | list | dict):
+        return [
+            (f"{name}[{key!r}]", part) for key, part in (nest.items() if isinstance(nest, dict) else enumerate(nest))
+        ]
+    return [(f"{name}.{attribute}", getattr(nest, attribute)) for attribute in _attributes(nest)]
+
+
+def leaves(nest: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(nest, tuple | list | dict) or _attributes(nest):
+        for inner, part in parts(nest, name):
+            yield from leaves(part, inner)
+    elif nest is not None:
+        yield name, nest
+
+
+def holds_sparse(nest: Any) -> bool:
+    return is_sparse(nest) or any(holds_sparse(part) for _, part in parts(nest, ""))
+
+
+def mapped(function: Callable[[Any], Any], nest: Any) -> Any:
+    """A new nest of the function's values. A sparse matrix becomes SciPy's or CuPy's, to suit its new arrays."""
+    if isinstance(nest, dict):
+        items = {key: mapped(function, part) for key, part in nest.items()}
+        return type(nest)(items) if is_optimize_result(nest) else items
+    if isinstance(nest, tuple | list):
+        new = [mapped(function, part) for part in nest]
+        return nest._make(new) if hasattr(nest, "_make") else type(nest)(new)
+    if not (attributes := _attributes(nest)):
+        return function(nest)
+    new = [mapped(function, getattr(nest, attribute)) for attribute in attributes]
+    if is_sparse(nest) and on_gpu(new[0]) != on_gpu(nest.data):
+        return _moved(nest, *new)
+    twin = copy.copy(nest)
+    for attribute, part in zip(attributes, new, strict=True):
+        object.__setattr__(twin, attribute, part)  # a frozen dataclass's too
+    return twin
+
+
+def _moved(matrix: Any, data: Any, first: Any, second: Any) -> Any:
+    module = import_module("cupyx.scipy.sparse") if on_gpu(data) else scipy.sparse
+    kind = "array" if type(matrix).__name__.endswith("_array") else "matrix"
+    arrays = (data, (first, second)) if matrix.format == "coo" else (data, first, second)
+    return getattr(module, f"{matrix.format}_{kind}")(arrays, shape=matrix.shape)
+
+
+def is_optimize_result(value: Any) -> bool:
+    return type(value).__name__ == "OptimizeResult"
+
+
+def conformed(got: Any, expected: Any) -> Any:
+    """`got`, with arrays where `expected` has arrays and sequences where it has those, as far as the lengths agree."""
+    if isinstance(got, dict) and isinstance(expected, dict):
+        items = {key: conformed(part, expected.get(key)) for key, part in got.items()}
+        return type(expected)(items) if is_optimize_result(expected) else items
+    if isinstance(expected, tuple | list):
+        if (isinstance(got, tuple | list) or (isinstance(got, np.ndarray) and got.ndim)) and len(got) == len(expected):
+            pairs = list(map(conformed, got, expected))
+            return expected._make(pairs) if hasattr(expected, "_make") else type(expected)(pairs)
+    elif isinstance(expected, np.ndarray) and isinstance(got, tuple | list):
+        numeric = all(isinstance(part, np.ndarray | np.generic | int | float | complex) for part in got)
+        return np.array(got) if numeric and len(set(map(np.shape, got))) == 1 else got
+    return got
