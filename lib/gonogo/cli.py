@@ -45,6 +45,13 @@ def _stop(message: object, status: int) -> NoReturn:
     sys.exit(status)
 
 
+def _conclude(text: str, failure: str) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    print(text, flush=True)
+    if failure:
+        _stop(failure, 1)
+
+
 @app.command()
 def report(
     studies: Studies = None,
@@ -64,6 +71,12 @@ def report(
     require: Annotated[
         list[Requirement] | None, typer.Option(help="Exit 1 without a GPU, or unless every verdict is GO.")
     ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on every worker of this Dask cluster, and compare them.")
+    ] = None,
+    patience: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, help="How long a worker may make no progress.")
+    ] = 900,
 ) -> None:
     """Measure the studies, and write their tables and pages."""
     from gonogo.gpu.choice import choose_device
@@ -75,11 +88,25 @@ def report(
 
     if quick and full:
         raise ValueError("Choose --quick or --full, not both")
+    if scheduler and device is not None:
+        raise ValueError("Each worker uses its own GPU, so --device does not go with --scheduler")
     choose_device(device)  # the measuring process inherits the choice
     request = Request(studies or [], settings or [], quick if quick or full else None, only)
     for why in dict.fromkeys(request.left_out.values()):
         left_out = ", ".join(study for study, cause in request.left_out.items() if cause == why)
         print(f"Leaving out {left_out}: {why}.", file=sys.stderr)
+    if scheduler:
+        from gonogo.cluster.report import report as on_cluster
+
+        flags = [flag for flag, given in {"--quick": quick, "--full": full, "--fresh": fresh}.items() if given]
+        flags += [*([f"--filter={only}"] if only else []), *(f"--require={each}" for each in require or [])]
+        folder = out or folders.new_folder()
+        try:
+            return _conclude(
+                *on_cluster(scheduler, folder, request, settings or [], [*(studies or []), *flags], patience)
+            )
+        except KeyboardInterrupt:
+            _stop(f"Interrupted. What has come back is kept in {folder}: to resume, run it again with that --out", 130)
     if reason := why_no_gpu():
         if Requirement.gpu in (require or []):
             _stop(f"A GPU is required, but {reason}.", 1)
@@ -133,8 +160,9 @@ def render(
 
 @app.command()
 def compare(
-    old: Annotated[Path, _Path(metavar="OLD", help="The run that the others are compared with.")],
-    new: Annotated[list[Path], _Path(metavar="NEW...", help="One run or more.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="The first is the one to compare with.")],
+    fleet: Annotated[bool, typer.Option("--fleet", help="Hold each run against the others' median.")] = False,
+    history: Annotated[bool, typer.Option("--history", help="Follow one machine's runs, the oldest first.")] = False,
     out: Annotated[Path | None, _Folder(help="Write a page and a table there.")] = None,
     tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="The smallest change that is reported.")] = "5%",
     only: Annotated[str | None, typer.Option("--filter", metavar="REGEX", help="Only cases with such a name.")] = None,
@@ -143,19 +171,26 @@ def compare(
     ] = None,
 ) -> None:
     """List what is faster, slower, new and gone. Exit 1 if a case is slower, broken or gone."""
-    from gonogo.report import changes
+    from gonogo.report import changes, nodes, trends
     from gonogo.results import comparison
     from gonogo.results.run import load
 
     least = comparison.percent("--tolerance", tolerance)
     host_drift = None if drift is None else comparison.percent("--drift", drift)
-    comparisons = comparison.compare(load(old), [load(folder) for folder in new], least, only, host_drift)
-    if out:
-        changes.write_page(comparisons, least, out := changes.page_path(out))
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    print(changes.as_text(comparisons, least), *([out] if out else []), sep="\n", flush=True)
-    if failures := [f"{each.new.folder}: {each.failure}" for each in comparisons if each.failure]:
-        _stop("; ".join(failures), 1)
+    if fleet and history:
+        raise ValueError("Choose --fleet or --history, not both")
+    if fleet or history:
+        text, failure = (nodes if fleet else trends).report(runs, least, only, host_drift, out)
+    elif len(runs) < 2:
+        raise ValueError("compare takes two runs or more")
+    else:
+        comparisons = comparison.compare(load(runs[0]), list(map(load, runs[1:])), least, only, host_drift)
+        text = changes.as_text(comparisons, least)
+        if out:
+            changes.write_page(comparisons, least, out := changes.page_path(out))
+            text += f"\n{out}"
+        failure = "; ".join(f"{each.new.folder}: {each.failure}" for each in comparisons if each.failure)
+    _conclude(text, failure)
 
 
 @app.command("import")

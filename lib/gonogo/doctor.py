@@ -21,6 +21,7 @@ _MODULES = {"pillow": "PIL", "nvidia-ml-py": "pynvml"}
 _CUPYS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")  # the first is conda's
 _OPTIONAL = {name: f"a tuned CPU rival: pip install {name}" for name in ("mkl", "pyfftw")}
 _OPTIONAL |= {"torch": "a peer in the studies", "cuda-bench": "checks the harness's clock"}
+_OPTIONAL |= {"distributed": "runs a report on a Dask cluster"}
 
 
 class Finding(NamedTuple):

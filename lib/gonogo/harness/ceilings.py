@@ -7,7 +7,7 @@ from scipy.linalg.blas import get_blas_funcs
 
 from gonogo.gpu.device import cp, why_no_gpu
 from gonogo.gpu.pinned import empty_pinned
-from gonogo.harness import host_memory, load, threads
+from gonogo.harness import host_memory, load, machine, threads
 from gonogo.harness.clocks import BATCH, event_us, typical_us, waited
 from gonogo.results import disturbance
 from gonogo.results.record import Entry
@@ -20,15 +20,18 @@ _TYPES = ("float32", "float64")
 
 
 def undisturbed() -> Entry:
-    """A header's `ceilings`. If other work got in the way of every attempt, `disturbed` says so for each side."""
+    """A header's `ceilings`, and its `pcie_link` under load.
+
+    If other work got in the way of every attempt, `disturbed` says so for each side.
+    """
     for _ in range(1 if why_no_gpu() else _ATTEMPTS):  # with no GPU, no verdict needs them
         cpu_load, before = load.CpuLoad(), "" if why_no_gpu() else load.gpu_disturbance()
-        ceilings = measure()
+        found: Entry = {"ceilings": measure()} | ({} if why_no_gpu() else {"pcie_link": machine.pcie_link()})
         reasons = {"cpu": disturbance.of_cpu(cpu_load.figures(), threads.cores())}
         reasons["gpu"] = "" if why_no_gpu() else before or load.gpu_disturbance()
         if not (disturbed := {side: reason for side, reason in reasons.items() if reason}):
-            return {"ceilings": ceilings}
-    return {"ceilings": ceilings, "disturbed": disturbed}
+            return found
+    return found | {"disturbed": disturbed}
 
 
 def measure() -> dict[str, float]:

@@ -69,6 +69,17 @@ def versions() -> dict[str, str]:
     return found
 
 
+def pcie_link() -> dict[str, int]:
+    """The link as it is now, and the card's best. Ask just after a copy: an idle link drops to a slower generation."""
+    queries = {
+        "generation": pynvml.nvmlDeviceGetCurrPcieLinkGeneration,
+        "width": pynvml.nvmlDeviceGetCurrPcieLinkWidth,
+        "max_generation": pynvml.nvmlDeviceGetGpuMaxPcieLinkGeneration,
+        "max_width": pynvml.nvmlDeviceGetMaxPcieLinkWidth,
+    }
+    return {name: value for name, query in queries.items() if (value := _nvml(query))}
+
+
 def disturbances() -> list[str]:
     """What is slowing the GPU just now."""
     reasons = _nvml(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0

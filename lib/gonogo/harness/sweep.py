@@ -112,4 +112,8 @@ def record_study(
     record.append(path, record.exhibit_line("sweep", settings | {"finished": True, "seconds": seconds}))
     if path != resume.paths(folder, plan.study)[0]:
         resume.replace(folder, plan.study)
-    return {} if "disturbed" in stored.header else {"ceilings": stored.header["ceilings"]}
+    return (
+        {}
+        if "disturbed" in stored.header
+        else {k: v for k, v in stored.header.items() if k in ("ceilings", "pcie_link")}
+    )

@@ -14,7 +14,7 @@ from gonogo.results.comparison import OUTCOMES, Comparison, machines
 from gonogo.results.derived import keep_users_files
 from gonogo.results.run import save_csv
 
-_COLUMNS = {
+LABELS = {
     **{"gpu": "GPU", "cpu": "CPU", "pcie_generation": "PCIe gen", "pcie_width": "PCIe width"},
     **{"upload_gbs": "upload GB/s", "download_gbs": "download GB/s", "gpu_memory_gbs": "GPU GB/s"},
     **{"gpu_float64_gflops": "GPU f64 GFLOP/s", "gpu_float32_gflops": "GPU f32 GFLOP/s", "launch_us": "launch µs"},
@@ -44,9 +44,9 @@ def _summary(comparison: Comparison, old: str, new: str) -> str:
     return f"{new} against {old}: {found or 'no change'}; {shared} a time in both."
 
 
-def _listed(comparison: Comparison) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+def listed(cases: pd.DataFrame) -> Iterator[tuple[str, list[tuple[str, str]]]]:
     """Each outcome with its cases and what happened to them, the largest change first."""
-    cases = comparison.cases.sort_values("ratio", key=lambda ratio: -np.log(ratio).abs(), kind="stable")
+    cases = cases.sort_values("ratio", key=lambda ratio: -np.log(ratio).abs(), kind="stable")
     for outcome in OUTCOMES:
         rows = []
         for row in cases[cases.outcome == outcome].itertuples():
@@ -103,7 +103,7 @@ def _machines(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     table = values.map(as_cell) + outliers.map(lambda marked: " *" if marked else "")
     counts = [each.cases.outcome.value_counts() for each in comparisons]
     table = table.assign(**{name: ["–", *(str(count.get(name, 0)) for count in counts)] for name in OUTCOMES[:4]})
-    return table.rename(columns=_COLUMNS).set_axis(_names(comparisons)).T
+    return table.rename(columns=LABELS).set_axis(_names(comparisons)).T
 
 
 def _standing_out(table: pd.DataFrame) -> list[str]:
@@ -116,7 +116,7 @@ def as_text(comparisons: Sequence[Comparison], tolerance: float) -> str:
     lines = []
     for comparison, new in zip(comparisons, news, strict=True):
         lines += [_summary(comparison, old, new), *_remarks(comparison)]
-        for outcome, rows in _listed(comparison):
+        for outcome, rows in listed(comparison.cases):
             lines += [f"  {outcome:7} {case}  {detail}" for case, detail in rows]
         if len(news) == 1 and not comparison.compared.empty:
             lines += ["", _drift(comparison).to_string(index=False)]
@@ -128,10 +128,10 @@ def as_text(comparisons: Sequence[Comparison], tolerance: float) -> str:
         same = table.loc[table.index.intersection(["GPU", "CPU", "driver"])].nunique(axis=1) == 1
         lines += [f"{item}: {table.loc[item].iloc[0]}" for item in same.index[same]]
         lines += [table.drop(same.index[same]).to_string(), _MACHINES_KEY, *_standing_out(table), ""]
-    return "\n".join([*lines, _rule(tolerance)])
+    return "\n".join([*lines, rule(tolerance)])
 
 
-def _rule(tolerance: float) -> str:
+def rule(tolerance: float) -> str:
     return (
         f"A change is called only beyond the tolerance of {100 * tolerance:g}%, the noise, and the drift between runs."
     )
@@ -141,12 +141,12 @@ def page_path(out: Path) -> Path:
     path = out if out.suffix == ".html" else out / "index.html"
     if path.name == "index.html" and any(path.parent.glob("*.jsonl")):
         raise ValueError(f"{path.parent} is a run, whose front page would be lost. Choose another folder, or FILE.html")
-    keep_users_files(path.parent, [path.name, _table_path(path).name])
+    keep_users_files(path.parent, [path.name, table_path(path).name])
     folders.make_folder(path.parent)
     return path
 
 
-def _table_path(page: Path) -> Path:
+def table_path(page: Path) -> Path:
     return page.with_name("comparison.csv") if page.name == "index.html" else page.with_suffix(".csv")
 
 
@@ -157,12 +157,12 @@ def write_page(comparisons: Sequence[Comparison], tolerance: float, path: Path) 
     parts: list[str] = [
         (markup.warning if each.failure else markup.say)(_summary(each, old, new)) for each, new in summaries
     ]
-    parts += [markup.say(_rule(tolerance)), "<h2>Machines</h2>", *map(markup.warning, _standing_out(table))]
+    parts += [markup.say(rule(tolerance)), "<h2>Machines</h2>", *map(markup.warning, _standing_out(table))]
     rows = [{"": item} | {run: _marked(value) for run, value in row.items()} for item, row in table.iterrows()]
     parts += [markup.rows(rows), f"<p><small>{_MACHINES_KEY}</small></p>"]
     for comparison, new in zip(comparisons, news, strict=True):
         parts += [f"<h2>{escape(new)} against {escape(old)}</h2>", *map(markup.warning, _remarks(comparison))]
-        for outcome, cases in _listed(comparison):
+        for outcome, cases in listed(comparison.cases):
             listing = markup.rows(({"case": case, outcome: detail} for case, detail in cases), "stacked")
             parts += [
                 f"<h3>{len(cases)} {outcome}</h3>",
@@ -171,7 +171,7 @@ def write_page(comparisons: Sequence[Comparison], tolerance: float, path: Path) 
         if not comparison.compared.empty:
             parts += ["<h3>Drift</h3>", markup.table(_drift(comparison))]
 
-    csv = _table_path(path)
+    csv = table_path(path)
     save_csv(pd.concat(each.cases.assign(run=new) for each, new in zip(comparisons, news, strict=True)), csv)
     title = "What changed between the runs?"
     frame.write(path, title, {"comparison": path.name, csv.name: csv.name}, markup.join([f"<h1>{title}</h1>", *parts]))

@@ -12,11 +12,12 @@ from gonogo.results import drift, google, rounds, selection
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run
 
+TOLERANCE = 0.05
 BAD = ("slower", "broken", "gone")
 OUTCOMES = (*BAD, "faster", "new", "mended")
-_HARDWARE = ("gpu", "cpu", "cores", "pcie_generation", "pcie_width", "driver")
+HARDWARE = ("gpu", "cpu", "cores", "pcie_generation", "pcie_width", "driver")
 # By how many times a ceiling must differ from the other runs' to stand out. The CPU's are far less steady.
-_CEILINGS = {
+CEILING_FACTORS = {
     **{"upload_gbs": 1.15, "download_gbs": 1.15, "gpu_memory_gbs": 1.1, "gpu_float64_gflops": 1.15},
     **{"gpu_float32_gflops": 1.15, "launch_us": 1.5, "cpu_memory_gbs": 1.5, "cpu_float64_gflops": 2.0},
 }
@@ -59,7 +60,7 @@ def percent(name: str, text: str) -> float:
 def compare(
     old: Run,
     news: Sequence[Run],
-    tolerance: float = 0.05,
+    tolerance: float = TOLERANCE,
     only: str | None = None,
     host_drift: float | None = None,
 ) -> list[Comparison]:
@@ -69,11 +70,11 @@ def compare(
     return [_compare_pair(old, new, tolerance, pattern, host_drift, drift.FALSE_ALARMS / len(news)) for new in news]
 
 
-def _is_imported(run: Run) -> bool:
+def is_imported(run: Run) -> bool:
     return all(record.imported for record in run.records.values())
 
 
-def _cases(run: Run, by_upstream: bool) -> pd.DataFrame:
+def case_table(run: Run, by_upstream: bool) -> pd.DataFrame:
     """A run's cases, by the names under which the other run knows them."""
     timings = run.timings
     names = google.outside_names(timings) if by_upstream else timings.case
@@ -87,7 +88,7 @@ def _cases(run: Run, by_upstream: bool) -> pd.DataFrame:
     return side.set_index(names.mask(names.duplicated(keep=False), timings.study + ": " + names).rename("name"))
 
 
-def _pairs(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame, same_machine: bool) -> pd.DataFrame:
+def paired(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame, same_machine: bool) -> pd.DataFrame:
     """The cases that have a time in both runs. Their noise is combined by Welch's rule.
 
     A case is judged `alone` unless it is another library's and rests on one process, in which it can be several times
@@ -110,25 +111,8 @@ def _pairs(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame, same_m
     )
 
 
-def _compare_pair(
-    old_run: Run, new_run: Run, tolerance: float, pattern: re.Pattern, host_drift: float | None, false_alarms: float
-) -> Comparison:
-    by_upstream = _is_imported(old_run) != _is_imported(new_run)
-    old, new = _cases(old_run, by_upstream), _cases(new_run, by_upstream)
-    names = old.index.intersection(new.index, sort=False) if by_upstream else old.index.union(new.index, sort=False)
-    unmatched = len(old) + len(new) - 2 * len(names)
-    old, new = old.reindex(names), new.reindex(names)
-    aliases = zip(names, old.case.fillna(new.case), new.case.fillna(old.case), strict=True)
-    chosen = np.array([any(map(pattern.search, known_as)) for known_as in aliases], bool)
-
-    # Drift is measured on every case, so that a filter which keeps the changed ones does not hide their change.
-    same = _header(old_run)["machine"].get("id") == _header(new_run)["machine"].get("id")
-    pairs = _pairs(old, new, new if _is_imported(old_run) and by_upstream else old, same)
-    if host_drift is None:
-        host_drift = drift.HOST_DRIFT if same else drift.MACHINES_DRIFT
-    measured = drift.measure(pairs, host_drift)
-    judged = drift.judge(pairs[pairs.index.isin(names[chosen])], measured, tolerance, false_alarms).reindex(names)
-
+def outcomes(old: pd.DataFrame, new: pd.DataFrame, judged: pd.DataFrame) -> pd.DataFrame:
+    """What became of each case. The three tables have one index."""
     was_ok, is_ok, changed = old.status == "ok", new.status == "ok", judged.evidence.fillna("") != ""
     tests = {
         "gone": was_ok & new.status.isna(),
@@ -139,7 +123,7 @@ def _compare_pair(
         "slower": changed & (judged.change > 0),
         "faster": changed,
     }
-    cases = pd.DataFrame(
+    return pd.DataFrame(
         {
             "outcome": np.select([test.to_numpy(bool) for test in tests.values()], list(tests), "same"),
             "old_us": old.median_us,
@@ -153,7 +137,29 @@ def _compare_pair(
             "status": new.status,
             "reason": new.reason,
         }
-    )[chosen]
+    )
+
+
+def _compare_pair(
+    old_run: Run, new_run: Run, tolerance: float, pattern: re.Pattern, host_drift: float | None, false_alarms: float
+) -> Comparison:
+    by_upstream = is_imported(old_run) != is_imported(new_run)
+    old, new = case_table(old_run, by_upstream), case_table(new_run, by_upstream)
+    names = old.index.intersection(new.index, sort=False) if by_upstream else old.index.union(new.index, sort=False)
+    unmatched = len(old) + len(new) - 2 * len(names)
+    old, new = old.reindex(names), new.reindex(names)
+    aliases = zip(names, old.case.fillna(new.case), new.case.fillna(old.case), strict=True)
+    chosen = np.array([any(map(pattern.search, known_as)) for known_as in aliases], bool)
+
+    # Drift is measured on every case, so that a filter which keeps the changed ones does not hide their change.
+    same = header_of(old_run)["machine"].get("id") == header_of(new_run)["machine"].get("id")
+    pairs = paired(old, new, new if is_imported(old_run) and by_upstream else old, same)
+    if host_drift is None:
+        host_drift = drift.HOST_DRIFT if same else drift.MACHINES_DRIFT
+    measured = drift.measure(pairs, host_drift)
+    judged = drift.judge(pairs[pairs.index.isin(names[chosen])], measured, tolerance, false_alarms).reindex(names)
+
+    cases = outcomes(old, new, judged)[chosen]
 
     notes = list(dict.fromkeys(_differences(old_run, new_run)))
     if by_upstream:
@@ -172,16 +178,16 @@ def _compare_pair(
     return Comparison(old_run, new_run, cases.rename_axis("case").reset_index(), measured, notes)
 
 
-def _header(run: Run) -> Entry:
+def header_of(run: Run) -> Entry:
     """The header of a study which gonogo measured, if the run has one."""
     return min(run.records.values(), key=lambda record: (record.imported, not record.cases)).header
 
 
 def _differences(old: Run, new: Run) -> Iterator[str]:
     shared = [(old.records[study].header, new.records[study].header) for study in old.records if study in new.records]
-    for before, after in shared or [(_header(old), _header(new))]:
+    for before, after in shared or [(header_of(old), header_of(new))]:
         machines = before["machine"], after["machine"]
-        hardware, identities = _changes(*machines, _HARDWARE), [machine.get("id") for machine in machines]
+        hardware, identities = _changes(*machines, HARDWARE), [machine.get("id") for machine in machines]
         if "imported" in before.keys() ^ after.keys():
             yield "An imported file does not say enough to tell whether the machines differ."
         elif hardware or identities[0] != identities[1]:
@@ -211,16 +217,18 @@ def machines(comparisons: Sequence[Comparison]) -> tuple[pd.DataFrame, pd.DataFr
     """
     rows = []
     for run, cases in [(comparisons[0].old, None), *((each.new, each.compared) for each in comparisons)]:
-        header = _header(run)
-        row = {key: header["machine"].get(key) for key in _HARDWARE}
-        row |= {key: Record(header).ceilings.get(key) for key in _CEILINGS}
+        header = header_of(run)
+        row = {key: header["machine"].get(key) for key in HARDWARE}
+        row |= {key: Record(header).ceilings.get(key) for key in CEILING_FACTORS}
         rows.append(row | ({} if cases is None else cases.groupby("kind").ratio.median().to_dict()))
     table = pd.DataFrame(rows).dropna(axis=1, how="all")
     kinds = [kind for kind in drift.KINDS if kind in table]
     table.loc[0, kinds] = 1.0
-    table = table[[name for name in (*_HARDWARE, *_CEILINGS, *kinds) if name in table]]
+    table = table[[name for name in (*HARDWARE, *CEILING_FACTORS, *kinds) if name in table]]
 
-    factors = _CEILINGS | {kind: 1 + (drift.MACHINES_DRIFT if drift.KINDS[kind].on_host else 0.1) for kind in kinds}
+    factors = CEILING_FACTORS | {
+        kind: 1 + (drift.MACHINES_DRIFT if drift.KINDS[kind].on_host else 0.1) for kind in kinds
+    }
     outliers = {}
     for name, values in table.items():
         known = values.dropna()

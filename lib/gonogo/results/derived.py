@@ -8,7 +8,9 @@ TABLES = ("timings.csv", "verdicts.csv")
 # What every release has written near the start of each kind of file.
 _SIGNATURES = {
     ".html": re.compile(" · gonogo</title>".encode()),
-    ".csv": re.compile(rb"\A(?:(?:case,)?study,workload,(?:impl,)?placement,dtype,params,|(?:\w+,)?outcome,old_us,)"),
+    ".csv": re.compile(
+        rb"\A(?:(?:case,)?study,workload,(?:impl,)?placement,dtype,params,|(?:\w+,)?outcome,old_us,|run,commit,case,)"
+    ),
     ".png": re.compile(rb"Matplotlib.*pHYs\x00\x00\x13\xfe", re.DOTALL),  # at 130 dots per inch
 }
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gonogo.results import folders, google_rows, record, rounds
+from gonogo.results import commit, folders, google_rows, record, rounds
 from gonogo.results.derived import TABLES, keep_users_files
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run
@@ -50,7 +50,7 @@ def import_file(path: Path, folder: Path, twins: Mapping[str, Entry]) -> Record:
         else:
             raise ValueError(_TAKEN.format(target))
         keep_users_files(folder, ["index.html", f"{study}.html", *TABLES])
-        imported.header["study"] = study
+        imported.header |= {"study": study} | commit.of_working_folder()
         record.write(target, imported)
     return imported
 

@@ -21,7 +21,7 @@ from gonogo.harness.bench import Bench, run_jobs
 from gonogo.harness.progress import reporting
 from gonogo.report import decisions
 from gonogo.report.render import render
-from gonogo.results import folders, record, terms
+from gonogo.results import commit, folders, record, terms
 from gonogo.results.derived import keep_users_files
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run, table_names
@@ -114,6 +114,7 @@ def decide(
         **({"ceilings": {}} if why_no_gpu() else _local_ceilings(machine.describe()["id"])),
         "function": name,
         **identity,
+        **commit.of_working_folder(),
     }
     cases = UserCases(name, cpu, gpu, inputs, flops, tolerance, scratch, seed, check, arrays)
     with reporting(name, len(sizes) * len(cases.contenders)) as advance:

@@ -1,0 +1,119 @@
+"""One machine's runs in order: where each case's time stepped, and whether the last run is slower than its level.
+
+Figures are logarithms of times. docs/compare.md has the method.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from gonogo.results import drift, rounds
+from gonogo.results.summaries import Summary
+
+_WINDOW = 3  # runs on either side of a step
+_LEVEL_RUNS = 5  # a level is the median of its first runs, so that a creep cannot drag it along
+_ABRUPT = 0.6  # the part of a step that must come between two neighbouring runs
+_USUAL_SCATTER, _ITS_WEIGHT = 0.05, 2  # what a short history's scatter is pooled with, in degrees of freedom
+_TAIL_FREEDOM = 8
+_FEWEST_FOR_TAILS = 16
+
+
+class Step(NamedTuple):
+    run: int  # the first at the new level, counted from 0
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Trend:
+    case: str
+    times_us: pd.Series  # by run, where the case has a time
+    steps: list[Step]
+    outcome: str  # of the last run: "slower", "faster", "broken", "gone", "new", "same" or "untimed"
+    reason: str = ""  # why it is broken
+    level_us: float = math.nan
+    level_run: int = 0  # where that level began
+    limit: float = math.nan  # the ratio to the level that is called
+
+
+def trends(runs: Sequence[Summary], chosen: pd.Index, tolerance: float, host_drift: float | None) -> list[Trend]:
+    times = pd.DataFrame({k: run.cases.median_us.where(run.cases.status == "ok") for k, run in enumerate(runs)})
+    last, before = (run.cases.reindex(chosen) for run in (runs[-1], runs[-min(len(runs), 2)]))
+    # Another library's case that was too far behind to get rounds can be several times off in its one process.
+    has_rounds = (last.rounds >= rounds.FEWEST).groupby(last.study).transform("any").eq(True)
+    followed = (last.threads == "unlimited") | (last.primary.eq(True) & (last.side == "gpu"))
+    judged = (last.status == "ok") & ((last.rounds >= rounds.FEWEST) | followed | ~has_rounds)
+    least, chance = math.log1p(max(tolerance, host_drift or 0)), drift.FALSE_ALARMS / max(judged.sum(), 1)
+
+    found = []
+    for name, row in last.iterrows():
+        series = times.loc[name].dropna()
+        was_ok = before.status[name] == "ok"
+        if row.status in ("wrong", "failed") or (was_ok and row.status == "skipped"):
+            found.append(Trend(name, series, [], "broken", f"{row.status}: {row.reason}"))
+        elif row.status != "ok":
+            found.append(Trend(name, series, [], "gone" if was_ok else "untimed"))
+        elif len(series) == 1 or not judged[name]:
+            found.append(Trend(name, series, [], "new" if len(series) == 1 < len(runs) else "same"))
+        else:
+            found.append(_trend(name, series, 0 if math.isnan(row.noise) else row.noise, least, chance))
+    return found
+
+
+def _limit(logs: np.ndarray, noise: float, chance: float) -> float:
+    """How far one run strays from a level by chance. The scatter is from neighbouring runs, which few steps disturb."""
+    changes = np.diff(logs[:-1])
+    spread = abs(changes - (np.median(changes) if len(changes) > _WINDOW else 0))
+    scatter = 1.48 * np.median(spread) if len(spread) >= _WINDOW else _USUAL_SCATTER * math.sqrt(2)
+    if len(spread) >= _WINDOW:  # the median of a few is often far too low
+        scatter = max(scatter, math.sqrt(np.mean(np.minimum(spread, 4 * scatter) ** 2)))
+    if len(spread) >= _FEWEST_FOR_TAILS:
+        scatter = max(scatter, np.quantile(spread, 0.85) / 1.44)
+    freedom = len(changes) / 2  # a median is less efficient than a mean
+    variance = (freedom * scatter**2 / 2 + _ITS_WEIGHT * _USUAL_SCATTER**2) / (freedom + _ITS_WEIGHT)
+    with_level = math.sqrt(1 + 1 / min(len(logs) - 1, _LEVEL_RUNS))
+    return (
+        -stdtrit(min(freedom + 2 * _ITS_WEIGHT, _TAIL_FREEDOM), chance) * max(math.sqrt(variance), noise) * with_level
+    )
+
+
+def _step_positions(logs: list[float], limit: float) -> list[int]:
+    """Where the time moves at once, and stays moved for the next runs or to the end."""
+    starts = [0]
+    for k in range(1, len(logs)):
+        earlier = logs[max(starts[-1], k - _WINDOW) : k]
+        moves = [value - median(earlier) for value in logs[k : k + _WINDOW]]
+        least = limit * math.sqrt((1 + 1 / len(earlier)) / (1 + 1 / min(len(logs) - 1, _WINDOW)))  # few are less sure
+        lasting = min(moves) > least or max(moves) < -least
+        if lasting and (logs[k] - logs[k - 1]) / median(moves) >= _ABRUPT:
+            starts.append(k)
+    return starts[1:]
+
+
+def _trend(name: str, times_us: pd.Series, noise: float, least: float, chance: float) -> Trend:
+    logs = np.log(times_us.to_numpy(float))
+    limit = max(_limit(logs, noise, chance), least)
+    positions = _step_positions(logs.tolist(), limit)
+
+    def level(start: int, stop: int) -> float:
+        return median(logs[start : min(stop, start + _LEVEL_RUNS, len(logs) - 1)])
+
+    # A faster level counts at once. A slower one replaces it only when it has lasted longer.
+    spans = list(pairwise([0, *positions, len(logs)]))
+    start, stop = spans[0]
+    for first, end in spans[1:]:
+        if first < len(logs) - 1 and (level(first, end) < level(start, stop) + limit or end - first > stop - start):
+            start, stop = first, end
+    steps = [
+        Step(times_us.index[k], math.exp(median(logs[k:end][:_WINDOW]) - median(logs[previous:k][-_WINDOW:])))
+        for (previous, k), (_, end) in pairwise(spans)
+    ]
+    change = logs[-1] - (usual := level(start, stop))
+    outcome = "slower" if change > limit else "faster" if change < -limit else "same"
+    return Trend(name, times_us, steps, outcome, "", math.exp(usual), times_us.index[start], math.exp(limit))
