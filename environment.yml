@@ -31,6 +31,7 @@ dependencies:
       - fastjsonschema>=2.19
       - nvmath-python>=1,<2
       # For make test.
+      - distributed>=2025.4
       - hatchling>=1.27
       - hypothesis>=6.100
       - mypy>=2.5,<2.6

@@ -5,6 +5,8 @@ from urllib.parse import unquote, urlsplit
 
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+PHONE = 400
+CUT_TABLES = "[...document.querySelectorAll('div > table')].some(t => t.scrollWidth > t.parentNode.clientWidth + 1)"
 VIEWS = [("screen", 360), ("screen", 1200), ("print", 720)]
 
 
@@ -20,6 +22,7 @@ def faults(program, paths):
 def _of_page(page, path):
     failed = []
     page.on("requestfailed", lambda request: failed.append(f"failed request for {request.url}"))
+    page.on("pageerror", lambda error: failed.append(f"a script failed: {error}"))
     page.goto(path.as_uri())
     yield from failed
     for link in page.evaluate("[...document.links].map(link => link.href)"):
@@ -39,4 +42,6 @@ def _of_page(page, path):
         )
         if (needed := page.evaluate("document.documentElement.scrollWidth")) > width:
             yield f"sideways scroll in {media}: {needed} px in {width}"
+        if width < PHONE and page.evaluate(CUT_TABLES):
+            yield f"a table is cut off at {width} px"
     page.close()

@@ -21,6 +21,7 @@ PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 NEW_STUDY = PROJECT / "docs/adding-a-study.md"
 NEEDS_GPU = re.compile(r'cupy|gonogo\.(Cholesky|LU|fft|upload)|device="gpu"')
 OTHER_PROGRAMS = ("pip", "python3 -m venv", "conda", "jupyter", "nsys", "ncu")
+OTHER_MACHINES = ("text", "yaml")  # blocks for a cluster or a CI service
 
 # `gonogo` as the examples get it. Whole reports would take an hour, and other tests run them.
 BRIEF = """
@@ -48,7 +49,9 @@ make() { command make --dry-run --directory "$PROJECT" "$@"; }
 
 def blocks(page, *languages):
     found = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
-    assert {language for language, _ in found} <= {"python", "sh", ""}, f"No test runs a block of {page.name}"
+    assert {language for language, _ in found} <= {"python", "sh", "", *OTHER_MACHINES}, (
+        f"No test runs a block of {page.name}"
+    )
     return [code for language, code in found if language in languages]
 
 

@@ -38,7 +38,8 @@ def sweep(speedups, **terms):
         ([0.25, 1, 4], "GO from n = 400", "near 280; with drift, above n = 200 and below n = 400"),  # 200·√2
         ([0.5, 1.9, 2.1, 8], "GO from n = 400 (a close call there)", "above n = 100 and below n = 800"),
         ([1, 2.2], "GO from n = 200 (a close call there)", "with drift, above n = 100"),
-        ([4, 8], "GO at every size measured", "below n = 100"),
+        ([4, 8], "GO at every size measured", "below the sizes measured"),
+        ([4, 1, 4], "GO only at n = 100, n = 400", "more than once"),
         ([0.5, 1.9], "NO-GO at every size measured (a close call at n = 200)", ""),
         ([1, 4, 1], "GO only at n = 200", ""),
     ],

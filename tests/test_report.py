@@ -21,7 +21,7 @@ PAGES = ["index.html", *(f"{study.notebook}.html" for study in studies.find().va
 def assert_self_contained(folder):
     for name in PAGES:
         html = (folder / name).read_text()
-        assert "<script" not in html
+        assert not re.search(r"<script[^>]*src=", html)
         assert str(folder) not in html and str(PROJECT) not in html
         assert html.count("<img") == len(re.findall(r'<img alt="[^"]{20,}"', html))
         for target in re.findall(r'(?:href|src)="(?!data:|#)([^"]+)"', html):
@@ -102,12 +102,16 @@ def test_the_recorded_run_renders_to_its_own_tables(rendered):
     assert sum(path.stat().st_size for path in RECORDED.iterdir()) < 8e6
 
 
-def test_the_front_page_opens_with_a_sentence_and_a_plot_for_each_study(rendered):
+def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(rendered):
     opening, rest = (rendered / "index.html").read_text().split("<main>")[1].split("The machine", 1)
-    cards = re.findall(r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><figure><img', opening)
+    cards = re.findall(
+        r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><div.*?<figure><img', opening
+    )
     assert cards == studies.names()
     assert rest.index("Warnings") < rest.index("01_solvers.html")
-    assert "<table" not in opening and 'class="code"' not in opening + rest
+    assert opening.index("With tuned code, a GPU in this machine pays") < opening.index("<section>")
+    assert opening.count("<th>a plain port</th><th>gonogo’s kernels</th>") == len(cards)
+    assert 'class="code"' not in opening + rest
 
 
 def test_the_recorded_pages_open_in_a_browser(rendered, page_faults):

@@ -147,7 +147,7 @@ def render(
     folder: Annotated[Path, _Path(metavar="DIR", help="A run.")],
     out: Annotated[Path | None, _Folder(help="Where to write, if not into the run.")] = None,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="threshold, share or baseline_ms.")
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A term, such as threshold or gpu_cost.")
     ] = None,
 ) -> None:
     """Write a run's tables and pages again. Nothing is measured."""

@@ -38,7 +38,7 @@ def open_run(run: str | PathLike[str] | None = None, **given: Any) -> Run:
 
 
 def open_study(study: str, run: str | PathLike[str] | None = None, *, select: bool = False, **settings: Any) -> Run:
-    """One study of a run, or of the recorded run, judged by the `threshold`, `share` and `baseline_ms` in `settings`.
+    """One study of a run, or of the recorded run, judged by the terms of `gonogo.load` that are in `settings`.
 
     With `select`, the `sizes`, `dtype` and `only` there pick among its cases, and a note names any other that is set.
     """

@@ -31,7 +31,7 @@ def measure(
 ) -> Run:
     """Measures a study into the folder `run`, and returns that study. Cases that the folder holds are kept.
 
-    `parameters` are the study's, and `threshold`, `share` and `baseline_ms`. `progress(study, done, total)` is called
+    `parameters` are the study's, and the terms that `load` takes. `progress(study, done, total)` is called
     at the start and after each case. A case that crashes ends only the child process, and is recorded as failed.
     """
     given = {name: parameters.pop(name, None) for name in terms.READERS}

@@ -44,6 +44,8 @@ def sweep(
     threshold: float | None = None,
     share: float | None = None,
     baseline_ms: object = None,
+    gpu_cost: float | None = None,
+    cpu_cost: float | None = None,
     progress: Progress | None = None,
     bench: Bench | Worker | None = None,
 ) -> Path:
@@ -53,7 +55,9 @@ def sweep(
     """
     if not select(plan, only):
         raise ValueError(f"No case of the {plan.study} study matches {only!r}")
-    given = terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms)
+    given = terms.checked(
+        threshold=threshold, share=share, baseline_ms=baseline_ms, gpu_cost=gpu_cost, cpu_cost=cpu_cost
+    )
     folder = folder or (None if fresh else resume.interrupted_run(plan, only)) or folders.new_folder()
     with folders.exclusive(folder := folders.user_path(folder)):
         keep_users_files(folder, TABLES)

@@ -167,9 +167,9 @@ def plot_breakdown(times: pd.DataFrame, ax: Any = None) -> list[Any]:
         ax.bar_label(bars, labels, label_type="center", color="white" if colour == "#332288" else "black", size=8)
         left += shares
     ax.set_yticks(range(len(times)), [f"{name}: {text.duration(us)}" for name, us in zip(names, totals, strict=True)])
-    ax.set(xlabel="share of the time (%)", xlim=(0, 100), ylim=(len(times) - 0.5, -0.5))
+    ax.set(xlabel="share of the sum of the parts (%)", xlim=(0, 100), ylim=(len(times) - 0.5, -0.5))
     last = times.iloc[-1]
-    share = f"{last.max() / last.sum():.0%} of {text.duration(last.sum())}"
+    share = f"{last.max() / last.sum():.0%} of their sum, {text.duration(last.sum())}"
     return _titled([ax], f"For {names[-1]}, the largest part is “{last.idxmax()}”: {share}")
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import zlib
 from html import escape
 from pathlib import Path
@@ -104,7 +105,7 @@ class Plot:
             figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=3, columnspacing=1)
         else:
             if entries and not any(ax.get_legend() for ax in figure.axes):
-                figure.legend(entries.values(), entries.keys(), loc="outside right center")
+                figure.legend(entries.values(), entries.keys(), loc="outside left center")  # where a phone starts
             figure.suptitle(fill(title, round(11 * figure.get_figwidth())), x=0.01, ha="left", size=11, weight="bold")
         labels = dict.fromkeys(text.machine_and_date(record.header) for record in run.records.values())
         footer = "\n".join(fill(label, round(16 * figure.get_figwidth())) for label in (*labels, source) if label)
@@ -118,7 +119,9 @@ class Plot:
         return buffer.getvalue()
 
     def html(self) -> str:
-        source = "data:image/svg+xml;base64," + base64.b64encode(self.image("svg")).decode()
+        svg = re.sub(rb">\n\s*<", b"><", self.image("svg"))
+        svg = re.sub(rb'( [xy]="-?\d+\.\d\d)\d+', rb"\1", svg)  # a hundredth of a point is fine enough for a marker
+        source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
         image = f'<img alt="{escape(self.title)}" style="max-width:100%" src="{source}">'
         if not self._wide:
             return f"<figure>{image}</figure>"

@@ -1,13 +1,15 @@
-"""The front page: a sentence and a small plot for each study, then the machine, the warnings and the links."""
+"""The front page: the overall answer, a card for each study, then the machine, the warnings and the links."""
 
 from html import escape
 
 import pandas as pd
 
-from gonogo.report import charts, markup, reasons, sections, text
+from gonogo.report import charts, markup, overall, reasons, sections, text, verdict_tables
 from gonogo.report.links import pages, to_page
 from gonogo.report.markup import Html
+from gonogo.report.picker import picker
 from gonogo.results.run import Run
+from gonogo.results.verdicts import DRIFT
 
 
 def _studies(run: Run) -> list[str]:
@@ -19,17 +21,12 @@ def _heading(run: Run, study: str, recorded: bool = False) -> str:
 
 
 def _context(verdicts: pd.DataFrame, series: pd.DataFrame) -> str:
-    """One workload must not flatter its study, and our kernels must not be taken for a plain port."""
+    """One workload must not flatter its study, nor a weak rival the GPU."""
     placement, line = next(iter(reasons.ends(series).items()))
     top = line.iloc[-1]
-    context = f"At {text.size_of(top)}, {reasons.condition(placement)}, the speed-up is {text.ratio(top.speedup)}"
-    context += f", and a plain port’s {text.ratio(top.plain_speedup)}." if top.plain_speedup > 0 else "."
-    context += (
-        f" The CPU’s best is {top.cpu_impl}, at {text.percent(top.cpu_share)} of its ceiling."
-        if top.cpu_share > 0
-        else ""
-    )
-    context += " The result stays on the GPU." if placement == "upload" else ""
+    context = f"At {text.size_of(top)} the CPU’s best is {top.cpu_impl}"
+    context += f", at {text.percent(top.cpu_share)} of its ceiling." if top.cpu_share > 0 else "."
+    context += " Its result stays on the GPU." if placement == "upload" else ""
     others = [
         next(iter(reasons.ends(rows).values())) for name, rows in verdicts.groupby("series") if name != top.series
     ]
@@ -41,17 +38,26 @@ def _context(verdicts: pd.DataFrame, series: pd.DataFrame) -> str:
 
 def _cards(run: Run, studies: list[str], recorded: bool = False) -> str:
     cards = []
-    for name in studies:
-        if not (study := run.study(name)).verdicts.empty:
-            series = reasons.headline(study)
-            verdict = reasons.sentence(series, study.terms(name).get("share"))
-            cards.append(
-                f"<section>{_heading(run, name, recorded)}<p><b>{escape(verdict)}</b></p>"
-                f"{charts.glance(study, series, verdict).html()}"
-                f"<p><small>{escape(_context(study.verdicts, series))}</small></p></section>"
-            )
+    judged = [study for study in map(run.study, studies) if not study.verdicts.empty]
+    for study in judged:
+        name = study.record.study
+        series = reasons.headline(study)
+        verdict = reasons.sentence(series, study.terms(name).get("share"))
+        cards.append(
+            f"<section>{_heading(run, name, recorded)}<p><b>{escape(verdict)}</b></p>"
+            f"{verdict_tables.side_by_side(series)}{charts.glance(study, series, verdict).html()}"
+            f"<p><small>{escape(_context(study.verdicts, series))}</small></p></section>"
+        )
     layout = "display:grid;grid-template-columns:repeat(auto-fill,minmax(min(19rem,100%),1fr));gap:0 2rem"
-    return f'<div style="{layout}">{"".join(cards)}</div>'
+    return f'{_opening(judged)}<div style="{layout}">{"".join(cards)}</div>'
+
+
+def _opening(judged: list[Run]) -> str:
+    if not judged:
+        return ""
+    points = "".join(f"<li><b>{word}.</b> {escape(sentence)}</li>" for word, sentence in overall.deciding(judged))
+    choices = picker(pd.concat([study.verdicts for study in judged], ignore_index=True))
+    return f"<p><b>{escape(overall.answer(judged))}</b></p><ul>{points}</ul>{choices}"
 
 
 def answers(run: Run) -> Html:
@@ -70,7 +76,10 @@ def answers(run: Run) -> Html:
         meaning = f"GO means that the GPU is at least {times} times as fast as the best CPU code that was timed,"
         parts.append(
             markup.say(
-                meaning, "beyond the noise. A close call is so near that line that a second machine could turn it."
+                meaning,
+                "beyond the noise. A close call is so near that line that a second machine could turn it.",
+                "A plain port is what a user would write first, in CuPy. It is timed less often,",
+                f"so it pays only if it is {DRIFT:g} times over that line.",
             )
         )
     return markup.join(parts)

@@ -1,5 +1,6 @@
 """Text and tables as HTML that reads the same in JupyterLab and on a page."""
 
+import re
 from collections.abc import Iterable
 from html import escape
 from typing import Any
@@ -8,6 +9,7 @@ import pandas as pd
 
 from gonogo.report import text
 
+_PHONE_COLUMNS = 3
 _FILLS = {"GO": "#c7e9dc", "NO-GO": "#f8d9c4", "UNCLEAR": "#ececec"}
 
 
@@ -66,7 +68,19 @@ def table(frame: pd.DataFrame, kind: str = "grid") -> Html:
             label = f'<span class="column" style="display:none">{name}: </span>'
             cells[name] = cells[name].mask(cells[name] != "", label + cells[name])
     html = cells.to_html(index=False, escape=False, border=0, classes=kind, justify="center")
-    return Html(f'<div style="overflow-x:auto">{"".join(map(str.strip, html.splitlines()))}</div>')
+    wide = kind != "stacked" and len(frame.columns) > _PHONE_COLUMNS
+    opening = (
+        f'<div class="many" style="overflow-x:auto;{_css_labels(frame.columns)}">'
+        if wide
+        else '<div style="overflow-x:auto">'
+    )
+    return Html(f"{opening}{''.join(map(str.strip, html.splitlines()))}</div>")
+
+
+def _css_labels(names: Iterable[object]) -> str:
+    """A phone sets a wide table's row as a paragraph, and takes each entry's label from these properties."""
+    quoted = (re.sub(r"[^\w ,.=]", lambda match: f"\\{ord(match[0]):06x} ", str(name)) for name in names)
+    return "".join(f"--column{k}:'{name}: ';" for k, name in enumerate(quoted, 1))
 
 
 def rows(records: Iterable[dict[str, Any]], kind: str = "grid") -> Html:

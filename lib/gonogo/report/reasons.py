@@ -11,8 +11,10 @@ import pandas as pd
 from gonogo.report import text
 from gonogo.results.run import Run
 from gonogo.results.terms import whole_gain
-from gonogo.results.verdicts import DEFAULT_ONLY
+from gonogo.results.verdicts import DEFAULT_ONLY, DRIFT
 
+FROM_THE_HOST = ("host", "host_once", "upload")
+PAYS, DOES_NOT_PAY, NEAR = "Pays", "Does not pay", "Too near to call"
 _WHERE = {"resident": "stays on the GPU", "host": "comes from the host", "upload": "comes from the host"}
 _WHERE |= {"host_once": "stays on the GPU between the steps"}
 
@@ -83,12 +85,40 @@ def break_even(line: pd.DataFrame) -> str:
     limits = [] if losing.empty else [f"above {text.size_of(losing.iloc[-1])}"]
     limits += [] if winning is None else [f"below {text.size_of(winning)}"]
     bracket = " and ".join(limits) or "at any size"
-    if below.empty or (last := below.iloc[-1]).speedup >= first.threshold:
+    if below.empty:
+        return "Any crossing is below the sizes measured"
+    if "GO" in set(below.verdict):
+        return "It crosses the threshold more than once"
+    if (last := below.iloc[-1]).speedup >= first.threshold:
         return f"Allowing for drift, it crosses the threshold {bracket}"
     part = math.log(first.threshold / last.speedup) / math.log(first.speedup / last.speedup)
-    size = round(float(f"{last['size'] * (first['size'] / last['size']) ** part:.2g}"))
-    size = min(max(size, int(last["size"])), int(first["size"]))
-    return f"Crosses near {text.size_value(size, first.size_unit_bytes)}; with drift, {bracket}"
+    size = last["size"] * (first["size"] / last["size"]) ** part
+    near = text.rough_size(size, last["size"], first["size"], first.size_unit_bytes)
+    return f"Crosses near {near}; with drift, {bracket}"
+
+
+def plain_answer(row: Any) -> str:
+    """No verdict, as a plain port seldom gets rounds. So it must clear the threshold by what machines differ."""
+    margin = row.plain_speedup / row.threshold
+    return PAYS if margin > DRIFT else DOES_NOT_PAY if margin < 1 / DRIFT else NEAR
+
+
+def plain_claim(line: pd.DataFrame) -> tuple[str, str]:
+    """The verdict whose colour it gets, and what a plain port comes to on a line."""
+    answers = line.apply(plain_answer, axis=1)
+    if (first := first_lasting(line, answers == PAYS)) is not None:
+        return "GO", PAYS if set(answers) == {PAYS} else f"{PAYS} from {text.size_of(first)}"
+    return ("NO-GO" if answers.iloc[-1] == DOES_NOT_PAY else "UNCLEAR"), answers.iloc[-1]
+
+
+def cost(row: Any) -> str:
+    """Of a million calls where a price is known, and otherwise the ratio of prices at which the GPU breaks even."""
+    known = {
+        side: amount for side in ("GPU", "CPU") if (amount := getattr(row, f"{side.lower()}_cost_per_million")) > 0
+    }
+    amounts = " and ".join(f"{text.number(amount)} on the {side}" for side, amount in known.items())
+    even = f"breaks even at {text.ratio(row.break_even_price_ratio)} the CPU machine’s price"
+    return "; ".join([*([f"a million calls cost {amounts}"] if known else []), *([even] if len(known) < 2 else [])])
 
 
 def sentence(series: pd.DataFrame, share: float | None = None) -> str:

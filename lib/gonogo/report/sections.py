@@ -9,6 +9,7 @@ import pandas as pd
 
 from gonogo.report import links, markup, reasons, text, verdict_tables
 from gonogo.report.markup import Html
+from gonogo.report.picker import picker
 from gonogo.results.folders import RECORDED
 from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Record, read
 from gonogo.results.run import Run, load
@@ -124,7 +125,7 @@ def verdicts(run: Run) -> Html:
     detail = markup.table(run.verdicts[COLUMNS].drop(columns=["study", "dtype", "threshold"]))
     return markup.join(
         [
-            *(sentence, *circumstances, baseline),
+            *(sentence, *circumstances, picker(run.verdicts), baseline),
             verdict_tables.with_reasons(run.verdicts, run.terms(record.study).get("share")),
             "<p><small>A call is bound by the longest of four times, from the measured ceilings: one launch, the PCIe "
             "copies, the bytes through memory, and the arithmetic. The percentage is that time’s part of the call. A "

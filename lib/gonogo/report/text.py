@@ -17,6 +17,7 @@ PLACEMENTS = {
     "resident": "input and result stay on the GPU",
 }
 LIMITS = {"launch": "launch overhead", "link": "PCIe", "memory": "memory bandwidth", "arithmetic": "arithmetic"}
+_BYTE_UNITS = "B", "KiB", "MiB", "GiB"
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -47,7 +48,7 @@ def duration(us: float) -> str:
 
 def byte_size(count: float) -> str:
     power = min(int(math.log2(max(count, 1))) // 10, 3)
-    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+    return f"{count / 1024**power:.4g} {_BYTE_UNITS[power]}"
 
 
 def size_value(size: float, unit_bytes: float = 0) -> str:
@@ -60,6 +61,16 @@ def size_value(size: float, unit_bytes: float = 0) -> str:
         if size > 8192 and size.bit_count() == 1
         else str(size)
     )
+
+
+def rough_size(size: float, low: int, high: int, unit_bytes: float = 0) -> str:
+    """A size between two measured ones, to two digits: 1,300,000 or 2.2 MiB. Rounding does not take it past them."""
+    power = min(int(math.log2(size * unit_bytes)) // 10, 3) if unit_bytes else 0
+    unit = 1024**power / unit_bytes if unit_bytes else 1
+    rounded = float(f"{size / unit:.2g}")
+    if not low < rounded * unit < high:
+        return size_value(low if rounded * unit <= low else high, unit_bytes)
+    return f"{rounded:g} {_BYTE_UNITS[power]}" if unit_bytes else f"{rounded:,.0f}"
 
 
 def size_of(row: Any) -> str:

@@ -29,12 +29,32 @@ def _repaid(calls: float) -> str:
     return "set-up repaid by the first call" if calls == 1 else f"set-up repaid after {text.number(calls)} calls"
 
 
+def details(row: Any) -> list[str]:
+    """The reasons for one verdict, in a few words each."""
+    return list(filter(None, [_limit(row), _repaid(row.repay_calls), *reasons.marks(row), reasons.cost(row)]))
+
+
+def side_by_side(series: pd.DataFrame) -> Html:
+    """What a plain port gets beside what the best GPU code does, with the most transfers and the fewest."""
+    rows = []
+    for placement, line in reasons.ends(series).items():
+        top, where = line.iloc[-1], "from the host" if placement in reasons.FROM_THE_HOST else placement
+        row = {"data": "stays on the GPU" if placement == "resident" else where}
+        if top.plain_speedup > 0:
+            plain = reasons.plain_claim(line[line.plain_speedup > 0])
+            row["a plain port"] = markup.verdict_box(*plain, f"{text.ratio(top.plain_speedup)} at {text.size_of(top)}")
+        gain = f"{text.ratio(top.speedup)} at {text.size_of(top)}"
+        rows.append(
+            row | {"gonogo’s kernels": markup.verdict_box(reasons.overall(line), reasons.crossover(line), gain)}
+        )
+    return markup.rows(rows)
+
+
 def _at_one_size(row: Any, share: float | None) -> Html:
     gains = f"<b>{text.ratio(row.speedup)}</b> at {escape(text.size_of(row))}"
     gains += f", plain port {text.ratio(row.plain_speedup)}" if row.plain_speedup > 0 else ""
     gains += f", whole program {text.ratio(whole_gain(row.speedup, share))}" if share else ""
-    details = filter(None, [_limit(row), _repaid(row.repay_calls), *reasons.marks(row)])
-    return Html(f"{gains}<br><small>{escape('; '.join(details))}</small>")
+    return Html(f"{gains}<br><small>{escape('; '.join(details(row)))}</small>")
 
 
 def _reasons_row(line: pd.DataFrame, share: float | None) -> dict[str, str]:

@@ -37,7 +37,7 @@ class Run:
         return only
 
     def terms(self, study: str) -> dict[str, Any]:
-        """The threshold, and `share` and `baseline_ms` where set: as given to `load`, or else as stored."""
+        """The threshold, and the other terms where set: as given to `load`, or else as stored."""
         return {"threshold": terms.THRESHOLD} | self.records[study].terms | self.given
 
     @cached_property
@@ -50,7 +50,8 @@ class Run:
         for study, stored in self.records.items():
             if not stored.imported:
                 cases = self.timings[self.timings.study == study]
-                rows += verdicts.verdict_rows(cases, stored, self.terms(study)["threshold"])
+                found = verdicts.verdict_rows(cases, stored, (given := self.terms(study))["threshold"])
+                rows += [row | verdicts.costs(row, given) for row in found]
         return pd.DataFrame(rows, columns=[*verdicts.COLUMNS, *timings.WORKLOAD_FACTS])
 
     @cached_property
@@ -76,14 +77,23 @@ class Run:
 
 
 def load(
-    folder: str | PathLike[str], *, threshold: float | None = None, share: float | None = None, baseline_ms: Any = None
+    folder: str | PathLike[str],
+    *,
+    threshold: float | None = None,
+    share: float | None = None,
+    baseline_ms: Any = None,
+    gpu_cost: float | None = None,
+    cpu_cost: float | None = None,
 ) -> Run:
-    """The run in a folder. A `threshold`, `share` or `baseline_ms` replaces the one that it was stored with."""
+    """The run in a folder. A term that is given replaces the one that it was stored with."""
     folder = folders.user_path(folder)
     if not folder.is_dir():
         hint = ": it is a file, and a run is a folder" if folder.exists() else ""
         raise ValueError(f"There is no folder {folder}{hint}")
-    run = Run(folder, {}, terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms))
+    given = terms.checked(
+        threshold=threshold, share=share, baseline_ms=baseline_ms, gpu_cost=gpu_cost, cpu_cost=cpu_cost
+    )
+    run = Run(folder, {}, given)
     errors = []
     for path in sorted(folder.glob("[!.]*.jsonl")):  # macOS leaves a hidden file beside each that it copies
         try:

@@ -1,4 +1,4 @@
-"""The user's terms for a verdict: the speed-up that a GO needs, and what they know of their own program."""
+"""The user's terms for a verdict: the speed-up that a GO needs, what they know of their program, and their prices."""
 
 import math
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ def _baseline(name: str, value: Any) -> dict[str, float]:
     return times
 
 
-READERS = {"threshold": positive, "share": _share, "baseline_ms": _baseline}
+READERS = {"threshold": positive, "share": _share, "baseline_ms": _baseline, "gpu_cost": positive, "cpu_cost": positive}
 
 
 def checked(**given: object) -> dict[str, Any]:

@@ -16,6 +16,7 @@ COLUMNS = [
     *("plain_speedup", "cpu_impl", "cpu_cores", "gpu_impl"),
     *("close", "cpu_median_us", "gpu_median_us", "bound_by", "bound_share", "repay_calls"),
     *("rounds", "cpu_share", "reason", "caveats"),
+    *("break_even_price_ratio", "cpu_cost_per_million", "gpu_cost_per_million"),
 ]
 DEFAULT_ONLY = "against default libraries only"
 SAME_PROCESS = "the code cannot be sent to other processes, so its rounds were all in one process"
@@ -28,6 +29,15 @@ def verdict(low: float, high: float, threshold: float) -> str:
 def is_close(low: float, high: float, threshold: float) -> bool:
     """Whether the verdict could well be another on a second machine."""
     return verdict(low / DRIFT, high * DRIFT, threshold) == "UNCLEAR"
+
+
+def costs(row: dict[str, Any], terms: dict[str, Any]) -> dict[str, float]:
+    """Of a million calls, at each machine's hourly price. They are equal if the prices' ratio is the speed-up."""
+    found = {
+        f"{side}_cost_per_million": terms.get(f"{side}_cost", math.nan) * row[f"{side}_median_us"] / 3600
+        for side in ("cpu", "gpu")
+    }
+    return found | {"break_even_price_ratio": row["speedup"]}
 
 
 def _repay_calls(gpu: Any, rivals: list[Any]) -> float:

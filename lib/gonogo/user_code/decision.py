@@ -73,6 +73,8 @@ def decide(
     threshold: float | None = None,
     share: float | None = None,
     baseline_ms: float | Mapping[int, float] | None = None,
+    gpu_cost: float | None = None,
+    cpu_cost: float | None = None,
     flops: Callable[[int], float] | None = None,
     scratch: bool = False,
     name: str | None = None,
@@ -88,13 +90,16 @@ def decide(
     `tolerance` is the largest difference allowed in an array, over its largest value: half the digits unless given.
     Where several results are right, `check(inputs, expected, got)` judges instead, on NumPy values.
     `share` is this work's part of your program's time, and `baseline_ms` your present code's time at the largest size,
-    or by size. `flops(n)` lets the verdict and the best case count the arithmetic.
+    or by size. `flops(n)` lets the verdict and the best case count the arithmetic. `gpu_cost` and `cpu_cost` are
+    each machine's price for an hour.
     """
     for label, function in {"cpu": cpu, "inputs": inputs, "gpu": gpu, "flops": flops, "check": check}.items():
         if not callable(function) and (function is not None or label in ("cpu", "inputs")):
             raise ValueError(f"{label} must be a function, not {type(function).__name__}: pass it without calling it")
     sizes = parameters.integers(1)("sizes", list(sizes) if isinstance(sizes, Iterator | Set) else sizes)
-    given = terms.checked(threshold=threshold, share=share, baseline_ms=baseline_ms)
+    given = terms.checked(
+        threshold=threshold, share=share, baseline_ms=baseline_ms, gpu_cost=gpu_cost, cpu_cost=cpu_cost
+    )
     if tolerance is not None:
         tolerance = 0.0 if tolerance == 0 else parameters.between(0, 1)("tolerance", tolerance)
     seed = parameters.integer(0)("seed", seed)
