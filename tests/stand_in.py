@@ -15,6 +15,7 @@ def install(patch=setattr):
     patch(decision, "_CEILINGS", {})
     patch(machine, "describe", lambda: MACHINE)
     patch(machine, "disturbances", list)
+    patch(machine, "pcie_link", dict)
     patch(load, "gpu_disturbance", str)
     patch(load.CpuLoad, "figures", lambda _: {})  # other tests run beside this one
     patch(placement.Library, "upload", lambda _, x: x.copy())

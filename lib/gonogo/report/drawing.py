@@ -26,6 +26,7 @@ styled = mpl.rc_context(fname=STYLE)
 # Okabe and Ito's colours for implementations, and Paul Tol's for placements.
 BLUE, _ORANGE, _PEER_COLOURS = "#0072B2", "#E69F00", ("#009E73", "#CC79A7", "#D55E00", "#56B4E9")
 _MARKERS, _DASHES = "^vD<>px+1*", ("--", "-.", ":")
+_HASH_SEED = 22  # with it, no two of a workload's implementations look alike
 _PLACEMENTS = {
     "host": ("#CC6677", "o"),
     "host_once": ("#AA4499", "s"),
@@ -43,7 +44,7 @@ def implementation_style(case: Any) -> dict[str, Any]:
 
     CPU rivals are grey, and darker with more threads. The rest comes from a hash, so a name always looks the same.
     """
-    code = zlib.crc32(case.impl.encode())
+    code = zlib.crc32(case.impl.encode(), _HASH_SEED)
     style = {"label": case.impl, "marker": _MARKERS[code % len(_MARKERS)], "markersize": 4, "linewidth": 1.1}
     if case.side == "cpu":
         colour = {1: "#AAAAAA", "some": "#666666"}.get(case.threads, "#000000")
