@@ -27,7 +27,7 @@ def toy(host, resident, plain=1, **options):
     ],
 )
 def test_the_overall_answer_follows_the_verdicts(host, resident, words):
-    assert overall.answer([toy(host, resident)]) == f"With tuned code, a GPU in this machine {words}"
+    assert overall.answer([toy(host, resident)]) == f"With tuned code, the GPU that was timed {words}"
 
 
 def test_what_decides_is_counted_over_all_workloads():

@@ -109,7 +109,7 @@ def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(
     )
     assert cards == studies.names()
     assert rest.index("Warnings") < rest.index("01_solvers.html")
-    assert opening.index("With tuned code, a GPU in this machine pays") < opening.index("<section>")
+    assert opening.index("With tuned code, the GPU that was timed pays") < opening.index("<section>")
     assert opening.count("<th>a plain port</th><th>gonogo’s kernels</th>") == len(cards)
     assert 'class="code"' not in opening + rest
 

@@ -38,7 +38,7 @@ def answer(studies: Sequence[Run]) -> str:
             fewest = (most, *others)[-1]
             works[fewest.verdict.iloc[-1]].append(_work(fewest))
     claims = [f"{_OPENINGS[kind]} {_listing(names)}." for kind, names in works.items() if names]
-    return f"With tuned code, a GPU in this machine {' It '.join(claims)}"
+    return f"With tuned code, the GPU that was timed {' It '.join(claims)}"
 
 
 def deciding(studies: Sequence[Run]) -> Iterator[tuple[str, str]]:
