@@ -3,10 +3,8 @@
 The report itself is the ordinary command, in a child process and a temporary folder.
 """
 
-import ctypes
 import hashlib
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,12 +14,12 @@ from typing import NamedTuple
 
 import gonogo
 from gonogo.gpu.choice import offered
+from gonogo.harness.parent import end_with_parent
 
 Stamps = dict[str, tuple[int, int]]
 """Each file's size and time of change, by its path in the run."""
 
 SUFFIXES = (".jsonl", ".new", ".csv", ".html", ".png")
-_PR_SET_PDEATHSIG = 1
 # Dask's nanny sets these. They would hold the CPU's rivals to one thread and slow their allocations: a false GO.
 _DASKS_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_")
 
@@ -78,7 +76,7 @@ def start(worker: str, arguments: Sequence[str], files: Mapping[str, bytes]) -> 
 def serve() -> None:
     from gonogo.cli import main
 
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # or it would hold the GPU after its worker has died
+    end_with_parent()
     main()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from gonogo.harness import machine
 from gonogo.harness.case import Plan
 from gonogo.harness.source import source_hash
-from gonogo.results import commit, folders, record
+from gonogo.results import folders, record
 from gonogo.results.record import Entry, Record
 
 
@@ -22,7 +22,6 @@ def header(plan: Plan) -> Entry:
         "parameters": dict(plan.parameters),
         "source": source_hash(plan.module, "gonogo.harness.sweep"),
         "files": dict(plan.files),
-        **commit.of_working_folder(),
     }
 
 

@@ -10,7 +10,7 @@ from gonogo.harness.bench import Bench, run_jobs
 from gonogo.harness.case import Case, Exhibit, Job, Plan
 from gonogo.harness.progress import Progress, reporting
 from gonogo.harness.worker import Worker
-from gonogo.results import folders, record, selection, terms
+from gonogo.results import commit, folders, record, selection, terms
 from gonogo.results.derived import TABLES, keep_users_files
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import load, save_tables
@@ -87,7 +87,7 @@ def record_study(
     header = resume.header(plan)
     path, stored = resume.destination(folder, header, fresh)
     if stored is None:
-        stored = Record(header | (ceilings or bench.ceilings()))
+        stored = Record(header | commit.of_working_folder() | (ceilings or bench.ceilings()))
         record.create(path, stored.header)
     settings = {"parameters": header["parameters"], "filter": only, "threshold": terms.THRESHOLD}
     settings |= stored.terms | given_terms
@@ -116,8 +116,6 @@ def record_study(
     record.append(path, record.exhibit_line("sweep", settings | {"finished": True, "seconds": seconds}))
     if path != resume.paths(folder, plan.study)[0]:
         resume.replace(folder, plan.study)
-    return (
-        {}
-        if "disturbed" in stored.header
-        else {k: v for k, v in stored.header.items() if k in ("ceilings", "pcie_link")}
-    )
+    if "disturbed" in stored.header:
+        return {}
+    return {key: stored.header[key] for key in ("ceilings", "pcie_link") if key in stored.header}

@@ -1,6 +1,5 @@
 """A bench in a child process, which is replaced when a case kills it or corrupts its CUDA context."""
 
-import ctypes
 import hashlib
 import os
 import signal
@@ -18,10 +17,10 @@ from typing import Any
 from gonogo.gpu.device import why_no_gpu
 from gonogo.harness.bench import Bench, without_folders
 from gonogo.harness.case import Job, Plan
+from gonogo.harness.parent import end_with_parent
 from gonogo.harness.placement import Library
 from gonogo.results.record import Entry
 
-_PR_SET_PDEATHSIG = 1
 _SHARED_FOLDER = "GONOGO_SHARED_FOLDER"
 
 
@@ -131,7 +130,7 @@ def _preload(module: str, libraries: list[type[Library]]) -> None:
 
 
 def serve(descriptor: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # or it would hold the GPU after its parent is killed
+    end_with_parent()
     pipe, bench = Connection(descriptor), Bench()
     os.set_inheritable(descriptor, False)
     jobs: dict[str, Job] = {}

@@ -10,7 +10,7 @@ import pandas as pd
 from gonogo.report import text
 
 _PHONE_COLUMNS = 3
-_FILLS = {"GO": "#c7e9dc", "NO-GO": "#f8d9c4", "UNCLEAR": "#ececec"}
+FILLS = {"GO": "#c7e9dc", "NO-GO": "#f8d9c4", "UNCLEAR": "#ececec"}
 
 
 class Html(str):
@@ -47,7 +47,7 @@ def folded(summary: str, content: str) -> Html:
 def verdict_box(verdict: str, heading: str, *details: str, tooltip: str = "") -> Html:
     """A table's entry in the verdict's colour."""
     lines = [f"<b>{escape(heading)}</b>", *(f"<small>{escape(detail)}</small>" for detail in details if detail)]
-    style = f"background-color:{_FILLS[verdict]};color:#111"
+    style = f"background-color:{FILLS[verdict]};color:#111"
     return Html(f'<div class="{verdict}" style="{style}" title="{escape(tooltip)}">{"<br>".join(lines)}</div>')
 
 
@@ -92,6 +92,6 @@ def _cell(value: Any) -> str:
     if isinstance(value, Html):
         return value
     if isinstance(value, str):
-        return verdict_box(value, value) if value in _FILLS else escape(value)
+        return verdict_box(value, value) if value in FILLS else escape(value)
     figure = "–" if value is None else text.number(value) if isinstance(value, float) else escape(str(value))
     return f'<div class="figure">{figure}</div>'

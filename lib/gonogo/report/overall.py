@@ -55,19 +55,18 @@ def deciding(studies: Sequence[Run]) -> Iterator[tuple[str, str]]:
     if len(ported := most[(most.verdict == "GO") & (most.plain_speedup > 0)]):
         paying = sum(reasons.plain_answer(row) == reasons.PAYS for _, row in ported.iterrows())
         yield "Code", f"With the most transfers, a plain port pays for {paying} of the {len(ported)} that are GO."
-    yield from (("Price", sentence) for sentence in _prices(most, fewest))
+    yield "Price", _prices(most, fewest)
 
 
-def _prices(most: pd.DataFrame, fewest: pd.DataFrame) -> Iterator[str]:
+def _prices(most: pd.DataFrame, fewest: pd.DataFrame) -> str:
     if (most.gpu_cost_per_million + most.cpu_cost_per_million).notna().all():
         cheaper = [(rows.gpu_cost_per_million < rows.cpu_cost_per_million).sum() for rows in (fewest, most)]
-        yield (
+        return (
             f"At your prices and the largest sizes, the GPU is the cheaper machine for {cheaper[0]} of {len(most)} "
             f"with the fewest transfers, and for {cheaper[1]} with the most."
         )
-    else:
-        ratios = [text.number(rows.break_even_price_ratio.median()) for rows in (fewest, most)]
-        yield (
-            f"For the median workload at its largest size, the GPU machine breaks even at {ratios[0]} times the CPU "
-            f"machine’s price with the fewest transfers, and at {ratios[1]} times with the most."
-        )
+    ratios = [text.number(rows.break_even_price_ratio.median()) for rows in (fewest, most)]
+    return (
+        f"For the median workload at its largest size, the GPU machine breaks even at {ratios[0]} times the CPU "
+        f"machine’s price with the fewest transfers, and at {ratios[1]} times with the most."
+    )

@@ -1,6 +1,5 @@
 for (const picker of document.querySelectorAll(".picker[hidden]")) {
   const entries = JSON.parse(picker.querySelector("script").textContent);
-  const fills = { GO: "#c7e9dc", "NO-GO": "#f8d9c4", UNCLEAR: "#ececec" };
   // Each list offers what the earlier choices leave, and keeps its own choice if that is still there.
   const update = () => {
     let left = entries;
@@ -12,7 +11,7 @@ for (const picker of document.querySelectorAll(".picker[hidden]")) {
       left = left.filter((entry) => entry[select.name] === chosen);
     }
     const answer = picker.querySelector("[role=status]");
-    answer.style.cssText = `background:${fills[left[0].verdict]};color:#111;padding:.5em .8em;max-width:52em`;
+    answer.style.cssText = `background:${left[0].fill};color:#111;padding:.5em .8em;max-width:52em`;
     answer.replaceChildren(
       ...left[0].lines.map((line, k) => {
         const part = Object.assign(document.createElement("div"), { textContent: line });

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from gonogo.report import text, verdict_tables
-from gonogo.report.markup import Html
+from gonogo.report.markup import FILLS, Html
 
 _CHOICES = {"workload": "Workload", "size": "Size", "placement": "Where the data is"}
 
@@ -41,7 +41,7 @@ def _entry(row: pd.Series) -> dict[str, object]:
         "workload": f"{row.title} ({row.variant})" if row.variant else row.title,
         "size": text.size_of(row),
         "placement": f"{row.placement}: {text.PLACEMENTS[row.placement]}",
-        "verdict": row.verdict,
+        "fill": FILLS[row.verdict],
         "lines": [
             f"{row.verdict}{close}: {text.ratio(row.speedup)}, with an interval of {interval}",
             times + plain,

@@ -88,6 +88,11 @@ def case_table(run: Run, by_upstream: bool) -> pd.DataFrame:
     return side.set_index(names.mask(names.duplicated(keep=False), timings.study + ": " + names).rename("name"))
 
 
+def followed(cases: pd.DataFrame) -> pd.Series:
+    """Which cases are a user's own code or gonogo's, and so are judged even from one process."""
+    return (cases.threads == "unlimited") | (cases.primary.eq(True) & (cases.side == "gpu"))
+
+
 def paired(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame, same_machine: bool) -> pd.DataFrame:
     """The cases that have a time in both runs. Their noise is combined by Welch's rule.
 
@@ -101,10 +106,9 @@ def paired(old: pd.DataFrame, new: pd.DataFrame, described: pd.DataFrame, same_m
     freedom = variance**2 / (variances[0] ** 2 / old.freedom + variances[1] ** 2 / new.freedom)
     repeated, cases = (old.rounds >= rounds.FEWEST) & (new.rounds >= rounds.FEWEST), described[timed]
     primary, has_rounds = cases.primary.astype(bool), repeated.groupby(cases.study).transform("any")
-    followed = (cases.threads == "unlimited") | (primary & (cases.side == "gpu"))  # a user's own code, or gonogo's
     return cases[["study", "kind", "series"]].assign(
         repeated=repeated,
-        alone=repeated | followed | (~has_rounds & (primary | same_machine)),
+        alone=repeated | followed(cases) | (~has_rounds & (primary | same_machine)),
         change=np.log(new.median_us / old.median_us),
         noise=np.sqrt(variance),
         freedom=freedom.astype(float).fillna(1),
@@ -201,7 +205,7 @@ def _differences(old: Run, new: Run) -> Iterator[str]:
             yield f"The input files of the {before['study']} study differ."
     for run in (old, new):
         for study, record in run.records.items():
-            if record.damaged_lines or not record.sweep.get("finished"):
+            if record.is_incomplete:
                 yield f"The {study} study of {run.folder.name if run.folder else 'a run'} is unfinished or damaged."
 
 

@@ -1,6 +1,6 @@
 """One machine's runs in order: where each case's time stepped, and whether the last run is slower than its level.
 
-Figures are logarithms of times. docs/compare.md has the method.
+Figures are logarithms of times. docs/history.md has the method.
 """
 
 import math
@@ -15,6 +15,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from gonogo.results import drift, rounds
+from gonogo.results.comparison import followed
 from gonogo.results.summaries import Summary
 
 _WINDOW = 3  # runs on either side of a step
@@ -47,8 +48,7 @@ def trends(runs: Sequence[Summary], chosen: pd.Index, tolerance: float, host_dri
     last, before = (run.cases.reindex(chosen) for run in (runs[-1], runs[-min(len(runs), 2)]))
     # Another library's case that was too far behind to get rounds can be several times off in its one process.
     has_rounds = (last.rounds >= rounds.FEWEST).groupby(last.study).transform("any").eq(True)
-    followed = (last.threads == "unlimited") | (last.primary.eq(True) & (last.side == "gpu"))
-    judged = (last.status == "ok") & ((last.rounds >= rounds.FEWEST) | followed | ~has_rounds)
+    judged = (last.status == "ok") & ((last.rounds >= rounds.FEWEST) | followed(last) | ~has_rounds)
     least, chance = math.log1p(max(tolerance, host_drift or 0)), drift.FALSE_ALARMS / max(judged.sum(), 1)
 
     found = []
@@ -70,9 +70,10 @@ def _limit(logs: np.ndarray, noise: float, chance: float) -> float:
     """How far one run strays from a level by chance. The scatter is from neighbouring runs, which few steps disturb."""
     changes = np.diff(logs[:-1])
     spread = abs(changes - (np.median(changes) if len(changes) > _WINDOW else 0))
-    scatter = 1.48 * np.median(spread) if len(spread) >= _WINDOW else _USUAL_SCATTER * math.sqrt(2)
-    if len(spread) >= _WINDOW:  # the median of a few is often far too low
-        scatter = max(scatter, math.sqrt(np.mean(np.minimum(spread, 4 * scatter) ** 2)))
+    scatter = _USUAL_SCATTER * math.sqrt(2)
+    if len(spread) >= _WINDOW:
+        by_median = 1.48 * np.median(spread)  # which of a few is often far too low
+        scatter = max(by_median, math.sqrt(np.mean(np.minimum(spread, 4 * by_median) ** 2)))
     if len(spread) >= _FEWEST_FOR_TAILS:
         scatter = max(scatter, np.quantile(spread, 0.85) / 1.44)
     freedom = len(changes) / 2  # a median is less efficient than a mean

@@ -87,6 +87,10 @@ class Record:
         return self.exhibit("sweep") or {}
 
     @property
+    def is_incomplete(self) -> bool:
+        return bool(self.damaged_lines) or not self.sweep.get("finished")
+
+    @property
     def terms(self) -> Entry:
         """The user's terms for a verdict, as stored."""
         return {name: value for name, value in self.sweep.items() if name in terms.READERS}

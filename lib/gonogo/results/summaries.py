@@ -28,7 +28,7 @@ class Summary:
 def _summary(name: str) -> Summary:
     with warnings.catch_warnings(action="ignore", category=DamagedRunWarning):  # `incomplete` says it
         run = load(name)
-    unsound = [study for study, part in run.records.items() if part.damaged_lines or not part.sweep.get("finished")]
+    unsound = [study for study, part in run.records.items() if part.is_incomplete]
     incomplete = [*(f"the {study} study is unfinished or damaged" for study in unsound), *run.unreadable]
     by_upstream = None if is_imported(run) else case_table(run, True)
     return Summary(name, header_of(run), case_table(run, False), by_upstream, incomplete)

@@ -57,11 +57,9 @@ def holds_sparse(nest: Any) -> bool:
 def mapped(function: Callable[[Any], Any], nest: Any) -> Any:
     """A new nest of the function's values. A sparse matrix becomes SciPy's or CuPy's, to suit its new arrays."""
     if isinstance(nest, dict):
-        items = {key: mapped(function, part) for key, part in nest.items()}
-        return type(nest)(items) if is_optimize_result(nest) else items
+        return _like(nest, {key: mapped(function, part) for key, part in nest.items()})
     if isinstance(nest, tuple | list):
-        new = [mapped(function, part) for part in nest]
-        return nest._make(new) if hasattr(nest, "_make") else type(nest)(new)
+        return _like(nest, [mapped(function, part) for part in nest])
     if not (attributes := _attributes(nest)):
         return function(nest)
     new = [mapped(function, getattr(nest, attribute)) for attribute in attributes]
@@ -71,6 +69,13 @@ def mapped(function: Callable[[Any], Any], nest: Any) -> Any:
     for attribute, part in zip(attributes, new, strict=True):
         object.__setattr__(twin, attribute, part)  # a frozen dataclass's too
     return twin
+
+
+def _like(container: Any, contents: Any) -> Any:
+    """A tuple, list or dict of the container's kind."""
+    if isinstance(container, dict):
+        return type(container)(contents) if is_optimize_result(container) else contents
+    return container._make(contents) if hasattr(container, "_make") else type(container)(contents)
 
 
 def _moved(matrix: Any, data: Any, first: Any, second: Any) -> Any:
@@ -87,12 +92,10 @@ def is_optimize_result(value: Any) -> bool:
 def conformed(got: Any, expected: Any) -> Any:
     """`got`, with arrays where `expected` has arrays and sequences where it has those, as far as the lengths agree."""
     if isinstance(got, dict) and isinstance(expected, dict):
-        items = {key: conformed(part, expected.get(key)) for key, part in got.items()}
-        return type(expected)(items) if is_optimize_result(expected) else items
+        return _like(expected, {key: conformed(part, expected.get(key)) for key, part in got.items()})
     if isinstance(expected, tuple | list):
         if (isinstance(got, tuple | list) or (isinstance(got, np.ndarray) and got.ndim)) and len(got) == len(expected):
-            pairs = list(map(conformed, got, expected))
-            return expected._make(pairs) if hasattr(expected, "_make") else type(expected)(pairs)
+            return _like(expected, list(map(conformed, got, expected)))
     elif isinstance(expected, np.ndarray) and isinstance(got, tuple | list):
         numeric = all(isinstance(part, np.ndarray | np.generic | int | float | complex) for part in got)
         return np.array(got) if numeric and len(set(map(np.shape, got))) == 1 else got
