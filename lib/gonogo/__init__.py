@@ -37,5 +37,16 @@ def __getattr__(name: str) -> Any:
     return value
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext gonogo` calls this."""
+
+    def gonogo(line: str, cell: str) -> Any:
+        """Runs the cell once, and tells what a plain port would gain: %%gonogo [--out DIR] [--set NAME=VALUE]"""
+        __tracebackhide__ = True
+        return import_module("gonogo.user_code.profile.command").profile_cell(shell, line, cell)
+
+    shell.register_magic_function(gonogo, "cell")
+
+
 def __dir__() -> list[str]:
     return __all__

@@ -143,6 +143,21 @@ def report(
 
 
 @app.command()
+def profile(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python program that uses NumPy or SciPy.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARG...]", help="The program's own.")] = None,
+    out: Annotated[Path | None, _Folder(help="Where to write the page and regions.csv.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="threshold, or a stored run to predict for.")
+    ] = None,
+) -> None:
+    """Run a program once, and tell what a plain port to the GPU would gain."""
+    from gonogo.user_code.profile.command import profile_script
+
+    sys.exit(profile_script(script, arguments or [], settings or [], out))
+
+
+@app.command()
 def render(
     folder: Annotated[Path, _Path(metavar="DIR", help="A run.")],
     out: Annotated[Path | None, _Folder(help="Where to write, if not into the run.")] = None,

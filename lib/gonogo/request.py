@@ -45,7 +45,7 @@ class Request:
     """The arguments of `gonogo report`."""
 
     def __init__(self, names: Sequence[str], settings: Sequence[str], quick: bool | None, only: str | None) -> None:
-        given = _pairs(settings)
+        given = pairs_of(settings)
         self._quick, self._only = quick, only
         self._terms = terms.checked(**{name: given.pop(name, None) for name in terms.READERS})
         _check_names(names, given)
@@ -90,13 +90,13 @@ def known_studies(names: Sequence[str]) -> list[str]:
 
 def terms_of(settings: Sequence[str]) -> dict[str, Any]:
     """What `--set` can change without measuring."""
-    given = _pairs(settings)
+    given = pairs_of(settings)
     for name in given.keys() - terms.READERS.keys():
         raise unknown("parameter of render", name, terms.READERS)
     return terms.checked(**given)
 
 
-def _pairs(settings: Sequence[str]) -> dict[str, str]:
+def pairs_of(settings: Sequence[str]) -> dict[str, str]:
     pairs = {}
     for setting in settings:
         name, equals, value = setting.partition("=")

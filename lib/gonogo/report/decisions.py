@@ -11,6 +11,7 @@ from gonogo.results.run import Run
 from gonogo.results.terms import whole_gain
 from gonogo.results.verdicts import SAME_PROCESS
 
+PLAIN_PORT = "plain_port"  # the exhibit of gpu="auto"
 _ASSUMPTIONS = (
     "A bound is the CPU’s time over the longest of: one launch; one pass over the inputs and results at the memory’s "
     "rate, less what the cache holds; and from the host, the longer copy at PCIe’s pinned rate. Arithmetic counts "
@@ -21,7 +22,23 @@ _ASSUMPTIONS = (
 
 def _shows_bound(run: Run) -> bool:
     """A wrong port must not have a speed-up beside it, even a best case."""
-    return run.verdicts.empty and not run.record.faults and not run.bounds.empty
+    has_answer = not run.verdicts.empty or (untimed(run).basis != "unknown").any()
+    return not has_answer and not run.record.faults and not run.bounds.empty
+
+
+def untimed(run: Run) -> pd.DataFrame:
+    columns = ["n", "basis", "verdict", "speedup", "resident_speedup", "reason"]
+    return pd.DataFrame(run.record.exhibit(PLAIN_PORT), columns=columns)
+
+
+def _untimed_sentences(run: Run) -> Iterator[str]:
+    """One for each run of sizes that share a verdict, with the reason at its largest."""
+    rows = untimed(run)
+    for _, group in rows.groupby((rows.verdict != rows.verdict.shift()).cumsum()):
+        last, sizes = group.iloc[-1], ", ".join(map(text.size_value, group.n))
+        gains = ", ".join(map(text.ratio, group.speedup.dropna()))
+        figures = f" ({last.basis} from the host: {gains})" if gains else ""
+        yield f"{run.record.header['function']}, as a plain port: {last.verdict} at n = {sizes}{figures}. {last.reason}"
 
 
 def conclusion(run: Run) -> Iterator[str]:
@@ -29,6 +46,7 @@ def conclusion(run: Run) -> Iterator[str]:
     share = run.terms(record.study).get("share")
     if not run.verdicts.empty:
         yield reasons.sentence(run.verdicts, share)
+    yield from _untimed_sentences(run)
     for fault in record.faults[:1]:
         opening = "No speed-up: the GPU function is wrong" if fault["status"] == "wrong" else "The GPU function failed"
         yield f"{opening} at n = {fault['parameters']['n']} ({fault['placement']}): {fault['reason']}"
@@ -36,7 +54,7 @@ def conclusion(run: Run) -> Iterator[str]:
         lines = reasons.ends(run.bounds)
         cases = "; ".join(f"{reasons.condition(name)}, {_best_case(line, share)}" for name, line in lines.items())
         yield f"{record.header['function']}, a bound and not a measured port: {cases}."
-    elif run.verdicts.empty and not record.faults:
+    elif run.verdicts.empty and not record.faults and untimed(run).empty:
         yield f"{record.header['function']} has no verdict and no bound."
 
 
@@ -54,6 +72,11 @@ def _best_case(line: pd.DataFrame, share: float | None) -> str:
 def caveats(run: Run) -> Iterator[str]:
     record, timings = run.record, run.timings
     machine = record.header["machine"]
+    if (untimed(run).basis == "predicted").any() and (source := record.exhibit("ceilings")):
+        yield (
+            f"No GPU code was run, because {machine['no_gpu']}. The prediction sets this machine’s CPU against figures "
+            f"recorded on another machine ({source['machine']['gpu']}, {source['date'][:10]})."
+        )
     if _shows_bound(run):
         source = record.exhibit("ceilings")
         gpu = f"{source['machine']['gpu']}, {source['date'][:10]}"
@@ -76,6 +99,7 @@ def caveats(run: Run) -> Iterator[str]:
             risk = f", which would end the GO there ({', '.join(lost)})" if lost else ""
             yield f"On all cores it might run up to {text.number(headroom)} times as fast{risk}."
     skipped = timings[timings.status == "skipped"]
+    skipped = skipped[~skipped.reason.isin(untimed(run).reason)]
     if not machine["gpu"] or "wrong" in set(timings.status):  # that has been said, and explains the GPU's skips
         skipped = skipped[skipped.side == "cpu"]
     yield from (f"{row.case} was skipped: {row.reason}." for row in skipped.itertuples())
@@ -111,6 +135,9 @@ def section(run: Run) -> Html:
     parts = [f"<p><b>{escape(line)}</b></p>" for line in conclusion(run)]
     parts.append(markup.say(*caveats(run)))
     bounds, verdicts = run.bounds.assign(cpu_median_us=run.bounds.cpu_us), run.verdicts
+    if not (rows := untimed(run)).empty:
+        names = {"speedup": "speed-up from the host", "resident_speedup": "resident"}
+        parts.append(markup.table(rows.dropna(axis=1, how="all").rename(columns=names), "stacked"))
     if _shows_bound(run):
         title = f"The best speed-up that any port of {record.header['function']} could reach on {bounds.gpu.iloc[0]}"
         parts += [charts.glance(run, bounds, title).html(), _bounds_table(bounds)]

@@ -9,7 +9,8 @@ TABLES = ("timings.csv", "verdicts.csv")
 _SIGNATURES = {
     ".html": re.compile(" · gonogo</title>".encode()),
     ".csv": re.compile(
-        rb"\A(?:(?:case,)?study,workload,(?:impl,)?placement,dtype,params,|(?:\w+,)?outcome,old_us,|run,commit,case,)"
+        rb"\A(?:(?:case,)?study,workload,(?:impl,)?placement,dtype,params,|(?:\w+,)?outcome,old_us,|run,commit,case,"
+        rb"|region,file,line,calls,cpu_s,)"
     ),
     ".png": re.compile(rb"Matplotlib.*pHYs\x00\x00\x13\xfe", re.DOTALL),  # at 130 dots per inch
 }

@@ -17,6 +17,7 @@ from gonogo.results.record import Entry
 from gonogo.user_code import values
 from gonogo.user_code.arguments import Arguments
 from gonogo.user_code.nests import mapped
+from gonogo.user_code.port.automatic import PlainPort
 from gonogo.user_code.reference import Function, Reference, reference
 
 MakeInputs = Callable[[int, np.random.Generator], Any]
@@ -40,6 +41,7 @@ class UserCases:
     check: Function | None = None
     library: str = "cupy"
     entries: dict[str, Entry] = field(default_factory=dict)
+    tried: dict[int, Entry] = field(default_factory=dict)  # the sizes at which a `PlainPort` was predicted or cut off
     _trials: list[Reference] = field(default_factory=list)  # of the size that is being measured
     _why_no_port: str = ""
     _facts: dict[int, dict[str, Any]] = field(default_factory=dict)  # of each size's workload
@@ -64,6 +66,8 @@ class UserCases:
                 "flops": flops,
                 "bytes": first.read_bytes + first.written_bytes,
             }
+            if isinstance(self.gpu, PlainPort) and (found := self.gpu.trial(first.inputs, first.call_us / 1e6)):
+                self.tried[n] = {"n": n} | found
             yield from self._cases(n, lambda: self._trials)
 
     def plan(self) -> Plan:
@@ -84,7 +88,7 @@ class UserCases:
     def _cases(self, n: int, trials: Callable[[], list[Reference]]) -> list[Case]:
         work = self._workload(n, trials=trials, **self._facts[n])
         return [
-            Case(work, impl, placement, partial(self._step, impl, placement)) for impl, placement in self.contenders
+            Case(work, impl, placement, partial(self._step, impl, placement, n)) for impl, placement in self.contenders
         ]
 
     def _references(self, n: int) -> list[Reference]:
@@ -149,11 +153,11 @@ class UserCases:
             raise ValueError(f"cpu {what} at n = {n}, so there is no result to check")
         return replace(found, library=self.library, unseen=partial(self._arguments, n))
 
-    def _step(self, impl: Implementation, placement: Placement) -> Step:
+    def _step(self, impl: Implementation, placement: Placement, n: int) -> Step:
         if placement is CPU or not self.gpu:
             return self.cpu
-        if self._why_no_port:
-            raise Skip(self._why_no_port)
+        if self._why_no_port or n in self.tried:
+            raise Skip(self._why_no_port or self.tried[n]["reason"])
         updated = {name for trial in self._trials for name in trial.expected.keys() & trial.changed}
         port = _awaited(self.gpu) if self.library == "jax" else self.gpu
         return port if placement is RESIDENT else _with_copies(port, updated, impl.plain, self.library)

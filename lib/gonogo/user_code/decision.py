@@ -13,6 +13,9 @@ from itertools import count
 from os import PathLike
 from pathlib import Path
 from types import CellType, FunctionType
+from typing import Literal
+
+import pandas as pd
 
 from gonogo import parameters
 from gonogo.gpu.device import why_no_gpu
@@ -27,6 +30,7 @@ from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run, table_names
 from gonogo.user_code import values
 from gonogo.user_code.cases import MakeInputs, UserCases
+from gonogo.user_code.port.automatic import PlainPort
 from gonogo.user_code.reference import Function
 
 _CEILINGS: dict[str, Entry] = {}  # by the machine's id
@@ -56,6 +60,11 @@ class Decision(Run):
         render(folder, folder)
         return folder / "index.html"
 
+    @property
+    def untimed(self) -> pd.DataFrame:
+        """For `gpu="auto"`, a row for each size at which the port was predicted, cut off, or could not be tried."""
+        return decisions.untimed(self)
+
     def _repr_html_(self) -> str:
         return decisions.section(self)
 
@@ -68,7 +77,7 @@ def decide(
     cpu: Function,
     inputs: MakeInputs,
     sizes: Iterable[int],
-    gpu: Function | None = None,
+    gpu: Function | Literal["auto"] | None = None,
     tolerance: float | None = None,
     threshold: float | None = None,
     share: float | None = None,
@@ -84,6 +93,7 @@ def decide(
 ) -> Decision:
     """Checks `gpu` against `cpu`, and times both at each size. With no `gpu`, gives the best case of any port.
 
+    `gpu="auto"` is `cpu` itself with CuPy in NumPy's place. Where there is no GPU, its speed-up is predicted.
     `inputs(n, rng)` returns the arguments at size n. `cpu` gets its arrays as NumPy's, and `gpu` as those of the
     library `arrays`: "cupy", "torch" or "jax". What `cpu` returns is the result,
     and so is any input that it changes, unless `scratch` says that those are workspace.
@@ -93,13 +103,19 @@ def decide(
     or by size. `flops(n)` lets the verdict and the best case count the arithmetic. `gpu_cost` and `cpu_cost` are
     each machine's price for an hour.
     """
+    given = terms.checked(
+        threshold=threshold, share=share, baseline_ms=baseline_ms, gpu_cost=gpu_cost, cpu_cost=cpu_cost
+    )
+    if isinstance(gpu, str):
+        if gpu != "auto":
+            raise ValueError(f'gpu must be a function or "auto", not {gpu!r}')
+        if arrays != "cupy":
+            raise ValueError(f'gpu="auto" ports to CuPy, so it does not go with arrays={arrays!r}')
+        gpu = PlainPort(cpu, given.get("threshold", terms.THRESHOLD))
     for label, function in {"cpu": cpu, "inputs": inputs, "gpu": gpu, "flops": flops, "check": check}.items():
         if not callable(function) and (function is not None or label in ("cpu", "inputs")):
             raise ValueError(f"{label} must be a function, not {type(function).__name__}: pass it without calling it")
     sizes = parameters.integers(1)("sizes", list(sizes) if isinstance(sizes, Iterator | Set) else sizes)
-    given = terms.checked(
-        threshold=threshold, share=share, baseline_ms=baseline_ms, gpu_cost=gpu_cost, cpu_cost=cpu_cost
-    )
     if tolerance is not None:
         tolerance = 0.0 if tolerance == 0 else parameters.between(0, 1)("tolerance", tolerance)
     seed = parameters.integer(0)("seed", seed)
@@ -130,6 +146,7 @@ def decide(
 
     settings = {"parameters": {"sizes": sizes, "seed": seed, "tolerance": tolerance, "scratch": bool(scratch)}}
     exhibits: Entry = {"sweep": settings | given | {"finished": True}, "ceilings": _best_gpu(header)}
+    exhibits |= {decisions.PLAIN_PORT: list(cases.tried.values())} if cases.tried else {}
     lines = {key: record.exhibit_line(key, data) for key, data in exhibits.items()}
     return Decision(None, {header["study"]: Record(header, cases.entries, lines, [exhibits["sweep"]])})
 
