@@ -178,7 +178,7 @@ QUICK = "view", "wait", "elementwise", "reduce"
 _BY_NAME = {name: kind for kind, entry in KINDS.items() for name in entry.names.split()}
 _PRODUCTS = "matmul", "imatmul", "dot", "tensordot", "inner"
 _THIN, _SHORT = 8, 32
-SIGN_FREE = "qr", "eigh", "svd"  # their vectors may come with either sign
+SIGN_FREE = "qr", "eig", "eigh", "eigsh", "svd", "svds"  # their vectors may come with either sign
 
 
 def kind_of(name: str, is_elementwise: bool, operands: Sequence[Any], result: Any) -> str | None:

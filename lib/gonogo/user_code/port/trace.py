@@ -40,6 +40,7 @@ class Trace:
     unmodelled_us: Counter[str] = field(default_factory=Counter)  # by name: SciPy's work, counted at the CPU's time
     sizes: Counter[int] = field(default_factory=Counter)  # how many operations had so many values
     waits: Counter[int] = field(default_factory=Counter)  # by line
+    has_vectors: bool = False  # of a factorization, whose signs are free
     reads: set[int] = field(default_factory=set)  # the snapshot's buffers
 
     @property
@@ -65,6 +66,13 @@ class Tracer(Port):
     def sparse(self, kind: str, shape: tuple[int, ...], data: Any, *indices: Any) -> Any:
         matrix = super().sparse(kind, shape, data, *indices)
         return Traced(self, matrix._value, data._buffers.union(*(part._buffers for part in indices)))
+
+    def twin(self, name: str) -> Any:
+        """Off the clock, since it may import a module."""
+        start, resumed = perf_counter(), self.resumed
+        found = super().twin(name)
+        self.resumed = resumed + perf_counter() - start
+        return found
 
     def function(self, name: str, original: Any) -> Any:
         return Function(self, original, name) if name in self._model.twins else no_twin(name)
@@ -116,6 +124,7 @@ class Tracer(Port):
             return self._traced(name, result, traced[0]._buffers if traced else _NOTHING)
 
         self.trace.reads.update(*(each._buffers for each in traced))
+        self.trace.has_vectors |= short in operations.SIGN_FREE and isinstance(result, tuple)
         if short in _CONVERSIONS:
             self._issue("wait", np.asarray(operands[0]).nbytes if isinstance(operands[0], np.ndarray) else 8)
             return result

@@ -19,7 +19,7 @@ from gonogo.harness.inputs import Inputs
 from gonogo.harness.measure import measure
 from gonogo.harness.placement import CPU, RESIDENT
 from gonogo.results import rounds
-from gonogo.user_code.port import operations, sources
+from gonogo.user_code.port import sources
 from gonogo.user_code.port.finding import Finding, listed
 from gonogo.user_code.port.model import Model
 from gonogo.user_code.port.outcome import Results, Watch, written_buffers
@@ -192,7 +192,7 @@ class Trial:
             reads=frozenset(trace.reads) if results else everything,
             has_arrays=bool(trace.sizes) or not results,
             random="random" in trace.busy_us,
-            any_sign=any(kind in trace.busy_us for kind in operations.SIGN_FREE),
+            any_sign=trace.has_vectors,
             busy_cores=self._request.busy_cores,
             trace=_scaled(trace, ticks.count * _tick_s(), self._cpu_s * part),
             traced_part=part,
