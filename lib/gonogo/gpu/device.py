@@ -65,6 +65,11 @@ def on_gpu(array: object) -> bool:
     return cupy is not None and isinstance(array, cupy.ndarray)
 
 
+def array_module(array: object) -> Any:
+    """CuPy for its arrays, and otherwise NumPy."""
+    return cp if on_gpu(array) else import_module("numpy")
+
+
 def generation() -> int:
     """The current GPU's compute capability, as 90 for 9.0."""
     return int(cp.cuda.Device().compute_capability)

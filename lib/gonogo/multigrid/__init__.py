@@ -1,4 +1,4 @@
-"""A red-black multigrid V-cycle for five-point operators on 2D grids."""
+"""A red-black multigrid solver for Poisson problems on 2D and 3D grids."""
 
 from gonogo.multigrid.gallery import channel
 from gonogo.multigrid.poisson import Poisson

@@ -11,17 +11,15 @@ z·w, z·q and z·r, and a second updates everything:
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gonogo.gpu.device import Array, on_gpu
-from gonogo.multigrid.poisson import Poisson
-from gonogo.multigrid.regions import Regions
+from gonogo.multigrid.regions import imbalance
 
-# Rows of the work array. Each is flat over the batch, with a grid row of zeros before and after, so that a
-# stencil needs no test for the boundary: the coupling across it is zero.
-EAST, NORTH, EXTRA, RHS, X, R, P, Q, W = range(9)
-VECTORS = 9
+RHS, X, R, P, Q, W = range(6)  # the work vectors
+VECTORS = 6
 
 # Columns of the report, which has one row per batch member. LARGEST is max |b|, and SCALE brings that to about 1.
 # The rest are squared norms, after that scaling: of b, of its means on sealed regions, of b − A x, and of x.
@@ -29,6 +27,14 @@ LARGEST, SCALE, SIZE, IMBALANCE, RESIDUAL, SOLUTION = range(6)
 FIGURES = 6
 
 NOTHING = 1e-40  # a SIZE below this is the rounding left by removing a constant b's mean
+_SUBNORMAL = 1e-280  # a solution whose norm is below this may lose digits as it is scaled back
+
+
+class Goal(NamedTuple):
+    rtol: float
+    atol: float
+    max_iterations: int
+    remove_mean: bool
 
 
 class Passes(ABC):
@@ -40,11 +46,19 @@ class Passes(ABC):
     remove_means(v)  v ← v − its mean on each sealed region. Reports SIZE, if v is RHS
     guess(x0)        X ← SCALE · x0, or 0 if there is no x0 or b is zero
     residual()       R ← RHS − A X − the means of RHS. Reports IMBALANCE, RESIDUAL and SOLUTION
+    round()          X ← SCALE · (X / SCALE), which is what `store` will leave of it
     store(x)         x ← X / SCALE
     """
 
-    def __init__(self, problems: Sequence[Poisson]) -> None:
-        self.regions = Regions(problems)
+    is_sealed: bool  # whether any member has a sealed region
+    labels: Array  # of shape (batch, *grid), as `regions.py` describes them
+
+    @abstractmethod
+    def update(self, operators: Sequence[Array], cycle: Any) -> None:
+        """Takes each member's operator, and the cycle that preconditions them.
+
+        It finds the regions again only if a coefficient has become zero, or has ceased to be.
+        """
 
     @abstractmethod
     def run(self, name: str, argument: Array | int | None = None) -> None: ...
@@ -60,23 +74,12 @@ class Passes(ABC):
         """
 
 
-def padded_coefficients(problems: Sequence[Poisson]) -> np.ndarray:
-    """The first three rows of the work array."""
-    cells, nx = problems[0].east.size, problems[0].shape[1]
-    rows = np.zeros((3, len(problems) * cells + 2 * nx))
-    for m, problem in enumerate(problems):
-        for row, values in zip(rows, (problem.east, problem.north, problem.extra), strict=True):
-            row[nx + m * cells :][:cells] = values.ravel()
-    return rows
-
-
-def solve(
-    passes: Passes, b: Array, x0: Array | None, rtol: float, limit: int, remove_mean: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def solve(passes: Passes, b: Array, x0: Array | None, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
     """Leaves the solution in X. Returns each member's iterations and true relative residual."""
+    rtol, atol, limit, remove_mean = goal
     passes.run("load_rhs", b)
     passes.run("rescale")
-    if passes.regions.any:
+    if passes.is_sealed:
         for _ in range(2 if remove_mean else 0):  # the second round removes the rounding error of a large mean
             passes.run("sum_regions", RHS)
             passes.run("remove_means", RHS)
@@ -84,7 +87,10 @@ def solve(
     passes.run("guess", x0)
     report = _measure(passes)
     size = np.where(report[SIZE] < NOTHING, np.inf, report[SIZE])
-    allowed = rtol**2 * size
+    allowed = np.where(size < np.inf, rtol**2 * report[SIZE], np.inf)
+    if atol:
+        with np.errstate(over="ignore"):
+            allowed = np.maximum(allowed, (atol * report[SCALE]) ** 2)
     _check_input(passes, report, allowed, b)
 
     iterations, previous = np.zeros(len(size), np.int64), np.inf
@@ -96,7 +102,7 @@ def solve(
             cause = "max_iterations is reached" if iterations[m] >= limit else "rounding allows no less"
             raise np.linalg.LinAlgError(
                 f"{_member_prefix(m, size)}The residual is {np.sqrt(report[RESIDUAL, m] / size[m]):.3g} after "
-                f"{iterations[m]} iterations, above rtol={rtol:g}: {cause}"
+                f"{iterations[m]} iterations, above rtol={rtol:g}{f' and atol={atol:g}' if atol else ''}: {cause}"
             )
         margin = 0.99 if not iterations.any() else 0.25
         previous = report[RESIDUAL]
@@ -106,11 +112,20 @@ def solve(
         iterations += budgets - unspent.astype(np.int64)
     if not (np.sqrt(report[SOLUTION]) * 1e-308 < report[SCALE]).all():
         raise np.linalg.LinAlgError("The solution overflows double precision: scale b down")
+    if (np.sqrt(report[SOLUTION]) < _SUBNORMAL * report[SCALE]).any():
+        passes.run("round")
+        passes.run("residual")
+        if (lost := (report := passes.report().T.copy())[RESIDUAL] > allowed).any():
+            m = int(np.argmax(lost))
+            raise np.linalg.LinAlgError(
+                f"{_member_prefix(m, size)}The solution underflows double precision, which leaves a residual of "
+                f"{np.sqrt(report[RESIDUAL, m] / size[m]):.3g}: scale b up"
+            )
     return iterations, np.sqrt(report[RESIDUAL] / size)
 
 
 def _measure(passes: Passes) -> np.ndarray:
-    if passes.regions.any:
+    if passes.is_sealed:
         passes.run("sum_regions", X)
         passes.run("remove_means", X)
     passes.run("residual")
@@ -131,5 +146,5 @@ def _check_input(passes: Passes, report: np.ndarray, allowed: np.ndarray, b: Arr
         if not np.isfinite(figures).all():
             raise ValueError(f"{_member_prefix(m, allowed)}x0 holds NaN or infinity on an active cell, or dwarfs b")
         if 4 * figures[IMBALANCE] > allowed[m]:
-            member_b = (b.get() if on_gpu(b) else b).reshape(passes.regions.labels.shape)[m]
-            raise ValueError(_member_prefix(m, allowed) + passes.regions.imbalance(member_b, m))
+            labels, rhs = (x.get() if on_gpu(x) else x for x in (passes.labels[m], b.reshape(passes.labels.shape)[m]))
+            raise ValueError(_member_prefix(m, allowed) + imbalance(labels, rhs))

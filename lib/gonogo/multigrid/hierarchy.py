@@ -1,107 +1,176 @@
-"""The multigrid levels of a batch of problems, with each member's coarsest levels replaced by one dense matrix.
+"""Which planes of cells merge on each level, and the coarse operators that follow, for any number of axes.
 
-The cycle is linear, so what it does from some level down is a matrix. Applying that matrix, the dense coarse solve
-or `Fold`, is one parallel step, where the levels themselves take over a hundred sequential ones.
+An operator here is an array of shape (axes + 1, *grid): the couplings along each axis, and then `extra`.
+
+A point smoother damps an error only along a cell's strongest couplings, which are across its shortest sides. So where
+cells are stretched, only the narrowest planes merge, and coarse cells tend towards cubes.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
-import numba
 import numpy as np
+from scipy.ndimage import median_filter
 
-from gonogo.multigrid.poisson import Poisson, coarsen, couplings
-from gonogo.multigrid.reference import COARSEST_SWEEPS, SWEEPS, is_coarsest
+from gonogo.gpu.device import Array, array_module
+
+COARSEST_CELLS = 32
+_UNIFORM = 1.5  # cells whose widths differ by less than this factor all merge in pairs
+_WIDEST_PAIR = 2  # two planes merge if they are within this factor of the narrowest two
+_LEAST_SHRINKAGE = 0.8  # a level has at most this part of the cells of the one above
+_WIDEST = 30  # the logarithm of a ratio of widths, beyond which more makes no difference
+_SMOOTHING = 5  # planes
 
 
-class Fold(NamedTuple):
-    """A dense coarse solve: on `level`, x.flat[cells] = matrix @ b.flat[cells]."""
+class Merge(NamedTuple):
+    """How one axis is coarsened. Coarse plane k holds the fine planes from starts[k] up to starts[k + 1]: one or two."""
 
-    level: int
-    cells: np.ndarray
-    matrix: np.ndarray
+    starts: np.ndarray
+    gaps: np.ndarray  # by coarse face: the distance between the fine centres beside it, over that between the coarse
+    shares: np.ndarray  # by fine plane: the like factor for `extra`. A cell takes the least of its planes'
+
+    @property
+    def parents(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.gaps), dtype=np.int32), np.diff(self.starts))
 
 
-class Hierarchy:
-    """`levels[l][m]` is member m on level l. Its `Fold` is on its first level with at most `limit` active cells."""
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The levels of a grid, down to one of at most COARSEST_CELLS cells. `merges[l]` leads from level l to l + 1.
 
-    def __init__(self, problems: Sequence[Poisson], limit: int) -> None:
-        self.levels = [list(problems)]
-        folds: dict[int, Fold] = {}
+    Red and black alternate round a periodic axis only if its length is even. So level 0 adds a ghost plane to an odd
+    one, which changes no solution (see `finest`), and the coarser levels keep it even until it has one plane.
+    """
+
+    grid: tuple[int, ...]
+    periodic: tuple[bool, ...]
+    shapes: list[tuple[int, ...]]
+    merges: list[tuple[Merge, ...]]
+    in_pairs: bool  # planes 2k and 2k + 1 merge on every axis and level, all factors are ½, and no axis is periodic
+
+    def first_level_within(self, cells: int) -> int:
+        return next(level for level, shape in enumerate(self.shapes) if math.prod(shape) <= cells)
+
+
+def plan_for(grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np.ndarray] | None = None) -> Plan:
+    """`widths` are each axis's, up to one common factor. Without them the cells are cubes."""
+    return _uniform_plan(grid, periodic) if widths is None else _plan(grid, periodic, widths)
+
+
+@lru_cache(32)
+def _uniform_plan(grid: tuple[int, ...], periodic: tuple[bool, ...]) -> Plan:
+    if any(periodic):
+        return _plan(grid, periodic, [np.ones(n) for n in grid])
+    shapes, merges = [grid], []
+    while math.prod(shapes[-1]) > COARSEST_CELLS:
+        merges.append(tuple(map(in_pairs, shapes[-1])))
+        shapes.append(tuple(len(merge.gaps) for merge in merges[-1]))
+    return Plan(grid, periodic, shapes, merges, True)
+
+
+def in_pairs(length: int) -> Merge:
+    starts = np.append(np.arange(0, length, 2), length).astype(np.int32)
+    return Merge(starts, np.full(len(starts) - 1, 0.5), np.full(length, 0.5))
+
+
+def _plan(grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np.ndarray]) -> Plan:
+    widths = [np.append(w, 0) if wraps and len(w) % 2 else w for w, wraps in zip(widths, periodic, strict=True)]
+    shapes, merges = [tuple(map(len, widths))], []
+    while (cells := math.prod(shapes[-1])) > COARSEST_CELLS:
+        widest = _WIDEST_PAIR * min((w[:-1] + w[1:]).min() for w in widths if len(w) > 1)
         while True:
-            for member, problem in enumerate(self.levels[-1]):
-                if member not in folds and np.count_nonzero(problem.diagonal) <= limit:
-                    folds[member] = Fold(len(self.levels) - 1, np.flatnonzero(problem.diagonal), cycle_matrix(problem))
-            if len(folds) == len(problems):
+            starts = [_starts(w, widest, wraps) for w, wraps in zip(widths, periodic, strict=True)]
+            if math.prod(len(each) - 1 for each in starts) <= _LEAST_SHRINKAGE * cells:
                 break
-            self.levels.append([coarsen(problem) for problem in self.levels[-1]])
-        self.folds = [folds[member] for member in range(len(problems))]
+            widest *= 1.1
+        coarse = [np.add.reduceat(w, each[:-1]) for w, each in zip(widths, starts, strict=True)]
+        merges.append(tuple(map(_merge, widths, coarse, starts, periodic)))
+        shapes.append(tuple(map(len, widths := coarse)))
+    return Plan(grid, periodic, shapes, merges, False)
 
 
-def cycle_matrix(problem: Poisson) -> np.ndarray:
-    """The cycle on the active cells of a small problem: its result for each column of the identity."""
-    j, i = np.nonzero(problem.diagonal)
-    neighbours = couplings(problem)
-    operator = neighbours.indptr, neighbours.indices, neighbours.data, problem.diagonal[j, i]
-    colours, x = (i + j) % 2, np.zeros((len(j), len(j)))
-    if is_coarsest(problem):
-        _smooth(x, COARSEST_SWEEPS, colours, *operator)
-        return x
-    _smooth(x, SWEEPS, colours, *operator)
-    coarse = coarsen(problem)
-    numbers = np.where(coarse.active, np.cumsum(coarse.active).reshape(coarse.shape) - 1, -1)
-    _correct(x, cycle_matrix(coarse), numbers[j // 2, i // 2], *operator)
-    _smooth(x, SWEEPS, colours, *operator)
-    return x
+def _starts(widths: np.ndarray, widest: float, wraps: bool) -> np.ndarray:
+    """Each run of planes that could merge with the next is paired off from its start."""
+    index, fits = np.arange(len(widths) - 1), widths[:-1] + widths[1:] <= widest
+    merges_with_next = fits & ((index - np.maximum.accumulate(np.where(fits, -1, index))) % 2 == 1)
+    if wraps and (count := len(widths) - merges_with_next.sum()) % 2 and count > 1:
+        merges_with_next[np.where(merges_with_next, widths[:-1] + widths[1:], 0).argmax()] = False
+    return np.flatnonzero(np.r_[True, ~merges_with_next, True]).astype(np.int32)
 
 
-# Plain loops, since a matrix product would wake BLAS's threads, whose spin-waiting slows the first cycles.
-@numba.njit(cache=True)
-def _add(target: np.ndarray, factor: float, source: np.ndarray) -> None:
-    for k in range(len(target)):
-        target[k] += factor * source[k]
+def _merge(fine: np.ndarray, coarse: np.ndarray, starts: np.ndarray, wraps: bool) -> Merge:
+    """On the boundary, `extra` is taken for an outlet's coupling, which spans half the cell."""
+    gaps = (fine + np.roll(fine, -1))[starts[1:] - 1] / (coarse + np.roll(coarse, -1))
+    shares = np.ones(len(fine))
+    if not wraps:
+        shares[[0, -1]] = fine[[0, -1]] / coarse[[0, -1]]
+    return Merge(starts, gaps * (len(coarse) > 1), shares)
 
 
-@numba.njit(cache=True)
-def _smooth(
-    x: np.ndarray,
-    sweeps: int,
-    colours: np.ndarray,
-    starts: np.ndarray,
-    others: np.ndarray,
-    weights: np.ndarray,
-    diagonal: np.ndarray,
-) -> None:
-    for step in range(2 * sweeps + 1):  # a repeated colour changes nothing
-        for cell in range(len(x)):
-            if colours[cell] == step % 2:
-                x[cell].fill(0)
-                x[cell, cell] = 1 / diagonal[cell]
-                for k in range(starts[cell], starts[cell + 1]):
-                    _add(x[cell], weights[k] / diagonal[cell], x[others[k]])
+def widths_from(grid: tuple[int, ...], anisotropy: np.ndarray) -> list[np.ndarray] | None:
+    """The planes' widths that a `Survey` implies, or None if the cells are near enough to cubes.
+
+    A coupling is the cell's volume times its conductivity, over its width squared. Ratios of couplings keep only widths.
+    """
+    axes, logarithms = sum(n > 1 for n in grid), []
+    for planes in np.split(anisotropy, np.cumsum(grid)[:-1]):
+        if len(planes) == 1:
+            logarithms.append(np.zeros(1))
+            continue
+        if not (known := np.flatnonzero(~np.isnan(planes))).size:
+            return None
+        planes = median_filter(np.interp(np.arange(len(planes)), known, planes[known]), _SMOOTHING, mode="nearest")
+        logarithms.append(np.clip((np.median(planes) / axes - planes) / 2, -_WIDEST, _WIDEST))
+    spread = np.ptp(np.concatenate([each for each in logarithms if len(each) > 1] or [[0]]))
+    return None if spread < math.log(_UNIFORM) else list(map(np.exp, logarithms))
 
 
-@numba.njit(cache=True)
-def _correct(
-    x: np.ndarray,
-    coarse_cycle: np.ndarray,
-    parents: np.ndarray,
-    starts: np.ndarray,
-    others: np.ndarray,
-    weights: np.ndarray,
-    diagonal: np.ndarray,
-) -> None:
-    """Restricts the residual, cycles, and adds twice the result. A parent of -1 is inactive."""
-    coarse_b, coarse_x = np.zeros((len(coarse_cycle), len(x))), np.zeros((len(coarse_cycle), len(x)))
-    for cell, parent in enumerate(parents):
-        if parent >= 0:
-            coarse_b[parent, cell] += 1
-            _add(coarse_b[parent], -diagonal[cell], x[cell])
-            for k in range(starts[cell], starts[cell + 1]):
-                _add(coarse_b[parent], weights[k], x[others[k]])
-    for row in range(len(coarse_cycle)):
-        for column in range(len(coarse_cycle)):
-            _add(coarse_x[row], coarse_cycle[row, column], coarse_b[column])
-    for cell in range(len(x)):
-        if parents[cell] >= 0:
-            _add(x[cell], 2.0, coarse_x[parents[cell]])
+def along(axis: int, values: Array, axes: int) -> Array:
+    """A vector, shaped to broadcast along one axis of a grid."""
+    return values.reshape([-1 if each == axis else 1 for each in range(axes)])
+
+
+def diagonal_of(operator: Array) -> Array:
+    xp = array_module(operator)
+    return operator[-1] + sum(c + xp.roll(c, 1, axis) for axis, c in enumerate(operator[:-1]))
+
+
+def finest(operator: Array, plan: Plan) -> Array:
+    """Level 0. A ghost cell splits the coupling c that closes a periodic axis into two of 2c, and has no others."""
+    xp = array_module(operator)
+    level = xp.pad(operator, [(0, 0), *((0, ghosts) for ghosts in np.subtract(plan.shapes[0], plan.grid).tolist())])
+    for axis, length in enumerate(plan.grid):
+        if plan.shapes[0][axis] > length:
+            couplings = xp.moveaxis(level[axis], axis, 0)
+            couplings[length - 1 :] = 2 * couplings[length - 1]
+    return level
+
+
+def restrict(values: Array, merges: Sequence[Merge | None]) -> Array:
+    """Sums over each coarse cell. An axis whose merge is None stays as it is."""
+    xp = array_module(values)
+    for axis, merge in enumerate(merges):
+        if merge:
+            first, last = (values.take(xp.asarray(each), axis) for each in (merge.starts[:-1], merge.starts[1:] - 1))
+            values = first + xp.where(along(axis, xp.asarray(np.diff(merge.starts) > 1), len(merges)), last, 0)
+    return values
+
+
+def prolong(values: Array, merges: Sequence[Merge]) -> Array:
+    for axis, merge in enumerate(merges):
+        values = values.take(array_module(values).asarray(merge.parents), axis)
+    return values
+
+
+def coarsened(operator: Array, merges: Sequence[Merge]) -> Array:
+    """The couplings that cross each coarse face are summed, and scaled to the distance between the coarse centres."""
+    xp, axes, coarse, shares = array_module(operator), len(merges), [], 1
+    for axis, merge in enumerate(merges):
+        crossing = operator[axis].take(xp.asarray(merge.starts[1:] - 1), axis)
+        others = [None if other == axis else each for other, each in enumerate(merges)]
+        coarse.append(restrict(crossing, others) * along(axis, xp.asarray(merge.gaps, operator.dtype), axes))
+        shares = xp.minimum(shares, along(axis, xp.asarray(merge.shares, operator.dtype), axes))
+    return xp.stack([*coarse, restrict(operator[-1] * shares, merges)])

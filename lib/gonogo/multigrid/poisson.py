@@ -1,13 +1,29 @@
-"""The five-point Poisson operator, and its coarsening."""
+"""The five-point and seven-point Poisson operators, on the host or the GPU."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-_SIDES = {"east": np.s_[:, -1], "west": np.s_[:, 0], "north": np.s_[-1, :], "south": np.s_[0, :]}
+from gonogo.gpu.calls import call
+from gonogo.gpu.device import Array, array_module, cp, on_gpu
+from gonogo.gpu.foreign import as_cupy, library_of
+from gonogo.multigrid import hierarchy
+from gonogo.multigrid.hierarchy import Plan, along, diagonal_of
+from gonogo.multigrid.survey import Survey, survey
+
+AXES = "z", "y", "x"  # a 2D grid has the last two
+SIDES = {
+    "east": ("x", -1),
+    "west": ("x", 0),
+    "north": ("y", -1),
+    "south": ("y", 0),
+    "top": ("z", -1),
+    "bottom": ("z", 0),
+}
 
 
 class Poisson:
@@ -15,116 +31,267 @@ class Poisson:
 
     Arrays have shape (ny, nx). `east[j, i]` couples cell (j, i) to (j, i + 1), and `north[j, i]` to
     (j + 1, i). A cell whose diagonal is zero is inactive: b is ignored there, and x is 0.
+    The arrays are copied. If any is on the GPU, so are the copies.
     """
 
-    def __init__(self, east: ArrayLike, north: ArrayLike, extra: ArrayLike) -> None:
-        self.east = _coefficients("east", east)
-        self.north = _coefficients("north", north)
-        self.extra = _coefficients("extra", extra)
-        if not self.east.shape == self.north.shape == self.extra.shape:
-            raise ValueError(
-                "east, north and extra must have one shape, "
-                f"not {self.east.shape}, {self.north.shape} and {self.extra.shape}"
-            )
-        if self.east[:, -1].any() or self.north[-1].any():
-            raise ValueError(
-                "The last column of east and the last row of north must be zero: there are no periodic "
-                "boundaries, and an outlet belongs in extra"
-            )
-        if not self.diagonal.any():
-            raise ValueError("No cell is active: every coupling and extra is zero")
+    survey: Survey
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """Copying an array makes it writable, and a write would leave `diagonal` out of date."""
-        vars(self).update(state)
-        for name in state.keys() & {"east", "north", "extra", "diagonal"}:
-            getattr(self, name).flags.writeable = False
+    def __init__(self, east: ArrayLike, north: ArrayLike, extra: ArrayLike) -> None:
+        self._take({"north": north, "east": east, "extra": extra}, (2,))
+        closing = (self.east, self.north) if 1 not in self.shape else _on_one_device([east, north])
+        if self.periodic or (1 in self.shape and (closing[0][:, -1].any() or closing[1][-1].any())):
+            raise ValueError(
+                "The last column of east and the last row of north must be zero: an outlet belongs in extra, "
+                "and Poisson.from_couplings takes periodic axes"
+            )
+
+    @classmethod
+    def from_couplings(cls, couplings: Sequence[ArrayLike], extra: ArrayLike) -> "Poisson":
+        """One array of couplings for each axis in array order: (north, east) in 2D. All have the grid's shape.
+
+        Along its axis, entry i couples cell i to cell i + 1. The last couples the last cell to the first.
+        """
+        if not hasattr(couplings, "__len__") or len(couplings) not in (2, 3):
+            raise ValueError("couplings must hold two arrays for a 2D grid, or three for a 3D one")
+        problem = cls.__new__(cls)
+        named = {f"couplings[{axis}]": values for axis, values in enumerate(couplings)}
+        problem._take(named | {"extra": extra}, (len(couplings),))
+        return problem
 
     @classmethod
     def from_mask(
-        cls, active: ArrayLike, dx: float = 1.0, dy: float = 1.0, outlets: Iterable[str] = ("east",)
+        cls,
+        active: ArrayLike,
+        dx: ArrayLike = 1.0,
+        dy: ArrayLike = 1.0,
+        outlets: Iterable[str] | None = None,
+        *,
+        dz: ArrayLike | None = None,
+        k: ArrayLike = 1.0,
+        periodic: Iterable[str] = (),
+        fixed: ArrayLike | None = None,
     ) -> "Poisson":
-        """The finite-volume operator on the nonzero cells of `active`.
+        """The finite-volume operator on the nonzero cells of `active`, whose shape is (ny, nx) or (nz, ny, nx).
 
-        x is zero just outside each side named in `outlets`: east is the last column, north the last row,
-        west and south the first. Every other boundary is a wall.
+        `dx`, `dy` and `dz` are a number or each cell's width along that axis, and `k` is each cell's conductivity.
+        x is zero in the `fixed` cells, and just outside each side named in `outlets`: east, north and top are the last
+        planes along x, y and z, and west, south and bottom the first. It is east unless set, or unless x is periodic.
+        `periodic` names the axes that wrap round. Every other boundary is a wall.
         """
-        mask = np.asarray(active)
-        if mask.ndim != 2 or not mask.size or mask.dtype.kind not in "biuf" or np.isnan(mask).any():
-            raise ValueError(f"The mask must be a 2D array of numbers without NaN, not {mask.dtype} {mask.shape}")
-        if not (0 < dx < np.inf and 0 < dy < np.inf):
-            raise ValueError(f"The cell sizes must be positive, not dx={dx} and dy={dy}")
-        fluid = mask != 0
-        east, north, extra = np.zeros((3, *fluid.shape))
-        east[:, :-1] = (fluid[:, :-1] & fluid[:, 1:]) * (dy / dx)
-        north[:-1] = (fluid[:-1] & fluid[1:]) * (dx / dy)
-        for side in [outlets] if isinstance(outlets, str) else dict.fromkeys(outlets):
-            if side not in _SIDES:
-                raise ValueError(f"An outlet must be east, west, north or south, not {side!r}")
-            extra[_SIDES[side]] += fluid[_SIDES[side]] * 2 * (dy / dx if side in ("east", "west") else dx / dy)
-        return cls(east, north, extra)
+        given = [active, k, 0 if fixed is None else fixed, 1.0 if dz is None else dz, dy, dx]
+        mask, k, held, *sizes = _on_one_device(given)
+        xp, axes = array_module(mask), AXES[-mask.ndim :]
+        _check_mask("The mask", mask)
+        if dz is not None and mask.ndim == 2:
+            raise ValueError("dz is given, but the mask is 2D")
+        if fixed is not None:
+            _check_mask("fixed", held, mask.shape)
+        wrapping, sides = _boundaries(axes, periodic, outlets)
+        widths = [_widths(name, size, n) for name, size, n in zip(axes, sizes[-mask.ndim :], mask.shape, strict=True)]
+        widths = [along(axis, each, mask.ndim) for axis, each in enumerate(widths)]
+        held = xp.broadcast_to(held != 0, mask.shape)
+        fluid = (mask != 0) & ~held
+        k = _conductivity(k, fluid | held)
+
+        couplings, extra = [], xp.zeros(mask.shape)
+        for axis, name in enumerate(axes):
+            area, resistance = _product(widths[:axis] + widths[axis + 1 :]), widths[axis] / (2 * k)
+            full = xp.broadcast_to(area / (resistance + xp.roll(resistance, -1, axis)), mask.shape).copy()
+            if name not in wrapping:
+                xp.moveaxis(full, axis, 0)[-1] = 0
+            couplings.append(full * (fluid & (fluid_beyond := xp.roll(fluid, -1, axis))))
+            if fixed is not None:
+                extra += full * (fluid & xp.roll(held, -1, axis)) + xp.roll(full * (held & fluid_beyond), 1, axis)
+            for end in (end for side, end in map(SIDES.get, sides) if side == name):  # type: ignore[misc]
+                plane = (slice(None),) * axis + (end,)
+                extra[plane] += fluid[plane] * xp.broadcast_to(area / resistance, mask.shape)[plane]
+        return cls.from_couplings(couplings, extra)
+
+    def _take(self, named: dict[str, Any], dimensions: tuple[int, ...]) -> None:
+        first = next((values for values in named.values() if on_gpu(values) or library_of(values)), None)
+        if first is None:
+            self.survey = _surveyed(None, None, named, dimensions)
+        else:
+            self.survey = call(_surveyed, first, None, named, dimensions)[0]
+        if not on_gpu(self.operator):
+            self.operator.flags.writeable = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"operator": self.operator}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """gonogo 0.1 stored the three arrays by name."""
+        arrays = state["operator"] if "operator" in state else [state[name] for name in ("north", "east", "extra")]
+        self._take({str(index): values for index, values in enumerate(arrays)}, (2, 3))
 
     @property
-    def shape(self) -> tuple[int, int]:
-        ny, nx = self.east.shape
-        return ny, nx
+    def operator(self) -> Array:
+        """The couplings along each axis and then `extra`, in one array. Do not change it."""
+        return self.survey.operator
+
+    @property
+    def couplings(self) -> tuple[Array, ...]:
+        return tuple(self.operator[:-1])
+
+    @property
+    def east(self) -> Array:
+        return self.operator[-2]
+
+    @property
+    def north(self) -> Array:
+        return self.operator[-3]
+
+    @property
+    def extra(self) -> Array:
+        return self.operator[-1]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.operator.shape[1:]
+
+    @property
+    def periodic(self) -> tuple[str, ...]:
+        return tuple(name for name, wraps in zip(AXES[-len(self.shape) :], self.survey.periodic, strict=True) if wraps)
 
     @cached_property
-    def diagonal(self) -> np.ndarray:
-        diagonal = self.extra + self.east
-        diagonal += self.north
-        diagonal[:, 1:] += self.east[:, :-1]
-        diagonal[1:] += self.north[:-1]
-        diagonal.flags.writeable = False
+    def diagonal(self) -> Array:
+        diagonal = diagonal_of(self.operator)
+        if not on_gpu(diagonal):
+            diagonal.flags.writeable = False
         return diagonal
 
     @property
-    def active(self) -> np.ndarray:
+    def active(self) -> Array:
         return self.diagonal > 0
 
+    @property
+    def vcycle_plan(self) -> Plan:
+        """The levels of `Multigrid(self).vcycle`."""
+        return plans([self.survey])[0]
 
-def _coefficients(name: str, values: ArrayLike) -> np.ndarray:
-    given = np.asarray(values)
-    if given.ndim != 2 or not given.size or given.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must be a real array of shape (ny, nx), not {given.dtype} {given.shape}")
-    array = given.astype(np.float64, order="C")
-    if not 0 <= array.min() <= array.max() < np.inf:
-        j, i = np.argwhere(~(np.isfinite(array) & (array >= 0)))[0]
-        raise ValueError(f"{name} must be finite and not negative, but {name}[{j}, {i}] is {array[j, i]}")
-    array.flags.writeable = False
+
+def plans(surveys: Sequence[Survey]) -> tuple[Plan, Plan]:
+    """The levels of a batch's `vcycle`, and those of its `solve`. They differ only on a stretched 2D grid with no wrap.
+
+    The members share them, so they follow the cells' widths only if the members agree on those.
+    """
+    grid, periodic = surveys[0].operator.shape[1:], periodic_axes(surveys)
+    alike = all(are_alike(surveys[0], other) for other in surveys[1:])
+    for_solve = hierarchy.plan_for(
+        grid, periodic, hierarchy.widths_from(grid, surveys[0].anisotropy) if alike else None
+    )
+    return for_solve if len(grid) == 3 or any(periodic) else hierarchy.plan_for(grid, periodic), for_solve
+
+
+def periodic_axes(surveys: Sequence[Survey]) -> tuple[bool, ...]:
+    return tuple(map(any, zip(*(each.periodic for each in surveys), strict=True)))
+
+
+def are_alike(first: Survey, second: Survey) -> bool:
+    """Whether levels that suit one suit the other: few planes' widths differ by more than a quarter."""
+    return 50 * np.count_nonzero(abs(first.anisotropy - second.anisotropy) > 0.45) <= len(first.anisotropy)
+
+
+def _on_one_device(values: Sequence[Any]) -> list[Array]:
+    values = [as_cupy(each) for each in values]
+    if any(map(on_gpu, values)):
+        return [each if on_gpu(each) else cp.asarray(_numbers(each)) for each in values]
+    return [np.asarray(each) for each in values]
+
+
+def _numbers(values: Any) -> np.ndarray:
+    if (array := np.asarray(values)).dtype.kind not in "biufc":
+        raise ValueError(f"An array of {array.dtype} cannot go to the GPU with the others: it must hold numbers")
     return array
 
 
-def in_blocks(array: np.ndarray) -> np.ndarray:
-    """`array` indexed by [block row, row in block, block column, column in block], odd sides padded with 0."""
-    ny, nx = array.shape
-    even = np.pad(array, ((0, ny % 2), (0, nx % 2))) if ny % 2 or nx % 2 else array
-    return even.reshape(len(even) // 2, 2, -1, 2)
+def _surveyed(first: Array | None, _: None, named: dict[str, Any], dimensions: tuple[int, ...]) -> Any:
+    """On the GPU it is returned in a list, which `call` leaves as it is."""
+    arrays = dict(zip(named, _on_one_device(list(named.values())), strict=True))
+    for name, array in arrays.items():
+        if array.ndim not in dimensions or not array.size or array.dtype.kind not in "biuf":
+            shape = "(ny, nx)" if dimensions[0] == 2 else "(nz, ny, nx)"
+            raise ValueError(f"{name} must be a real array of shape {shape}, not {array.dtype} {array.shape}")
+    if len({array.shape for array in arrays.values()}) > 1:
+        shapes = ", ".join(f"{name} has {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"The coefficients must have one shape, but {shapes}")
+    if not (found := survey(list(arrays.values()))).is_valid:
+        for name, array in arrays.items():
+            _require(name, array, array >= 0, "finite and not negative")
+    if not found.highest:
+        raise ValueError("No cell is active: every coupling and extra is zero")
+    return found if first is None else [found]
+
+
+def _require(name: str, array: Array, holds: Array, what: str) -> None:
+    xp = array_module(array)
+    if not (good := holds & xp.isfinite(array)).all():
+        place = tuple(map(int, np.unravel_index(int(good.argmin()), array.shape)))
+        index = f"{name}[{', '.join(map(str, place))}]" if place else name
+        raise ValueError(f"{name} must be {what}, but {index} is {array[place]}")
+
+
+def _check_mask(name: str, mask: Array, shape: tuple[int, ...] | None = None) -> None:
+    if mask.ndim not in (2, 3) or not mask.size or mask.dtype.kind not in "biuf" or (mask != mask).any():
+        raise ValueError(f"{name} must be a 2D or 3D array of numbers without NaN, not {mask.dtype} {mask.shape}")
+    if shape and mask.shape != shape:
+        raise ValueError(f"{name} must have the mask's shape {shape}, not {mask.shape}")
+
+
+def _boundaries(axes: Sequence[str], periodic: Iterable[str], outlets: Iterable[str] | None) -> tuple[set, list]:
+    wrapping = {periodic} if isinstance(periodic, str) else set(periodic)
+    for name in wrapping - set(axes):
+        raise ValueError(f"A periodic axis of this grid must be {' or '.join(sorted(axes))}, not {name!r}")
+    outlets = ([] if "x" in wrapping else ["east"]) if outlets is None else outlets
+    sides = [outlets] if isinstance(outlets, str) else list(dict.fromkeys(outlets))
+    *first, last = (side for side, (name, _) in SIDES.items() if name in axes)
+    for side in sides:
+        if side not in (*first, last):
+            raise ValueError(f"An outlet must be {', '.join(first)} or {last}, not {side!r}")
+        if SIDES[side][0] in wrapping:
+            raise ValueError(f"The {side} side cannot be an outlet, since {SIDES[side][0]} is periodic")
+    return wrapping, sides
+
+
+def _widths(axis: str, given: Array, length: int) -> Array:
+    if given.shape not in ((), (length,)) or given.dtype.kind not in "iuf":
+        raise ValueError(
+            f"d{axis} must be a number, or the {length} widths along {axis}, not {given.dtype} {given.shape}"
+        )
+    try:
+        _require(f"d{axis}", given, given > 0, "positive")
+    except ValueError as error:
+        raise ValueError(f"The cell sizes must be positive: {str(error).partition('but ')[2]}") from None
+    return array_module(given).broadcast_to(given.astype(np.float64), (length,))
+
+
+def _conductivity(k: Array, conducts: Array) -> Array:
+    """That of a solid cell is ignored."""
+    if k.shape not in ((), conducts.shape) or k.dtype.kind not in "iuf":
+        raise ValueError(
+            f"k must be a number, or an array of the mask's shape {conducts.shape}, not {k.dtype} {k.shape}"
+        )
+    k = (array_module(k).where(conducts, k, 1) if k.ndim else k).astype(np.float64)
+    _require("k", k, k > 0, "positive and finite")
+    return k
+
+
+def _product(widths: list[Array]) -> Array:
+    return widths[0] if len(widths) == 1 else widths[0] * widths[1]
 
 
 def coarsen(fine: Poisson) -> Poisson:
-    """The operator on 2 × 2 blocks: the couplings that cross a block's face are summed, and so is extra."""
-    east, north, extra = in_blocks(fine.east), in_blocks(fine.north), in_blocks(fine.extra)
+    """The operator on blocks of 2 cells a side: the couplings that cross a block's face are summed, and so is extra."""
     coarse = Poisson.__new__(Poisson)  # unchecked, since a coarse level may have no active cell
-    coarse.east = east[:, 0, :, 1] + east[:, 1, :, 1]
-    coarse.north = north[:, 1, :, 0] + north[:, 1, :, 1]
-    coarse.extra = extra[:, 0, :, 0] + extra[:, 0, :, 1] + extra[:, 1, :, 0] + extra[:, 1, :, 1]
+    coarse.survey = survey(2 * hierarchy.coarsened(fine.operator, list(map(hierarchy.in_pairs, fine.shape))))
     return coarse
-
-
-def inverse_diagonal(problem: Poisson) -> np.ndarray:
-    """1 / diagonal, and 0 on inactive cells."""
-    return np.divide(1, problem.diagonal, out=np.zeros(problem.shape), where=problem.active)
 
 
 def couplings(problem: Poisson) -> scipy.sparse.csr_array:
     """The symmetric matrix of couplings between active cells, in row order. A is the diagonal minus this."""
-    active = problem.active
-    count = np.count_nonzero(active)
+    count = np.count_nonzero(active := problem.active)
     number = np.cumsum(active, dtype=np.int32).reshape(problem.shape) - 1
-    east, north = problem.east[:, :-1] > 0, problem.north[:-1] > 0
-    first = np.concatenate([number[:, :-1][east], number[:-1][north]])
-    second = np.concatenate([number[:, 1:][east], number[1:][north]])
-    values = np.concatenate([problem.east[:, :-1][east], problem.north[:-1][north]])
+    faces = [(c[c > 0], number[c > 0], np.roll(number, -1, axis)[c > 0]) for axis, c in enumerate(problem.couplings)]
+    values, first, second = map(np.concatenate, zip(*faces, strict=True))
     indices = np.concatenate([first, second]), np.concatenate([second, first])
     return scipy.sparse.csr_array((np.tile(values, 2), indices), shape=(count, count))

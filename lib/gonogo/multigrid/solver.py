@@ -1,28 +1,30 @@
-"""The public multigrid API: one V-cycle, or a whole solve."""
+"""The public multigrid API: one V-cycle, a whole solve, and new coefficients."""
 
+import math
 import operator
 import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
-from gonogo.gpu.calls import Turns, call, refuse_capture
-from gonogo.gpu.device import Array, on_gpu
+from gonogo.gpu.calls import Turns, call, keep, refuse_capture
+from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.foreign import as_cupy
-from gonogo.gpu.transfer import as_array, check_out, deliver, readable, writable
+from gonogo.gpu.transfer import as_array, check_out, deliver, readable, to_host, upload, writable
 from gonogo.multigrid import cg
 from gonogo.multigrid.cg_cpu import CpuPasses
 from gonogo.multigrid.cg_gpu import GpuPasses
-from gonogo.multigrid.cpu import CpuCycle
+from gonogo.multigrid.cpu import cpu_cycle
 from gonogo.multigrid.gpu import GpuCycle
-from gonogo.multigrid.poisson import Poisson
+from gonogo.multigrid.hierarchy import Plan
+from gonogo.multigrid.poisson import Poisson, are_alike, periodic_axes, plans
 
 _DIAGONAL_RANGE = 1e-25, 1e25  # diagonals whose inverses and coarse sums stay well inside single precision
 _MAX_ITERATIONS = 2**53  # the passes count in double precision
+_WORK = "_cycles", "_passes", "_turns", "_plans", "_planned_for"  # the attributes that a copy makes anew
 
 
 class Solution(NamedTuple):
@@ -41,43 +43,108 @@ class Multigrid:
     """
 
     def __init__(self, problem: Poisson | Sequence[Poisson], device: str = "gpu") -> None:
-        self._members = members = list(problem) if isinstance(problem, Sequence) else [problem]
-        _check(members)
-        self._shape = (len(members), *members[0].shape) if isinstance(problem, Sequence) else members[0].shape
+        self._members, self._shape = _members_of(problem)
         if device not in ("gpu", "cpu"):
             raise ValueError(f'device must be "gpu" or "cpu", not {device!r}')
         self._device = device
         self._set_up()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy is set up anew: the cycle and the passes hold addresses and views of their own work arrays."""
-        return {name: value for name, value in vars(self).items() if name not in ("_cycle", "_passes", "_turns")}
+        """A copy is set up anew: the cycles and the passes hold addresses and views of their own work arrays."""
+        return {name: value for name, value in vars(self).items() if name not in _WORK}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._set_up()
 
     def _set_up(self) -> None:
-        self._cycle: GpuCycle | CpuCycle
-        self._turns: AbstractContextManager
-        if self._device == "gpu":
-            self._cycle, self._turns = GpuCycle(self._members), Turns()
-        else:
-            threads = numba.get_num_threads()
-            self._cycle, self._turns = CpuCycle(self._members, threads, self._splits(threads)), threading.Lock()
+        self._turns: AbstractContextManager = Turns() if self._device == "gpu" else threading.Lock()
+        self._threads = numba.get_num_threads()
+        self._cycles: dict[Plan, Any] = {}
+        self._passes: cg.Passes | None = None
+        self._plans: tuple[Plan, ...] = ()
+        self._run(self._update, None, None, self._members)
+
+    def _run(self, work: Any, *arguments: Any) -> Any:
+        return call(work, *arguments) if self._device == "gpu" else work(*arguments)
 
     def _splits(self, threads: int) -> bool:
         """Whether the threads share each grid, or take whole members."""
         return len(self._members) < threads
 
-    @cached_property
-    def _passes(self) -> cg.Passes:
-        if isinstance(self._cycle, GpuCycle):
-            return GpuPasses(self._members, self._cycle)
-        return CpuPasses(self._members, self._cycle)
+    def _new_cycle(self, plan: Plan) -> Any:
+        if self._device == "gpu":
+            return GpuCycle(plan, len(self._members))
+        return cpu_cycle(plan, len(self._members), self._threads, self._splits(self._threads))
+
+    def _operators(self, members: Sequence[Poisson]) -> list[Array]:
+        """On this solver's device."""
+        there, move = (True, upload) if self._device == "gpu" else (False, to_host)
+        distinct = {id(member): member.operator for member in members}
+        moved = {key: each if on_gpu(each) == there else move(each) for key, each in distinct.items()}
+        return [moved[id(member)] for member in members]
+
+    @contextmanager
+    def _allocating(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError as error:
+            axes = len(self._members[0].shape)
+            needed = math.prod(self._shape) * (8 * (axes + 1 + cg.VECTORS) + 13 + 6 * (axes + 4))
+            where = "on the GPU" if self._device == "gpu" else "on the host"
+            raise MemoryError(
+                f"A solver for {self._shape} cells needs about {needed:,} bytes {where}, beside its problem, b and x"
+            ) from error
+
+    def update(self, problem: Poisson | Sequence[Poisson]) -> None:
+        """Takes new coefficients of the same shape, into the arrays that it has. If this raises, nothing has changed."""
+        members, shape = _members_of(problem)
+        if shape != self._shape:
+            raise ValueError(f"This solver has shape {self._shape}, and the new problem has {shape}")
+        self._run(self._update, None, None, members)
+
+    def _update(self, _: None, __: None, members: list[Poisson]) -> None:
+        if self._device == "gpu":
+            refuse_capture("Setting a solver up")
+        surveys = [member.survey for member in members]
+        with self._turns, self._allocating():
+            # All that can fail comes first.
+            new_plans, planned_for = self._plans, getattr(self, "_planned_for", [])
+            same_axes = bool(new_plans) and new_plans[0].periodic == periodic_axes(surveys)
+            if not (same_axes and all(map(are_alike, surveys, planned_for))):
+                new_plans = plans(surveys)
+                planned_for = [each._replace(operator=None) for each in surveys]
+            needed = new_plans if self._passes else new_plans[:1]
+            cycles = {plan: self._cycles.get(plan) or self._new_cycle(plan) for plan in dict.fromkeys(needed)}
+            operators = self._operators(members)
+
+            for cycle in cycles.values():
+                cycle.update(operators)
+            if self._passes:
+                self._passes.update(operators, cycles[new_plans[1]])
+            self._members, self._cycles, self._plans, self._planned_for = members, cycles, new_plans, planned_for
+            if self._device == "gpu":
+                cp.cuda.get_current_stream().synchronize()
+                for part in (*cycles.values(), *filter(None, [self._passes])):
+                    part.finish_update()
+
+    def _prepare_to_solve(self) -> cg.Passes:
+        plan, batch = self._plans[1], len(self._members)
+        with self._allocating():
+            cycle, operators = self._cycles.get(plan), self._operators(self._members)
+            if is_new := cycle is None:
+                (cycle := self._new_cycle(plan)).update(operators)
+            passes = (GpuPasses if self._device == "gpu" else CpuPasses)(plan.grid, batch, cycle)
+            passes.update(operators, cycle)
+            if isinstance(passes, GpuPasses):
+                cp.cuda.get_current_stream().synchronize()
+                for part in (cycle, passes) if is_new else (passes,):
+                    part.finish_update()
+        self._cycles[plan], self._passes = cycle, passes
+        return passes
 
     def vcycle(self, b: Array, *, out: Array | None = None) -> Array:
-        """One single-precision cycle from x = 0. b has shape (ny, nx), or (batch, ny, nx) for a sequence.
+        """One single-precision cycle from x = 0. b has the grid's shape, after the batch's axis for a sequence.
 
         The result is the kind of array that b is. A call on a GPU array does not wait.
         """
@@ -87,7 +154,7 @@ class Multigrid:
         b = as_array(b, "b")
         source, x = self._input(b, "b", np.float32), self._output(b, out, np.float32)
         with self._turns:
-            self._cycle(source, x)
+            keep(self._cycles[self._plans[0]])(source, x)
         return self._deliver(x, b, out)
 
     def solve(
@@ -96,25 +163,27 @@ class Multigrid:
         x0: Array | None = None,
         *,
         rtol: float = 1e-8,
+        atol: float = 0.0,
         max_iterations: int | None = None,
         remove_mean: bool = False,
         out: Array | None = None,
     ) -> Solution:
-        """Solves A x = b in double precision, to ‖b − Ax‖₂ ≤ rtol · ‖b‖₂, from the initial guess `x0` or from 0.
+        """Solves A x = b in double precision, to ‖b − Ax‖₂ ≤ max(rtol · ‖b‖₂, atol), from the guess `x0` or from 0.
 
         On a region with no outlet, b must sum to zero unless `remove_mean` subtracts its mean there, and x
         has zero mean. If a member does not converge this raises `LinAlgError`, and `out` is left as it was.
         The first call also sets up the work arrays.
         """
-        if not 0 < rtol < 1:
+        if not 0 <= atol < math.inf:
+            raise ValueError(f"atol must be finite and not negative, not {atol}")
+        if not (0 < rtol < 1 or (atol and rtol == 0)):
             raise ValueError(f"rtol must be between 0 and 1, not {rtol}")
-        limit = 5000 + 10 * sum(self._shape[-2:]) if max_iterations is None else operator.index(max_iterations)
+        limit = 5000 + 10 * sum(self._members[0].shape) if max_iterations is None else operator.index(max_iterations)
         if limit < 0:
             raise ValueError(f"max_iterations must not be negative, not {limit}")
-        arguments = b, out, x0, rtol, min(limit, _MAX_ITERATIONS), bool(remove_mean)
-        return call(self._solve, *arguments) if self._device == "gpu" else self._solve(*arguments)
+        return self._run(self._solve, b, out, x0, cg.Goal(rtol, atol, min(limit, _MAX_ITERATIONS), bool(remove_mean)))
 
-    def _solve(self, b: Array, out: Array | None, x0: Array | None, rtol: float, limit: int, centre: bool) -> Solution:
+    def _solve(self, b: Array, out: Array | None, x0: Array | None, goal: cg.Goal) -> Solution:
         if self._device == "gpu":
             refuse_capture("A pressure solve")
             x0 = as_cupy(x0)
@@ -122,17 +191,18 @@ class Multigrid:
         source, x = self._input(b, "b", np.float64), self._output(b, out, np.float64)
         guess = None if x0 is None else self._input(as_array(x0, "x0"), "x0", np.float64)
         with self._turns:
-            iterations, residual = cg.solve(self._passes, source, guess, rtol, limit, centre)
-            self._passes.run("store", x)
+            passes = self._passes or self._prepare_to_solve()
+            iterations, residual = cg.solve(passes, source, guess, goal)
+            passes.run("store", x)
         x = self._deliver(x, b, out)
-        if len(self._shape) == 2:
+        if self._shape == self._members[0].shape:
             return Solution(x, int(iterations[0]), float(residual[0]))
         return Solution(x, iterations, residual)
 
     def _input(self, array: Array, name: str, dtype: type) -> Array:
         if array.shape != self._shape or array.dtype.kind == "c":
             raise ValueError(f"{name} must be real with shape {self._shape}, not {array.dtype} {array.shape}")
-        if isinstance(self._cycle, GpuCycle):
+        if self._device == "gpu":
             return readable(array, dtype)
         if on_gpu(array):
             raise ValueError('This solver runs on the CPU: pass NumPy arrays, or build it with device="gpu"')
@@ -141,13 +211,13 @@ class Multigrid:
     def _output(self, b: Array, out: Array | None, dtype: type) -> Array:
         if out is not None:
             check_out(out, b, self._shape, dtype)
-        if isinstance(self._cycle, GpuCycle):
+        if self._device == "gpu":
             return writable(self._shape, dtype, b, out)
         direct = out is not None and out.flags.carray and not np.may_share_memory(out, b)
         return out if direct else np.empty(self._shape, dtype)
 
     def _deliver(self, x: Array, b: Array, out: Array | None) -> Array:
-        if isinstance(self._cycle, GpuCycle):
+        if self._device == "gpu":
             return deliver(x, b, out)
         if out is None or out is x:
             return x
@@ -155,18 +225,20 @@ class Multigrid:
         return out
 
 
-def _check(members: Sequence[object]) -> None:
-    problems = [member for member in members if isinstance(member, Poisson)]
-    if not members or len(problems) != len(members):
+def _members_of(problem: Poisson | Sequence[Poisson]) -> tuple[list[Poisson], tuple[int, ...]]:
+    """The checked members, and the shape of their b."""
+    members = list(problem) if isinstance(problem, Sequence) else [problem]
+    if not members or not all(isinstance(member, Poisson) for member in members):
         raise ValueError("Multigrid takes a Poisson problem, or a sequence of at least one")
-    if len(shapes := {problem.shape for problem in problems}) > 1:
+    if len(shapes := {member.shape for member in members}) > 1:
         raise ValueError(f"The members of a batch must have one shape, not {sorted(shapes)}")
-    for problem in problems:
-        check_range(problem)
+    for member in members:
+        check_range(member)
+    return members, (len(members), *members[0].shape) if isinstance(problem, Sequence) else members[0].shape
 
 
 def check_range(problem: Poisson) -> None:
-    low, high = problem.diagonal.min(where=problem.active, initial=np.inf), problem.diagonal.max()
+    low, high = problem.survey.lowest, problem.survey.highest
     if low < _DIAGONAL_RANGE[0] or high > _DIAGONAL_RANGE[1]:
         raise ValueError(
             f"The diagonal runs from {low:.1e} to {high:.1e}, and the single-precision cycle needs "
