@@ -3,7 +3,7 @@
 import struct
 import threading
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,19 @@ def overlaps() -> bool:
     return generation() >= 90 and cuda_version() >= _PROGRAMMATIC_GRAPHS
 
 
+def multiprocessors() -> int:
+    return _multiprocessors(cp.cuda.runtime.getDevice())
+
+
+@cache
+def _multiprocessors(device: int) -> int:
+    return cp.cuda.Device(device).attributes["MultiProcessorCount"]
+
+
 def resident_blocks(kernel: Any, threads: int) -> int:
     """How many blocks of this kernel the GPU runs at once."""
     per_sm = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(kernel.kernel.ptr, threads, 0)
-    return per_sm * cp.cuda.Device().attributes["MultiProcessorCount"]
+    return per_sm * multiprocessors()
 
 
 class Launch:

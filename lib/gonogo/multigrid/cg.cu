@@ -3,68 +3,8 @@
 // blockIdx.y is the member, and its blocks stride over its cells, one thread per cell. A pass that ends in
 // a reduction leaves partial sums per block, and the last block to finish adds those up in a fixed order and
 // works out the next scalars, so an iteration needs nothing from the host. Shared memory is 32 bytes per
-// warp. Memory bandwidth bounds large grids (140 bytes per cell and iteration), and launch latency small
-// ones.
-
-constexpr int THREADS = 256;
-constexpr int WARP = 32;
-constexpr int MAX_SUMS = 4;
-constexpr unsigned ALL_LANES = 0xffffffff;
-constexpr double NOTHING = 1e-40;
-constexpr int LARGEST_EXPONENT = 1000;
-
-enum Vector { EAST, NORTH, EXTRA, RHS, X, R, P, Q, W };
-
-struct Report {
-  double largest, scale, size, imbalance, residual, solution;
-};
-
-// The host sets the first two; the device counts `budget` down, and clears `running`.
-struct Control {
-  double target, budget, running;
-};
-
-struct State {
-  double scale, size, r_scale, pq, alpha, beta, target, budget, running;
-  unsigned long long blocks_done;
-};
-
-struct Solve {
-  double* vectors;
-  float *scaled_r, *z;  // the cycle's input and output
-  const int* regions;   // -1 inactive, 0 open, or a sealed region's number
-  const double* weights;
-  double* region_sums;  // by region: of RHS, then of X
-  double* partial_sums;
-  State* states;
-  Report* reports;    // in host memory
-  Control* controls;  // likewise
-  long long stride, cells, nx, region_count;
-
-  __device__ double* operator[](long long vector) const { return vectors + vector * stride; }
-  __device__ State& state() const { return states[blockIdx.y]; }
-  __device__ double* sums_of(long long vector) const { return region_sums + (vector == X) * region_count; }
-
-  __device__ double mean(long long vector, long long k) const {
-    const int region = region_count > 1 ? regions[k] : 0;
-    return region > 0 ? sums_of(vector)[region] * weights[region] : 0;
-  }
-
-  // Differences first, so that a constant gives exactly zero.
-  template <typename Real>
-  __device__ double apply(const Real* v, long long k) const {
-    const double *east = (*this)[EAST], *north = (*this)[NORTH], centre = v[k];
-    return (*this)[EXTRA][k] * centre + east[k] * (centre - v[k + 1]) + east[k - 1] * (centre - v[k - 1]) +
-           north[k] * (centre - v[k + nx]) + north[k - nx] * (centre - v[k - nx]);
-  }
-
-  template <typename Work>
-  __device__ void each_cell(Work work) const {
-    for (long long i = blockIdx.x * THREADS + threadIdx.x; i < cells; i += gridDim.x * THREADS) {
-      work(blockIdx.y * cells + i);
-    }
-  }
-};
+// warp. Memory bandwidth bounds large grids (140 bytes per cell and iteration in 3D), and launch latency
+// small ones.
 
 template <bool LARGEST>
 __device__ double combine(double a, double b) {
@@ -181,11 +121,12 @@ extern "C" __global__ void guess(const Solve s, const double* x0) {
   s.each_cell([&](long long k) { s[X][k] = used && s.regions[k] >= 0 ? scale * x0[k] : 0; });
 }
 
-extern "C" __global__ void residual(const Solve s) {
+template <int AXES, bool WRAPS>
+__global__ void residual(const Solve s) {
   await_earlier_kernels();
   double sums[3] = {};
   s.each_cell([&](long long k) {
-    const double r_true = s[RHS][k] - s.apply(s[X], k), mean = s.mean(RHS, k), x = s[X][k];
+    const double r_true = s[RHS][k] - s.apply<AXES, WRAPS>(s[X], k), mean = s.mean(RHS, k), x = s[X][k];
     s[R][k] = r_true - mean;
     sums[0] += mean * mean;
     sums[1] += r_true * r_true;
@@ -197,6 +138,12 @@ extern "C" __global__ void residual(const Solve s) {
   report.residual = sums[1];
   report.solution = sums[2];
   s.state().r_scale = sums[1] > 0 ? 1 / sqrt(sums[1]) : 0;
+}
+
+extern "C" __global__ void round_solution(const Solve s) {
+  await_earlier_kernels();
+  const double scale = s.state().scale;
+  s.each_cell([&](long long k) { s[X][k] = s[X][k] / scale * scale; });
 }
 
 extern "C" __global__ void store(const Solve s, double* x) {
@@ -221,13 +168,14 @@ extern "C" __global__ void begin(const Solve s) {
   state.pq = 1;
 }
 
-extern "C" __global__ void direction(const Solve s) {
+template <int AXES, bool WRAPS>
+__global__ void direction(const Solve s) {
   await_earlier_kernels();
   State& state = s.state();
   if (!state.running) return;
   double sums[3] = {};
   s.each_cell([&](long long k) {
-    const double w = s.apply(s.z, k), z = s.z[k];
+    const double w = s.apply<AXES, WRAPS>(s.z, k), z = s.z[k];
     sums[0] += z * w;
     sums[1] += z * s[Q][k];
     sums[2] += z * s[R][k];

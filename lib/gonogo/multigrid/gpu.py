@@ -1,95 +1,190 @@
-"""The V-cycle on the GPU: lays the levels out for cycle.cu, and launches it."""
+"""The V-cycle on the GPU: lays the levels out, builds them there, and launches the cycle."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from gonogo.gpu.calls import home_stream, refuse_capture
+from gonogo.gpu.calls import home_stream, keep
 from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.graph import Given, Replay, Step
 from gonogo.gpu.kernels import Kernels, blocks
-from gonogo.gpu.launch import Launch, address
-from gonogo.multigrid.hierarchy import Fold, Hierarchy
-from gonogo.multigrid.poisson import Poisson, in_blocks, inverse_diagonal
+from gonogo.gpu.launch import Launch, address, multiprocessors
+from gonogo.gpu.pinned import empty_pinned
+from gonogo.multigrid.hierarchy import COARSEST_CELLS, Merge, Plan
+from gonogo.multigrid.reference import coarsest_matrix
 
-_WARP, _HALO, _FOLD_CELLS, _FOLD_ROWS, _COPY_THREADS = 32, 3, 416, 4, 256
-_MAX_BATCH, _MAX_CELLS = 65535, 2**31 - 1
+THREADS, MOST_CELLS = 256, 2**31 - 1
+_WARP, _FOLD_CELLS, _FOLD_ROWS, _MAX_BATCH, _BLOCKS_PER_SM = 32, 512, 4, 65535, 4
 
-# (quads per thread, warps per block), keyed by the minimum quads per SM at which it is used. A quad is 2 × 2 cells.
-# Tall strips waste less on their halo; short ones finish a small level sooner.
-_STRIPS = {0: (1, 16), 100: (2, 8), 2000: (2, 16)}
-KERNELS = Kernels(
-    Path(__file__).with_name("cycle.cu"),
-    [
-        "apply_fold",
-        "copy",
-        *(f"{way}<{rows}, {warps}>" for way in ("descend", "ascend") for rows, warps in _STRIPS.values()),
-    ],
+# In 2D: (quads per thread, warps per block), keyed by the minimum quads per SM at which it is used. A quad is 2 × 2
+# cells. Tall strips waste less on their halo; short ones finish a small level sooner.
+_STRIPS, _HALO_QUADS = {0: (1, 16), 100: (2, 8), 2000: (2, 16)}, 3
+# In 3D: a block's threads, the cells that it stores along y and x, and the planes that it marches beyond those.
+_MARCH_THREADS, _TILE, _HALO_PLANES = 512, (22, 20), 11
+_WAYS = "descend", "ascend"
+
+
+def _kernels(name: str, names: Sequence[str]) -> Kernels:
+    return Kernels(Path(__file__).with_name(name), names, headers=["level.cuh"])
+
+
+SETUP = _kernels("setup.cu", ["load", "coarsen", "invert", "cycle_matrix", "report_counts"])
+CYCLE = _kernels("cycle.cu", ["restrict_residual", "apply_fold", "copy"])
+CYCLE_3D = _kernels("cycle3d.cu", _WAYS)
+CYCLE_2D = _kernels(
+    "cycle2d.cu",
+    [f"{way}<{r}, {w}, {pairs}>" for way in _WAYS for r, w in _STRIPS.values() for pairs in ("true", "false")],
 )
-_LEVEL = np.dtype([("arrays", np.uint64, 6), ("sizes", np.int32, 4)])
+_LEVEL = np.dtype([("arrays", np.uint64, 21), ("sizes", np.int32, 12)])
+_ONE_PLANE = Merge(np.array([0, 1]), np.ones(1), np.ones(1))
+
+
+def striding_blocks(cells: int, batch: int) -> int:
+    """For each member, of THREADS threads that stride over its cells."""
+    return min(blocks(cells, THREADS), max(_BLOCKS_PER_SM * multiprocessors() // batch, 1))
+
+
+def as_3d(shape: Sequence[int]) -> tuple[int, ...]:
+    return (1,) * (3 - len(shape)) + tuple(shape)
 
 
 class _Level:
-    """A level that is smoothed, with the b and x of the level below it."""
+    """Its coefficients and work arrays, with the b and x of the level below it. level.cuh has the layout."""
 
-    def __init__(self, members: Sequence[Poisson]) -> None:
-        ny, nx = members[0].shape
-        shape = batch, rows, columns = len(members), blocks(ny, 2), blocks(nx, 2)
-        quads = np.empty((3, *shape, 4), np.float32)
-        for m, member in enumerate(members):
-            for k, array in enumerate(map(in_blocks, (member.east, member.north, inverse_diagonal(member)))):
-                for corner, (j, i) in enumerate(np.ndindex(2, 2)):
-                    quads[k, m, :, :, corner] = array[:, j, :, i]
-        self._arrays = (*cp.asarray(quads), cp.empty((*shape, 2), np.float32), *cp.zeros((2, *shape), np.float32))
-        self.coarse = address(self._arrays[-2]), address(self._arrays[-1])
-        level = np.array((list(map(address, self._arrays)), (ny, nx, rows, columns)), _LEVEL)
+    def __init__(self, plan: Plan, depth: int, batch: int) -> None:
+        self.shape = shape = plan.shapes[depth]
+        self.stored, self.padded, axes = shape if depth else plan.grid, [n + n % 2 for n in shape], len(shape)
+        merges = [_ONE_PLANE] * (3 - axes) + list(plan.merges[depth]) if depth < len(plan.merges) else [_ONE_PLANE] * 3
+        self._batch, self._coarse_shape = batch, [len(merge.gaps) for merge in merges]
+        self.restricts_itself = plan.in_pairs and axes == 2
 
-        quads_per_sm = batch * rows * columns / cp.cuda.Device().attributes["MultiProcessorCount"]
+        self.coefficients = cp.zeros((axes + 2, batch, *self.padded), np.float32)
+        self._black = cp.empty((1 if self.restricts_itself else 2, batch * math.prod(self.padded) // 2), np.float32)
+        self._coarse = [cp.zeros(batch * math.prod(self._coarse_shape), np.float32) for _ in "bx"]
+        self.coarse = address(self._coarse[0]), address(self._coarse[1])
+        parents = [np.append(merge.parents, merge.parents[-1]) for merge in merges]  # the padding has one too
+        tables = [np.asarray(each, np.int32) for each in (*(merge.starts for merge in merges), *parents)]
+        factors = [getattr(merge, name) for name in ("gaps", "shares") for merge in merges]
+        tables += [each.astype(np.float32).view(np.int32) for each in factors]
+        self._tables = cp.asarray(np.concatenate(tables))
+
+        pointers = [0] * (3 - axes) + [
+            *map(address, (*self.coefficients, self._black[0], self._black[-1])),
+            *self.coarse,
+        ]
+        pointers += [address(self._tables) + 4 * int(start) for start in np.cumsum([0, *map(len, tables[:-1])])]
+        sizes = [n for each in (shape, self.padded, self._coarse_shape, self.stored) for n in as_3d(each)]
+        self.struct = np.array((pointers, sizes), _LEVEL)
+        self.cells = (striding_blocks(math.prod(shape), batch), batch), (THREADS,)
+        if math.prod(shape) > _FOLD_CELLS:
+            self.descend, self.ascend = self._in_strips() if axes == 2 else self._marching()
+            grid = blocks(math.prod(self._coarse_shape), THREADS), batch
+            self.restrict = Launch(CYCLE["restrict_residual"], grid, (THREADS,), self.struct)
+
+    def _in_strips(self) -> list[Launch]:
+        rows, columns = (n // 2 for n in self.padded)
+        quads_per_sm = self._batch * rows * columns / multiprocessors()
         strip, warps = _STRIPS[max(minimum for minimum in _STRIPS if minimum <= quads_per_sm)]
-        tiles = blocks(columns, _WARP - 2 * _HALO) * blocks(rows, strip * warps - 2 * _HALO)
-        self.descend, self.ascend = (
-            Launch(KERNELS[f"{way}<{strip}, {warps}>"], (tiles, batch), (_WARP, warps), level)
-            for way in ("descend", "ascend")
-        )
+        tiles = blocks(columns, _WARP - 2 * _HALO_QUADS) * blocks(rows, strip * warps - 2 * _HALO_QUADS)
+        names = (f"{way}<{strip}, {warps}, {str(self.restricts_itself).lower()}>" for way in _WAYS)
+        return [Launch(CYCLE_2D[name], (tiles, self._batch), (_WARP, warps), self.struct) for name in names]
+
+    def _marching(self) -> list[Launch]:
+        """An SM runs one block at a time. Long marches waste less on their start, and short ones fill the GPU."""
+        planes, tiles = self.padded[0], math.prod(map(blocks, self.padded[1:], _TILE))
+
+        def steps(depth: int) -> int:
+            return blocks(self._batch * tiles * blocks(planes, depth), multiprocessors()) * (depth + _HALO_PLANES)
+
+        depth = min({blocks(planes, pieces) for pieces in range(1, min(planes, 1024) + 1)}, key=steps)
+        grid = tiles * blocks(planes, depth), self._batch
+        return [Launch(CYCLE_3D[way], grid, (_MARCH_THREADS,), self.struct, depth) for way in _WAYS]
+
+    def positions(self, member: int | np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """In b and x, of cells that are given by their flat index on this level. A ghost's is -1."""
+        place = np.unravel_index(cells, self.shape)
+        is_stored = np.all([index < n for index, n in zip(place, self.stored, strict=True)], axis=0)
+        flat = member * math.prod(self.stored) + np.ravel_multi_index(place, self.stored, mode="clip")
+        return np.where(is_stored, flat, -1).astype(np.int32)
 
 
-class _CoarseSolves:
-    """The dense coarse solves (see `Fold`) of the batch members that have theirs on one level."""
+class _DenseSolves:
+    """x[cells] = matrix @ b[cells], for each of some members. The cycle from any level down is such a matrix.
 
-    def __init__(self, folds: dict[int, Fold], cells_per_member: int) -> None:
-        size = max(1, *(len(fold.cells) for fold in folds.values()))
-        cells = np.full((len(folds), size), -1, np.int32)
-        matrices = np.zeros((len(folds), size, size), np.float32)
-        for k, (member, fold) in enumerate(folds.items()):
-            count = len(fold.cells)
-            cells[k, :count] = member * cells_per_member + fold.cells
-            matrices[k, :count, :count] = fold.matrix
-        self._arrays = cp.asarray(matrices), cp.asarray(cells)
-        grid = blocks(size, _FOLD_ROWS), len(folds)
-        self.apply = Launch(KERNELS["apply_fold"], grid, (_WARP, _FOLD_ROWS), *map(address, self._arrays), size)
+    Applying it is one parallel step, where the levels themselves take over a hundred sequential ones.
+    """
+
+    def __init__(self, cells: np.ndarray) -> None:
+        count, size = cells.shape
+        self.matrices, self._cells = cp.zeros((count, size, size), np.float32), cp.asarray(cells)
+        arguments = address(self.matrices), address(self._cells), size
+        self.apply = Launch(CYCLE["apply_fold"], (blocks(size, _FOLD_ROWS), count), (_WARP, _FOLD_ROWS), *arguments)
 
 
 class GpuCycle:
-    """Maps b to x: contiguous float32 arrays of shape (batch, ny, nx), each on the GPU or pinned."""
+    """Maps b to x: contiguous float32 arrays of shape (batch, *grid), each on the GPU or pinned.
 
-    def __init__(self, problems: Sequence[Poisson]) -> None:
-        refuse_capture("Setting a solver up")
-        self._stream = home_stream()
-        self._cells = len(problems) * problems[0].east.size
-        if len(problems) > _MAX_BATCH or self._cells > _MAX_CELLS:
-            raise ValueError(f"The GPU cycle takes at most {_MAX_BATCH} members and {_MAX_CELLS} cells in all")
-        self._copy = Launch(KERNELS["copy"], (blocks(self._cells, 4 * _COPY_THREADS),), (_COPY_THREADS,), self._cells)
-        hierarchy = Hierarchy(problems, _FOLD_CELLS)
-        # The finest level is smoothed even if the dense solve is on it, since that zeroes the inactive cells.
-        self._levels = [_Level(members) for members in hierarchy.levels[:-1] or hierarchy.levels]
-        self.depth = len(hierarchy.levels) - 1
-        self._coarse_solves = {}
-        for depth in {fold.level for fold in hierarchy.folds}:
-            ending = {member: fold for member, fold in enumerate(hierarchy.folds) if fold.level == depth}
-            self._coarse_solves[depth] = _CoarseSolves(ending, hierarchy.levels[depth][0].east.size)
+    It has coefficients once `update` has run, the stream has been waited for, and `finish_update` has run.
+    """
+
+    def __init__(self, plan: Plan, batch: int) -> None:
+        self.plan, self._stream, self._cells = plan, home_stream(), batch * math.prod(plan.grid)
+        if batch > _MAX_BATCH or batch * math.prod(n + n % 2 for n in plan.grid) > MOST_CELLS:
+            raise ValueError(f"The GPU cycle takes at most {_MAX_BATCH} members and {MOST_CELLS} cells in all")
+        self._copy = Launch(CYCLE["copy"], (blocks(self._cells, 4 * THREADS),), (THREADS,), self._cells)
+        self._levels = levels = [_Level(plan, depth, batch) for depth in range(len(plan.shapes))]
+        self.depth = plan.first_level_within(_FOLD_CELLS)
+        size = math.prod(plan.shapes[self.depth])
+        self._dense = _DenseSolves(levels[self.depth].positions(np.arange(batch)[:, None], np.arange(size)))
+        self.early_ends: dict[int, _DenseSolves] = {}  # by level, of the members whose coarsest is above the dense one
         self._replays: dict[tuple[bool, bool], Replay] = {}
+
+        self._counts, self._active = (
+            cp.zeros((len(levels), batch), np.int32),
+            empty_pinned((len(levels), batch), np.int32),
+        )
+        self._small_levels = cp.asarray(np.array([level.struct for level in levels[self.depth :]]).view(np.uint8))
+        counts = list(map(address, self._counts))
+        matrix = address(self._small_levels), counts[self.depth], address(self._dense.matrices)
+        launches = [
+            *(Launch(SETUP["coarsen"], *coarse.cells, fine.struct, coarse.struct) for fine, coarse in pairwise(levels)),
+            *(
+                Launch(SETUP["invert"], *level.cells, level.struct, row)
+                for level, row in zip(levels, counts, strict=True)
+            ),
+            Launch(SETUP["cycle_matrix"], (size, batch), (_FOLD_CELLS,), *matrix),
+            Launch(SETUP["report_counts"], (1,), (THREADS,), counts[0], address(self._active), self._active.size),
+        ]
+        self._load = Launch(SETUP["load"], (striding_blocks(math.prod(plan.grid), 1),), (THREADS,), levels[0].struct)
+        self._build = Replay((launch, ()) for launch in launches)
+
+    def update(self, operators: Sequence[Array]) -> None:
+        for member, operator in enumerate(operators):
+            self._load(address(operator), member)
+        self._build()
+
+    def finish_update(self) -> None:
+        """A mask with very few active cells reaches its coarsest level early. Its matrix there is made by CuPy."""
+        is_coarsest = self._active[: self.depth] <= COARSEST_CELLS
+        if not (self.early_ends or is_coarsest.any()):
+            return
+        self.early_ends, self._replays = {}, {}
+        depths = np.where(is_coarsest.any(axis=0), is_coarsest.argmax(axis=0), self.depth)
+        for depth in set(depths.tolist()) - {self.depth}:
+            level, members = self._levels[depth], np.flatnonzero(depths == depth).tolist()
+            found = [
+                coarsest_matrix(level.coefficients[:-1, member][:, *map(slice, level.shape)]) for member in members
+            ]
+            positions = np.full((len(members), COARSEST_CELLS), -1, np.int32)
+            for row, member, (cells, _) in zip(positions, members, found, strict=True):
+                row[: len(cells)] = level.positions(member, cells.get())
+            self.early_ends[depth] = solves = _DenseSolves(positions)
+            for target, (cells, matrix) in zip(solves.matrices, found, strict=True):
+                target[: len(cells), : len(cells)] = matrix
         cp.cuda.get_current_stream().synchronize()  # the cycle may run on another stream
 
     def __call__(self, b: Array, x: Array) -> None:
@@ -98,6 +193,7 @@ class GpuCycle:
         staged = not on_gpu(b) or abs(source - target) < b.nbytes, not on_gpu(x)
         if staged not in self._replays:
             self._replays[staged] = Replay(self._staged_steps(Given(0), Given(1), *staged))
+        keep(self.early_ends)
         self._replays[staged](source, target)
 
     @cached_property
@@ -116,13 +212,18 @@ class GpuCycle:
     def steps(self, b: int | Given, x: int | Given, depth: int = 0) -> Iterator[Step]:
         """The launches from `depth` down, where b and x are the finest level's addresses on the GPU.
 
-        A batch member that has reached its dense coarse solve still runs the deeper levels; their result is discarded.
+        A batch member that has reached its coarsest level still runs the deeper ones; their result is discarded.
         """
         if depth:
             b, x = self._levels[depth - 1].coarse
-        if depth < len(self._levels):
-            yield self._levels[depth].descend, (b,)
-            yield from self.steps(b, x, depth + 1)
-            yield self._levels[depth].ascend, (b, x)
-        if depth in self._coarse_solves:
-            yield self._coarse_solves[depth].apply, (b, x)
+        if depth == self.depth:
+            yield self._dense.apply, (b, x)
+            return
+        level = self._levels[depth]
+        yield level.descend, (b,)
+        if not level.restricts_itself:
+            yield level.restrict, ()
+        yield from self.steps(b, x, depth + 1)
+        yield level.ascend, (b, x)
+        if depth in self.early_ends:
+            yield self.early_ends[depth].apply, (b, x)
