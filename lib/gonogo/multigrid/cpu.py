@@ -1,108 +1,173 @@
-"""The V-cycle on the CPU: cuts the levels into tiles, and runs them on one thread or many."""
+"""The V-cycle on the CPU: lays the levels out, cuts them into tiles, and runs those on one thread or many."""
 
+import math
 from collections.abc import Iterator, Sequence
-from itertools import product, takewhile
+from itertools import pairwise, product
 
 import numpy as np
 
 from gonogo.gpu.kernels import blocks
 from gonogo.multigrid import tiles
-from gonogo.multigrid.hierarchy import Hierarchy
+from gonogo.multigrid.hierarchy import COARSEST_CELLS, Merge, Plan
 from gonogo.multigrid.parallel import in_parallel
-from gonogo.multigrid.poisson import Poisson, inverse_diagonal
-from gonogo.multigrid.tiles import HALO, TILE
+from gonogo.multigrid.pointers import addresses_of
+from gonogo.multigrid.tiles import GHOSTS, HALO, RING, TILE
 
-_FOLD_CELLS = 128
-_MAX_TILE = 6144  # quads (2 × 2 cells), at 80 bytes each: about what a core's L2 cache holds
-_MIN_TILE = 320  # quads; a smaller tile gains less than its halo and the threads' barrier cost
+_CACHED_CELLS = 40_000  # at 24 bytes each, about what a core's L2 cache holds
+_MIN_ROWS = 16  # in fewer, the halo costs more than the cache saves
+_MIN_TILE = 1280  # cells; a smaller tile gains less than its halo and the threads' barrier cost
+_LONG_ROW = 600  # cells that make a vector loop worth starting
+_LINE = 16  # floats in a cache line
+_ONE_PLANE = Merge(np.arange(2), np.zeros(1), np.ones(1))
+_NO_ARRAY = np.empty(0, np.float32)
 
 
 class CpuCycle:
-    """Maps b to x, both contiguous float32 arrays of shape (batch, ny, nx).
+    """Maps b to x, both contiguous float32 arrays of batch · cells values.
 
     With `split` the threads share the tiles of every grid. Otherwise each takes whole members.
     """
 
-    def __init__(self, problems: Sequence[Poisson], threads: int, split: bool) -> None:
-        hierarchy = Hierarchy(problems, _FOLD_CELLS)
-        self.threads, self.split = threads, split
-        self._batch = batch = len(problems)
-        shapes = [members[0].shape for members in hierarchy.levels]
-        # The caller holds level 0, so the flat arrays of b and x start at level 1.
-        offsets = np.cumsum([0, 0, *(ny * nx for ny, nx in shapes[1:])])
-        tiles_per_level = blocks(threads, batch) if split else 1
-        table = np.array(list(_cut(shapes[:-1], offsets, tiles_per_level)), TILE).view(np.recarray)
-        sizes = (table.rows + 2) * (2 * table.columns + 1)
-        table.coefficient_offset = 6 * (np.cumsum(sizes) - sizes)
-        coefficients = np.zeros((batch, 6 * sizes.sum()), np.float32)
-        for level, members in enumerate(hierarchy.levels[:-1]):
-            for member, problem in enumerate(members):
-                _pack(problem, table[table.level == level], coefficients[member])
+    def __init__(self, plan: Plan, batch: int, threads: int, split: bool) -> None:
+        self.plan, self.threads, self.split = plan, threads, split
+        table, merges, floats = _lay_out(plan, threads // math.gcd(threads, batch) if split else 1)
+        self._has_ghosts = plan.shapes[0] != plan.grid
+        self._operators = [
+            np.zeros((batch, len(shape) + 1, *shape)) for shape in plan.shapes[0 if self._has_ghosts else 1 :]
+        ]
+        addresses = np.zeros((batch, len(plan.shapes) + 1), np.int64)
+        for column, operators in enumerate(self._operators, 1 if self._has_ghosts else 2):
+            addresses[:, column] = operators.ctypes.data + operators.strides[0] * np.arange(batch)
 
-        size = max(len(fold.cells) for fold in hierarchy.folds)
-        cells, matrices = np.full((batch, size), -1), np.zeros((batch, size, size), np.float32)
-        ends = np.empty((batch, 3), np.int64)  # the dense coarse solve's level, and its start and end in b and x
-        for member, (level, active_cells, matrix) in enumerate(hierarchy.folds):
-            count = len(active_cells)
-            cells[member, :count], matrices[member, :count, :count] = active_cells, matrix.T
-            ends[member] = level, offsets[level], offsets[level + 1]
+        starts = np.searchsorted(table["level"], range(len(plan.shapes) + 1)).tolist()
+        shared = [span for span in pairwise(starts) if split and threads > 1 and span[1] - span[0] > 1]
+        shared = list(pairwise(starts[: table["level"][shared[-1][0]] + 2])) if shared else []
+        rest = shared[-1][1] if shared else 0, len(table)
 
-        workers = threads if split else min(threads, batch)
-        work = np.zeros((workers, max(size, 4 * sizes.max(initial=0)) + 32), np.float32)
-        state = np.zeros((batch, 4 * offsets[-1]), np.float32)  # per coarse cell: b, x and two black fine cells
-        records = table.view(TILE, np.ndarray)
-        levels = (records[records["level"] == level] for level in range(len(shapes) - 1))
-        self._shared = list(takewhile(lambda level: len(level) > 1, levels)) if split else []
-        self._first = sum(map(len, self._shared))
-        self._level_arguments = coefficients, state, ends, work
-        self._member_arguments = records, coefficients, state, ends, matrices, cells, work
-        self._parallel = min(workers, batch) > 1
+        def phases(action: int, spans: Sequence[tuple[int, int]]) -> list[tuple[int, ...]]:
+            finishes = action in (tiles.FINISH_CYCLE, tiles.FINISH_BUILD)
+            return [(action, a, b, min(threads, batch * (1 if finishes else b - a))) for a, b in spans]
+
+        down, up = phases(tiles.DOWN, shared), phases(tiles.UP, shared[::-1])
+        self._cycle = np.array(down + phases(tiles.FINISH_CYCLE, [rest]) + up)
+        ghosts = phases(tiles.ADD_GHOSTS, [(0, starts[1])] if self._has_ghosts else [])
+        self._build = np.array(ghosts + phases(tiles.BUILD, shared) + phases(tiles.FINISH_BUILD, [rest]))
+        self._workers = workers = int(max(self._cycle[:, 3].max(), self._build[:, 3].max()))
+
+        ring = (4 * table["ring_half"] * np.minimum(table["nz"] + 2 * table["z_halo"], RING)).max()
+        self._levels = tiles.Levels(
+            tiles=table,
+            parents=np.concatenate([merge.parents for merge in merges]),
+            gaps=np.concatenate([_gaps_by_plane(merge) for merge in merges]),
+            shares=np.concatenate([merge.shares for merge in merges]),
+            addresses=addresses,
+            state=_aligned(batch, floats),
+            active=np.zeros((batch, len(table)), np.int64),
+            ends=np.zeros(batch, np.int64),
+            cells=np.full((batch, COARSEST_CELLS), -1),
+            matrices=np.zeros((batch, COARSEST_CELLS**2), np.float32),
+            rings=_aligned(workers, ring + COARSEST_CELLS),
+            scratch=np.zeros((workers, max(plan.shapes[0][-1], tiles.SOLVE_SCRATCH) + _LINE)),
+        )
+
+    def update(self, operators: Sequence[np.ndarray]) -> None:
+        self._levels.addresses[:, 0 if self._has_ghosts else 1] = addresses_of(operators)
+        self._run(self._build, _NO_ARRAY, _NO_ARRAY)
 
     def __call__(self, b: np.ndarray, x: np.ndarray) -> None:
-        b, x = b.reshape(self._batch, -1), x.reshape(self._batch, -1)
-        for level in self._shared:
-            in_parallel(tiles.level_in_parallel, True, level, b, x, *self._level_arguments)
-        if self._parallel:
-            in_parallel(tiles.members_in_parallel, self._first, b, x, *self._member_arguments)
+        self._run(self._cycle, b.reshape(-1), x.reshape(-1))
+
+    def _run(self, phases: np.ndarray, b: np.ndarray, x: np.ndarray) -> None:
+        if self._workers > 1:
+            in_parallel(tiles.run_in_parallel, phases, b, x, self._levels)
         else:
-            tiles.members(0, self._first, b, x, *self._member_arguments)
-        for level in reversed(self._shared):
-            in_parallel(tiles.level_in_parallel, False, level, b, x, *self._level_arguments)
+            tiles.run_alone(phases, b, x, self._levels)
 
 
-def _cut(shapes: list[tuple[int, int]], offsets: np.ndarray, wanted: int) -> Iterator[tuple[int, ...]]:
-    """The tiles of every level: as few as fit the cache, or `wanted` if they are then not too small."""
-    for level, (ny, nx) in enumerate(shapes):
-        rows, columns = blocks(ny, 2), blocks(nx, 2)
-        down = across = 1
-        while (quads := rows * columns / (down * across)) > _MAX_TILE or (
-            down * across < wanted and quads >= 2 * _MIN_TILE
-        ):
-            down, across = (down, 2 * across) if columns / across > 2 * rows / down else (2 * down, across)
-        level_fields = level, ny, nx, offsets[level], offsets[level + 1], 2 * offsets[level + 1], 0
-        for vertical, horizontal in product(_spans(rows, down), _spans(columns, across)):
-            yield level_fields + tuple(value for pair in zip(vertical, horizontal, strict=True) for value in pair)
+def cpu_cycle(plan: Plan, batch: int, threads: int, split: bool) -> CpuCycle:
+    """It needs an `update` before its first call."""
+    return CpuCycle(plan, batch, threads, split)
 
 
-def _spans(length: int, count: int) -> Iterator[tuple[int, int, int, int]]:
-    """For each piece of an axis: its start and length with the halo, then those of the part that it owns."""
-    piece = blocks(length, count)
-    for first in range(0, length, piece):
-        start, stop = max(first - HALO, 0), min(first + piece + HALO, length)
-        yield start, stop - start, first - start, min(piece, length - first)
+def _whole_lines(floats: int) -> int:
+    return blocks(floats, _LINE) * _LINE
 
 
-def _pack(problem: Poisson, table: np.ndarray, coefficients: np.ndarray) -> None:
-    """Writes one level's coefficients in the layout that tiles.py describes."""
-    ny, nx = problem.shape
-    planes = np.zeros((5, ny + ny % 2, nx + nx % 2), np.float32)
-    planes[tiles.EAST, :ny, :nx], planes[tiles.WEST, :ny, 1:nx] = problem.east, problem.east[:, :-1]
-    planes[tiles.NORTH, :ny, :nx], planes[tiles.SOUTH, 1:ny, :nx] = problem.north, problem.north[:-1]
-    planes[tiles.RED_INVERSE, :ny, :nx] = inverse_diagonal(problem)
-    fields = ["row", "column", "rows", "columns", "coefficient_offset"]
-    for row, column, rows, columns, offset in table[fields].tolist():
-        padded = np.zeros((5, 2 * rows + 4, 2 * columns + 1), np.float32)
-        padded[:, 2:-2, :-1] = planes[:, 2 * row : 2 * (row + rows), 2 * column : 2 * (column + columns)]
-        flat = padded.reshape(5, -1)
-        packed = coefficients[offset : offset + 3 * flat.shape[1]].reshape(6, -1)
-        packed[:5], packed[tiles.BLACK_INVERSE] = flat[:, ::2], flat[tiles.RED_INVERSE, 1::2]
+def _aligned(rows: int, floats: int) -> np.ndarray:
+    """Rows of zeros that start on cache lines."""
+    size = rows * _whole_lines(floats)
+    memory = np.zeros(size + _LINE, np.float32)
+    return memory[-memory.ctypes.data // 4 % _LINE :][:size].reshape(rows, -1)
+
+
+def _gaps_by_plane(merge: Merge) -> np.ndarray:
+    gaps = np.zeros(len(merge.shares))
+    gaps[merge.starts[1:] - 1] = merge.gaps
+    return gaps
+
+
+def _in_3d(values: Sequence, filler: object, shape: tuple[int, ...]) -> tuple:
+    """A 2D level is one plane, or if its rows are long, a plane for each row."""
+    if len(shape) == 3:
+        return tuple(values)
+    return (values[0], filler, values[1]) if shape[1] >= _LONG_ROW and shape[0] > 1 else (filler, *values)
+
+
+def _lay_out(plan: Plan, wanted: int) -> tuple[np.ndarray, list[Merge], int]:
+    """Every level's tiles, the merges that they index, and the length of a member's state."""
+    axes, rows, merges, b = len(plan.grid), [], [_ONE_PLANE], 0
+    for level, shape in enumerate(plan.shapes):
+        nz, ny, nx = _in_3d(shape, 1, shape)
+        wraps = _in_3d([wraps and n > 1 for wraps, n in zip(plan.periodic, shape, strict=True)], False, shape)
+        z_halo, y_ghosts, x_ghosts = HALO * wraps[0], GHOSTS * wraps[1], GHOSTS * wraps[2]
+        width = (nx + 2 * x_ghosts) | 1
+        half = _whole_lines(blocks((ny + 2 * y_ghosts) * width, 2))
+        x = b + _whole_lines(nz * ny * nx if level else 0)
+        packed = 2 * x - b + _whole_lines(width)  # the first row reads couplings from before it, which must be finite
+        black = packed + nz * 2 * (axes + 1) * half
+        coarse_b = black + _whole_lines(nz * ny * blocks(nx, 2))
+
+        is_last = level == len(plan.merges)
+        own = (_ONE_PLANE,) * 3 if is_last else _in_3d(plan.merges[level], _ONE_PLANE, shape)
+        coarse = [len(merge.gaps) for merge in own]
+        offsets = np.cumsum([sum(len(merge.shares) for merge in merges), nz, ny]).tolist()
+        merges += own
+        fields = (
+            *(level, axes, nz, ny, nx),
+            *_in_3d(shape if level else plan.grid, 1, shape),
+            *(*coarse, np.array_equal(own[2].starts[:-1], np.arange(0, nx, 2))),
+            *(z_halo, y_ghosts, x_ghosts, width, half),
+            *(packed, b, x, black, coarse_b, coarse_b + _whole_lines(math.prod(coarse))),
+            *offsets,
+        )
+        for (z0, z1), (y0, y1) in [((0, nz), (0, ny))] if is_last else _cut(own, width, wanted):
+            low, high = max(y0 - HALO + y_ghosts, 0), min(y1 + HALO, ny + y_ghosts) + y_ghosts
+            margin = width if ny > 1 else 2
+            origin = (low * width - margin) // 2 // _LINE * _LINE
+            rows.append((*fields, z0, z1, y0, y1, origin, _whole_lines((high * width + margin) // 2 + 1 - origin)))
+        b = coarse_b
+    return np.array(rows, TILE), merges, b
+
+
+def _cut(merges: Sequence[Merge], width: int, wanted: int) -> Iterator[tuple[tuple[int, int], ...]]:
+    """Ranges of planes and of rows that fit the cache, and with which `wanted` threads finish soonest."""
+    nz, ny, nx = (len(merge.shares) for merge in merges)
+    wanted = max(1, min(wanted, nz * ny * nx // _MIN_TILE))
+    fewest = blocks(ny, max(_MIN_ROWS, _CACHED_CELLS // (width * min(nz, RING))))
+
+    def time(counts: tuple[int, int]) -> int:
+        sides = (blocks(n, count) + HALO * (count > 1) for n, count in zip((nz, ny), counts, strict=True))
+        return blocks(math.prod(counts), wanted) * math.prod(sides)
+
+    choices = (
+        (min(down, len(merges[0].gaps)), min(across, len(merges[1].gaps)))
+        for across in range(fewest, fewest + wanted)
+        for down in (max(1, wanted // across), wanted // math.gcd(wanted, across))
+    )
+    return product(*map(_spans, merges, min(choices, key=time)))
+
+
+def _spans(merge: Merge, count: int) -> list[tuple[int, int]]:
+    """Nearly equal ranges of fine planes, which part no coarse plane."""
+    edges = merge.starts[np.searchsorted(merge.starts, np.arange(count + 1) * len(merge.shares) // count)]
+    return list(pairwise(dict.fromkeys(edges.tolist())))
