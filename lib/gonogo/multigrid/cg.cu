@@ -140,6 +140,20 @@ __global__ void residual(const Solve s) {
   s.state().r_scale = sums[1] > 0 ? 1 / sqrt(sums[1]) : 0;
 }
 
+// `guess` and `residual` for X = 0, which need not read the operator. No region is sealed.
+extern "C" __global__ void from_zero(const Solve s) {
+  await_earlier_kernels();
+  s.each_cell([&](long long k) {
+    s[X][k] = 0;
+    s[R][k] = s[RHS][k];
+  });
+  if (blockIdx.x || threadIdx.x) return;
+  Report& report = s.reports[blockIdx.y];
+  report.imbalance = report.solution = 0;
+  report.residual = s.state().size;
+  s.state().r_scale = s.state().size > 0 ? 1 / sqrt(s.state().size) : 0;
+}
+
 extern "C" __global__ void round_solution(const Solve s) {
   await_earlier_kernels();
   const double scale = s.state().scale;

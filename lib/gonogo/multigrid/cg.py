@@ -63,6 +63,11 @@ class Passes(ABC):
     @abstractmethod
     def run(self, name: str, argument: Array | int | None = None) -> None: ...
 
+    def measure_zero(self) -> None:
+        """Starts from X = 0, where no region is sealed."""
+        self.run("guess")
+        self.run("residual")
+
     @abstractmethod
     def report(self) -> np.ndarray: ...
 
@@ -84,8 +89,12 @@ def solve(passes: Passes, b: Array, x0: Array | None, goal: Goal) -> tuple[np.nd
             passes.run("sum_regions", RHS)
             passes.run("remove_means", RHS)
         passes.run("sum_regions", RHS)
-    passes.run("guess", x0)
-    report = _measure(passes)
+    if x0 is None and not passes.is_sealed:
+        passes.measure_zero()
+        report = passes.report().T.copy()
+    else:
+        passes.run("guess", x0)
+        report = _measure(passes)
     size = np.where(report[SIZE] < NOTHING, np.inf, report[SIZE])
     allowed = np.where(size < np.inf, rtol**2 * report[SIZE], np.inf)
     if atol:

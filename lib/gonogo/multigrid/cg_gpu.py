@@ -21,7 +21,18 @@ _TARGET, _BUDGET, _RUNNING = range(3)
 _LOOK_AHEAD_CELLS = 2**21  # from here on, a cycle that is queued in vain costs more than the waits that it hides
 _ALIGNMENT = 32  # values
 _SOLVE = np.dtype([("arrays", np.uint64, 10), ("lengths", np.int64, 3), ("sizes", np.int32, 8)])
-_PASSES = "load_rhs", "rescale", "sum_regions", "remove_means", "guess", "round_solution", "store", "begin", "advance"
+_PASSES = (
+    "load_rhs",
+    "rescale",
+    "sum_regions",
+    "remove_means",
+    "guess",
+    "from_zero",
+    "round_solution",
+    "store",
+    "begin",
+    "advance",
+)
 _STENCILS = "residual", "direction"
 _LABELLING = "start_regions", "join_regions", "find_roots", "number_regions", "label_regions"
 KERNELS = Kernels(
@@ -56,7 +67,7 @@ class GpuPasses(cg.Passes):
 
     def _configure(self, vcycle: GpuCycle) -> None:
         """The launches hold the addresses of the regions' arrays, and the iteration holds the cycle's."""
-        self._vcycle, self._early_ends, periodic = vcycle, vcycle.early_ends, vcycle.plan.periodic
+        self._vcycle, self._version, periodic = vcycle, vcycle.version, vcycle.plan.periodic
         (vectors, *sums_and_states), axes, shape = self._arrays, len(self._grid), as_3d(self._grid)
         arrays = vectors, self._scaled_r, self._z, self.labels, self._weights, self._region_sums, *sums_and_states
         wraps = sum(1 << axis for axis, is_periodic in enumerate(periodic, 3 - axes) if is_periodic)
@@ -80,7 +91,7 @@ class GpuPasses(cg.Passes):
             self._take(address(operator), member, address(self._changed))
 
     def finish_update(self) -> None:
-        if self._vcycle.early_ends is not self._early_ends:
+        if self._vcycle.version != self._version:
             self._configure(self._vcycle)
         if not self._changed[0]:
             return
@@ -101,6 +112,9 @@ class GpuPasses(cg.Passes):
             self._region_sums[int(argument == cg.X)].fill(0)
         word = 0 if argument is None else argument if isinstance(argument, int) else address(argument)
         self._launches[name](word)
+
+    def measure_zero(self) -> None:
+        self._launches["from_zero"]()
 
     def report(self) -> np.ndarray:
         cp.cuda.get_current_stream().synchronize()

@@ -93,7 +93,8 @@ __device__ void march(const Level& level, int depth, const float* __restrict__ b
   float now[STEPS], before[STEPS] = {},
                     earlier[STEPS] = {};  // each step's result, and those one and two planes back
   Loaded next = load(right);
-#pragma unroll 2
+  constexpr int UNROLLED = DOWN ? 2 : 6;  // the fastest, by measurement
+#pragma unroll UNROLLED
   for (int lead = first - HALO; lead < end + HALO; ++lead, right = !right) {
 #pragma unroll
     for (int s = STEPS; s > 0; --s) planes[s] = planes[s - 1];

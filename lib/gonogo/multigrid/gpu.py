@@ -140,7 +140,8 @@ class GpuCycle:
         self.depth = plan.first_level_within(_FOLD_CELLS)
         size = math.prod(plan.shapes[self.depth])
         self._dense = _DenseSolves(levels[self.depth].positions(np.arange(batch)[:, None], np.arange(size)))
-        self.early_ends: dict[int, _DenseSolves] = {}  # by level, of the members whose coarsest is above the dense one
+        self._early_ends: dict[int, _DenseSolves] = {}  # by level, of the members whose coarsest is above the dense one
+        self.version = 0  # of its launches
         self._replays: dict[tuple[bool, bool], Replay] = {}
 
         self._counts, self._active = (
@@ -170,9 +171,9 @@ class GpuCycle:
     def finish_update(self) -> None:
         """A mask with very few active cells reaches its coarsest level early. Its matrix there is made by CuPy."""
         is_coarsest = self._active[: self.depth] <= COARSEST_CELLS
-        if not (self.early_ends or is_coarsest.any()):
+        if not (self._early_ends or is_coarsest.any()):
             return
-        self.early_ends, self._replays = {}, {}
+        self._early_ends, self._replays, self.version = {}, {}, self.version + 1
         depths = np.where(is_coarsest.any(axis=0), is_coarsest.argmax(axis=0), self.depth)
         for depth in set(depths.tolist()) - {self.depth}:
             level, members = self._levels[depth], np.flatnonzero(depths == depth).tolist()
@@ -182,7 +183,7 @@ class GpuCycle:
             positions = np.full((len(members), COARSEST_CELLS), -1, np.int32)
             for row, member, (cells, _) in zip(positions, members, found, strict=True):
                 row[: len(cells)] = level.positions(member, cells.get())
-            self.early_ends[depth] = solves = _DenseSolves(positions)
+            self._early_ends[depth] = solves = _DenseSolves(positions)
             for target, (cells, matrix) in zip(solves.matrices, found, strict=True):
                 target[: len(cells), : len(cells)] = matrix
         cp.cuda.get_current_stream().synchronize()  # the cycle may run on another stream
@@ -193,7 +194,7 @@ class GpuCycle:
         staged = not on_gpu(b) or abs(source - target) < b.nbytes, not on_gpu(x)
         if staged not in self._replays:
             self._replays[staged] = Replay(self._staged_steps(Given(0), Given(1), *staged))
-        keep(self.early_ends)
+        keep(self._early_ends)
         self._replays[staged](source, target)
 
     @cached_property
@@ -225,5 +226,5 @@ class GpuCycle:
             yield level.restrict, ()
         yield from self.steps(b, x, depth + 1)
         yield level.ascend, (b, x)
-        if depth in self.early_ends:
-            yield self.early_ends[depth].apply, (b, x)
+        if depth in self._early_ends:
+            yield self._early_ends[depth].apply, (b, x)

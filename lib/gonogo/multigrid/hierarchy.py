@@ -26,7 +26,7 @@ _SMOOTHING = 5  # planes
 
 
 class Merge(NamedTuple):
-    """How one axis is coarsened. Coarse plane k holds the fine planes from starts[k] up to starts[k + 1]: one or two."""
+    """How one axis is coarsened. Coarse plane k holds one or two fine planes, from starts[k] up to starts[k + 1]."""
 
     starts: np.ndarray
     gaps: np.ndarray  # by coarse face: the distance between the fine centres beside it, over that between the coarse
@@ -55,8 +55,9 @@ class Plan:
         return next(level for level, shape in enumerate(self.shapes) if math.prod(shape) <= cells)
 
 
-def plan_for(grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np.ndarray] | None = None) -> Plan:
-    """`widths` are each axis's, up to one common factor. Without them the cells are cubes."""
+def plan_for(grid: tuple[int, ...], periodic: tuple[bool, ...], anisotropy: np.ndarray | None = None) -> Plan:
+    """For the cells that a `Survey` found, or else for cubes."""
+    widths = None if anisotropy is None else _widths(grid, anisotropy)
     return _uniform_plan(grid, periodic) if widths is None else _plan(grid, periodic, widths)
 
 
@@ -110,22 +111,25 @@ def _merge(fine: np.ndarray, coarse: np.ndarray, starts: np.ndarray, wraps: bool
     return Merge(starts, gaps * (len(coarse) > 1), shares)
 
 
-def widths_from(grid: tuple[int, ...], anisotropy: np.ndarray) -> list[np.ndarray] | None:
-    """The planes' widths that a `Survey` implies, or None if the cells are near enough to cubes.
+def _widths(grid: tuple[int, ...], anisotropy: np.ndarray) -> list[np.ndarray] | None:
+    """The planes' widths up to one factor, or None if the cells are near enough to cubes.
 
-    A coupling is the cell's volume times its conductivity, over its width squared. Ratios of couplings keep only widths.
+    A coupling is the cell's volume times its conductivity, over its width squared, so ratios of couplings keep only
+    the widths. Rough conductivities add noise, which shows as jumps from one plane to the next.
     """
-    axes, logarithms = sum(n > 1 for n in grid), []
+    axes, logarithms, noise = sum(n > 1 for n in grid), [], 0.0
     for planes in np.split(anisotropy, np.cumsum(grid)[:-1]):
         if len(planes) == 1:
             logarithms.append(np.zeros(1))
             continue
         if not (known := np.flatnonzero(~np.isnan(planes))).size:
             return None
+        if len(known) > _SMOOTHING:
+            noise = max(noise, float(np.median(abs(np.diff(planes[known], 2)))))
         planes = median_filter(np.interp(np.arange(len(planes)), known, planes[known]), _SMOOTHING, mode="nearest")
         logarithms.append(np.clip((np.median(planes) / axes - planes) / 2, -_WIDEST, _WIDEST))
-    spread = np.ptp(np.concatenate([each for each in logarithms if len(each) > 1] or [[0]]))
-    return None if spread < math.log(_UNIFORM) else list(map(np.exp, logarithms))
+    spread = np.ptp(np.concatenate([each for each in logarithms if len(each) > 1] or [np.zeros(1)]))
+    return None if spread < math.log(_UNIFORM) + noise else list(map(np.exp, logarithms))
 
 
 def along(axis: int, values: Array, axes: int) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gonogo.gpu.device import Array, array_module, cp, on_gpu
 from gonogo.gpu.foreign import as_cupy, library_of
 from gonogo.multigrid import hierarchy
 from gonogo.multigrid.hierarchy import Plan, along, diagonal_of
+from gonogo.multigrid.mixed import Runs
 from gonogo.multigrid.survey import Survey, survey
 
 AXES = "z", "y", "x"  # a 2D grid has the last two
@@ -170,17 +172,22 @@ class Poisson:
         return plans([self.survey])[0]
 
 
-def plans(surveys: Sequence[Survey]) -> tuple[Plan, Plan]:
-    """The levels of a batch's `vcycle`, and those of its `solve`. They differ only on a stretched 2D grid with no wrap.
+def plans(surveys: Sequence[Survey]) -> tuple[Plan, Plan | Runs]:
+    """The levels of a batch's `vcycle`, and those of its `solve`, which follow each member's widths.
 
-    The members share them, so they follow the cells' widths only if the members agree on those.
+    `vcycle` ignores the widths on a 2D grid that does not wrap, and where the members' differ.
     """
     grid, periodic = surveys[0].operator.shape[1:], periodic_axes(surveys)
-    alike = all(are_alike(surveys[0], other) for other in surveys[1:])
-    for_solve = hierarchy.plan_for(
-        grid, periodic, hierarchy.widths_from(grid, surveys[0].anisotropy) if alike else None
-    )
-    return for_solve if len(grid) == 3 or any(periodic) else hierarchy.plan_for(grid, periodic), for_solve
+    first, for_members = surveys[0], [hierarchy.plan_for(grid, periodic, surveys[0].anisotropy)]
+    for other in surveys[1:]:
+        if are_alike(first, other):
+            for_members.append(for_members[-1])
+        else:
+            for_members.append(hierarchy.plan_for(grid, periodic, (first := other).anisotropy))
+    runs = tuple((plan, len(list(members))) for plan, members in groupby(for_members))
+    if len(runs) > 1:
+        return hierarchy.plan_for(grid, periodic), runs
+    return runs[0][0] if len(grid) == 3 or any(periodic) else hierarchy.plan_for(grid, periodic), runs[0][0]
 
 
 def periodic_axes(surveys: Sequence[Survey]) -> tuple[bool, ...]:
@@ -189,7 +196,7 @@ def periodic_axes(surveys: Sequence[Survey]) -> tuple[bool, ...]:
 
 def are_alike(first: Survey, second: Survey) -> bool:
     """Whether levels that suit one suit the other: few planes' widths differ by more than a quarter."""
-    return 50 * np.count_nonzero(abs(first.anisotropy - second.anisotropy) > 0.45) <= len(first.anisotropy)
+    return 50 * int(np.count_nonzero(abs(first.anisotropy - second.anisotropy) > 0.45)) <= len(first.anisotropy)
 
 
 def _on_one_device(values: Sequence[Any]) -> list[Array]:

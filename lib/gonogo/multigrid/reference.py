@@ -26,7 +26,7 @@ class Cycle:
         self._operator = operator = operator if level else finest(operator, plan)
         self._active = (diagonal := diagonal_of(operator)) > 0
         self._inverse = self._active / xp.where(self._active, diagonal, 1)
-        self._red = sum(xp.ogrid[tuple(map(slice, diagonal.shape))]) % 2 == 0
+        self._red: Array = sum(xp.ogrid[tuple(map(slice, diagonal.shape))]) % 2 == 0
         self._merges = plan.merges[level] if int(self._active.sum()) > COARSEST_CELLS else ()
         self._coarse = Cycle(coarsened(operator, self._merges), plan, level + 1) if self._merges else None
 
@@ -84,5 +84,5 @@ def coarsest_matrix(operator: Array) -> tuple[Array, Array]:
         couplings += operator[axis][places][:, None] * (neighbours[:, None] == cells)
     couplings, x, identity = couplings + couplings.T, xp.zeros_like(couplings), xp.eye(len(cells))
     for step in range(2 * COARSEST_SWEEPS + 1):
-        x = xp.where(sum(places)[:, None] % 2 == step % 2, inverse * (identity + couplings @ x), x)
+        x = xp.where(xp.stack(places).sum(axis=0)[:, None] % 2 == step % 2, inverse * (identity + couplings @ x), x)
     return cells, x

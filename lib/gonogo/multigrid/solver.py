@@ -20,11 +20,13 @@ from gonogo.multigrid.cg_gpu import GpuPasses
 from gonogo.multigrid.cpu import cpu_cycle
 from gonogo.multigrid.gpu import GpuCycle
 from gonogo.multigrid.hierarchy import Plan
+from gonogo.multigrid.mixed import MixedCycle, Runs
 from gonogo.multigrid.poisson import Poisson, are_alike, periodic_axes, plans
+from gonogo.multigrid.survey import Survey
 
 _DIAGONAL_RANGE = 1e-25, 1e25  # diagonals whose inverses and coarse sums stay well inside single precision
 _MAX_ITERATIONS = 2**53  # the passes count in double precision
-_WORK = "_cycles", "_passes", "_turns", "_plans", "_planned_for"  # the attributes that a copy makes anew
+_WORK = "_cycles", "_passes", "_turns", "_plans", "_planned_for", "_moved"  # the attributes that a copy makes anew
 
 
 class Solution(NamedTuple):
@@ -60,9 +62,10 @@ class Multigrid:
     def _set_up(self) -> None:
         self._turns: AbstractContextManager = Turns() if self._device == "gpu" else threading.Lock()
         self._threads = numba.get_num_threads()
-        self._cycles: dict[Plan, Any] = {}
+        self._cycles: dict[Plan | Runs, Any] = {}
         self._passes: cg.Passes | None = None
-        self._plans: tuple[Plan, ...] = ()
+        self._plans: tuple = ()  # as `plans` gives them
+        self._planned_for: list[Survey] = []
         self._run(self._update, None, None, self._members)
 
     def _run(self, work: Any, *arguments: Any) -> Any:
@@ -72,10 +75,12 @@ class Multigrid:
         """Whether the threads share each grid, or take whole members."""
         return len(self._members) < threads
 
-    def _new_cycle(self, plan: Plan) -> Any:
+    def _new_cycle(self, plan: Plan | Runs, count: int = 0) -> Any:
+        if not isinstance(plan, Plan):
+            return MixedCycle(plan, self._new_cycle)
         if self._device == "gpu":
-            return GpuCycle(plan, len(self._members))
-        return cpu_cycle(plan, len(self._members), self._threads, self._splits(self._threads))
+            return GpuCycle(plan, count or len(self._members))
+        return cpu_cycle(plan, count or len(self._members), self._threads, bool(count) or self._splits(self._threads))
 
     def _operators(self, members: Sequence[Poisson]) -> list[Array]:
         """On this solver's device."""
@@ -97,7 +102,7 @@ class Multigrid:
             ) from error
 
     def update(self, problem: Poisson | Sequence[Poisson]) -> None:
-        """Takes new coefficients of the same shape, into the arrays that it has. If this raises, nothing has changed."""
+        """Takes new coefficients of the same shape, into the arrays it has. If this raises, nothing has changed."""
         members, shape = _members_of(problem)
         if shape != self._shape:
             raise ValueError(f"This solver has shape {self._shape}, and the new problem has {shape}")
@@ -109,7 +114,7 @@ class Multigrid:
         surveys = [member.survey for member in members]
         with self._turns, self._allocating():
             # All that can fail comes first.
-            new_plans, planned_for = self._plans, getattr(self, "_planned_for", [])
+            new_plans, planned_for = self._plans, self._planned_for
             same_axes = bool(new_plans) and new_plans[0].periodic == periodic_axes(surveys)
             if not (same_axes and all(map(are_alike, surveys, planned_for))):
                 new_plans = plans(surveys)
@@ -123,24 +128,27 @@ class Multigrid:
             if self._passes:
                 self._passes.update(operators, cycles[new_plans[1]])
             self._members, self._cycles, self._plans, self._planned_for = members, cycles, new_plans, planned_for
+            self._moved = [] if self._passes else operators  # for the first solve, which sets the passes up
             if self._device == "gpu":
                 cp.cuda.get_current_stream().synchronize()
-                for part in (*cycles.values(), *filter(None, [self._passes])):
-                    part.finish_update()
+                for cycle in cycles.values():
+                    cycle.finish_update()
+                if isinstance(self._passes, GpuPasses):
+                    self._passes.finish_update()
 
     def _prepare_to_solve(self) -> cg.Passes:
         plan, batch = self._plans[1], len(self._members)
         with self._allocating():
-            cycle, operators = self._cycles.get(plan), self._operators(self._members)
+            cycle, operators = self._cycles.get(plan), self._moved
             if is_new := cycle is None:
                 (cycle := self._new_cycle(plan)).update(operators)
-            passes = (GpuPasses if self._device == "gpu" else CpuPasses)(plan.grid, batch, cycle)
+            passes = (GpuPasses if self._device == "gpu" else CpuPasses)(cycle.plan.grid, batch, cycle)
             passes.update(operators, cycle)
             if isinstance(passes, GpuPasses):
                 cp.cuda.get_current_stream().synchronize()
                 for part in (cycle, passes) if is_new else (passes,):
                     part.finish_update()
-        self._cycles[plan], self._passes = cycle, passes
+        self._cycles[plan], self._passes, self._moved = cycle, passes, []
         return passes
 
     def vcycle(self, b: Array, *, out: Array | None = None) -> Array:
@@ -188,10 +196,11 @@ class Multigrid:
             refuse_capture("A pressure solve")
             x0 = as_cupy(x0)
         b = as_array(b, "b")
-        source, x = self._input(b, "b", np.float64), self._output(b, out, np.float64)
+        source = self._input(b, "b", np.float64)
         guess = None if x0 is None else self._input(as_array(x0, "x0"), "x0", np.float64)
         with self._turns:
             passes = self._passes or self._prepare_to_solve()
+            x = self._output(b, out, np.float64)
             iterations, residual = cg.solve(passes, source, guess, goal)
             passes.run("store", x)
         x = self._deliver(x, b, out)
