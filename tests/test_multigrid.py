@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import gonogo
 from gonogo.gpu.device import cp
 from gonogo.multigrid import Multigrid, Poisson, channel, reference
-from gonogo.multigrid.cpu import CpuCycle
+from gonogo.multigrid.cpu import cpu_cycle
 from gonogo.multigrid.poisson import coarsen
 from gonogo.studies.vcycle.stepwise import Stepwise
 
@@ -110,7 +110,9 @@ def test_every_way_to_share_the_cpu_work(threads, split, batch):
     rng = np.random.default_rng(threads)
     problems, b = [random_problem(rng, 91, 203) for _ in range(batch)], rng.normal(size=(batch, 91, 203)).astype("f")
     z = np.full_like(b, np.nan)
-    CpuCycle(problems, threads, split)(b, z)
+    cycle = cpu_cycle(problems[0].vcycle_plan, batch, threads, split)
+    cycle.update([problem.operator for problem in problems])
+    cycle(b, z)
     assert error(z, np.stack(list(map(reference.vcycle, problems, b)))) < 1e-5
 
 

@@ -27,7 +27,8 @@ def test_a_copied_solver_solves_and_has_its_own_work_arrays(device, used, how):
     twin = COPIES[how](solver)
     assert_solved(problem, twin.solve(b, max_iterations=50), b)
     assert np.array_equal(twin.vcycle(b), solver.vcycle(b))
-    assert twin._cycle is not solver._cycle and type(twin._cycle) is type(solver._cycle)
+    own, other = (each._cycles[each._plans[0]] for each in (twin, solver))
+    assert own is not other and type(own) is type(other)
 
 
 @both_devices
@@ -108,5 +109,5 @@ def test_forking_leaves_the_parent_its_threads(monkeypatch):
         os._exit(0)
     os.waitpid(child, 0)
     solver.solve(b)  # compiles
-    monkeypatch.setattr("gonogo.multigrid.tiles.level_in_parallel.py_func", None)  # the serial path
+    monkeypatch.setattr("gonogo.multigrid.tiles.run_in_parallel.py_func", None)  # the serial path
     assert_solved(problem, solver.solve(b), b)

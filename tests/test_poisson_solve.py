@@ -109,7 +109,8 @@ def test_random_masks_with_sealed_pockets(device, ny, nx, batch, seed):
 @both_devices
 def test_members_converge_on_their_own(device):
     rng = np.random.default_rng(0)
-    problems = [Poisson.from_mask(FULL[:50, :61], dx=8), random_problem(rng, 50, 61), random_problem(rng, 50, 61)]
+    rough = Poisson.from_mask(FULL[:50, :61], k=10 ** noise((50, 61)))
+    problems = [rough, random_problem(rng, 50, 61), random_problem(rng, 50, 61)]
     b = noise((3, 50, 61)) * [[[1e-30]], [[1e30]], [[0]]]
     result = Multigrid(problems, device).solve(b)
     alone = [Multigrid(problem, device).solve(member_b) for problem, member_b in zip(problems, b, strict=True)]

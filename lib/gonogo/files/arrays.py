@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from numpy.lib import format as npy
 
-from gonogo.files.limits import Limit
+from gonogo.files.limits import Limit, sides
 
 NPY, ZIP = npy.MAGIC_PREFIX, (b"PK\x03\x04", b"PK\x05\x06")
 _MAX_ARRAYS = 1000
@@ -31,7 +31,7 @@ def read_npy(file: IO[bytes], limit: Limit, name: str = "it") -> np.ndarray:
     try:
         return npy.read_array(file, allow_pickle=False)
     except ValueError:
-        raise ValueError(f"{name} is cut off: its header promises {shape[0]} × {shape[1]} numbers") from None
+        raise ValueError(f"{name} is cut off: its header promises {sides(shape)} numbers") from None
 
 
 def check_indices(matrix: scipy.sparse.sparray) -> None:
@@ -64,13 +64,14 @@ class Archive:
         return read_npy(self._zip.open(f"{name}.npy"), limit, name)
 
     def only_array(self, limit: Limit) -> np.ndarray | scipy.sparse.sparray:
-        """The sparse matrix that SciPy saved, or the one 2D array."""
+        """The sparse matrix that SciPy saved, or the one 2D array, or failing that the one 3D array of a grid."""
         if {"format", "shape", "data"} <= self.shapes.keys():
             return self._sparse(limit)
-        found = [name for name, shape in self.shapes.items() if len(shape) == 2]
+        by_axes = ([name for name, shape in self.shapes.items() if len(shape) == axes] for axes in limit.dimensions)
+        found = next(filter(None, by_axes), [])
         if len(found) != 1:
             listing = ", ".join(f"{name} {shape}" for name, shape in list(self.shapes.items())[:10])
-            raise ValueError(f"it holds {listing}, and must hold exactly one 2D array")
+            raise ValueError(f"it holds {listing}, and must hold exactly one {limit.kind} array")
         return self.read(found[0], limit)
 
     def _sparse(self, limit: Limit) -> scipy.sparse.sparray:

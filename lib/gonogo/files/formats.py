@@ -1,4 +1,4 @@
-"""Reads a 2D array from a file in any supported format, which is detected from the content."""
+"""Reads an array from a file in any supported format, which is detected from the content."""
 
 import re
 from os import PathLike, fspath

@@ -11,6 +11,8 @@ from gonogo.files.image import read_image
 from gonogo.files.limits import GRID
 from gonogo.files.reading import head, is_text, reading
 
+COUPLINGS = "top", "north", "east"  # a problem file's, in the order of the axes
+_CHANNELS = 4
 _TEXT_IMAGES = (".pbm", ".pgm", ".ppm", ".pnm")  # detected by name, since a table's header may start with P1 too
 
 
@@ -18,7 +20,7 @@ def read_mask(path: str | PathLike[str]) -> np.ndarray:
     """The fluid cells of an image, or of any file that `read_matrix` reads, as a boolean array of shape (ny, nx).
 
     In an image, light or transparent is fluid, as is any one colour beside black, and the top is the last row.
-    Elsewhere nonzero is fluid and the first line is row 0.
+    Elsewhere nonzero is fluid and the first line is row 0. A .npy, .npz or .mat file may hold shape (nz, ny, nx).
     """
     with reading(path, "a mask") as file:
         may_be_image = not is_text(file) or Path(path).suffix.lower() in _TEXT_IMAGES
@@ -28,21 +30,28 @@ def read_mask(path: str | PathLike[str]) -> np.ndarray:
         values = values if isinstance(values, np.ndarray) else values.toarray()
         if values.dtype.kind == "c":
             raise ValueError("it holds complex numbers")
+        if values.ndim == 3 and values.shape[-1] <= _CHANNELS < min(values.shape[:-1]):
+            raise ValueError(
+                f"its shape, {values.shape}, may be an image's with colour channels: save one channel, "
+                "or if it is a thin 3D grid put the short axis first"
+            )
         if (is_nan := np.isnan(values)).any():
-            raise ValueError("it holds NaN at [{}, {}]".format(*np.unravel_index(is_nan.argmax(), values.shape)))
+            raise ValueError(f"it holds NaN at {list(map(int, np.unravel_index(is_nan.argmax(), values.shape)))}")
         return np.not_equal(values, 0, order="C")
 
 
 def read_problem(path: str | PathLike[str]) -> dict[str, np.ndarray]:
-    """The arrays of a .npz file: east, north and extra, and b and x0 if it has them."""
+    """The arrays of a .npz file: east, north and extra, top if they are 3D, and b and x0 if it has them."""
     with reading(path, "a problem") as file:
         if not head(file).startswith(arrays.ZIP):
             raise ValueError("it is not a .npz file, such as numpy.savez writes")
         archive = arrays.Archive(file)
         shapes = archive.shapes
-        if shapes.keys() - {"b", "x0"} != {"east", "north", "extra"}:
-            names = ", ".join(shapes)
-            raise ValueError(f"it holds {names}, and must hold east, north and extra, and may hold b and x0")
+        needed = ["east", "north", *(["top"] if len(shapes.get("east", ())) == 3 else [])]
+        if shapes.keys() - {"b", "x0"} != {*needed, "extra"}:
+            raise ValueError(
+                f"it holds {', '.join(shapes)}, and must hold {', '.join(needed)} and extra, and may hold b and x0"
+            )
         for name, shape in shapes.items():
             if shape != shapes["east"]:
                 raise ValueError(f"{name} has shape {shape}, and east {shapes['east']}")

@@ -1,5 +1,6 @@
 """How large a file may be. docs/files.md states these."""
 
+import math
 from dataclasses import dataclass
 
 TEXT_BYTES = 2**30
@@ -12,16 +13,25 @@ LINES = 2**19  # of a table, or above a Matrix Market file's entries
 class Limit:
     side: int
     cells: int
+    dimensions: tuple[int, ...] = (2,)
+
+    @property
+    def kind(self) -> str:
+        return " or ".join(f"{count}D" for count in self.dimensions)
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Every reader calls this before it allocates."""
-        if len(shape) != 2 or min(shape) < 1:
-            raise ValueError(f"it holds an array of shape {shape}, where a 2D one with cells is needed")
+        if len(shape) not in self.dimensions or min(shape) < 1:
+            raise ValueError(f"it holds an array of shape {shape}, where a {self.kind} one with cells is needed")
         if max(shape) > self.side:
-            raise ValueError(f"it is {shape[0]} × {shape[1]}, and the limit is {self.side} a side")
-        if shape[0] * shape[1] > self.cells:
-            raise ValueError(f"it is {shape[0]} × {shape[1]}, and the limit is {self.cells} cells")
+            raise ValueError(f"it is {sides(shape)}, and the limit is {self.side} a side")
+        if math.prod(shape) > self.cells:
+            raise ValueError(f"it is {sides(shape)}, and the limit is {self.cells} cells")
+
+
+def sides(shape: tuple[int, ...]) -> str:
+    return " × ".join(map(str, shape))
 
 
 MATRIX = Limit(46340, 2**31 - 1)  # the solvers index a matrix with 32 bits
-GRID = Limit(2**17, 2**27)
+GRID = Limit(2**17, 2**27, (2, 3))

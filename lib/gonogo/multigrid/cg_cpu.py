@@ -17,7 +17,7 @@ from gonogo.multigrid.regions_cpu import ALONG_X, ALONG_Y, ALONG_Z, HAS_EXTRA, l
 
 _NAMES = "load_rhs", "rescale", "sum_regions", "remove_means", "guess", "residual", "round", "store"
 _LOAD_RHS, _RESCALE, _SUM_REGIONS, _REMOVE_MEANS, _GUESS, _RESIDUAL, _ROUND, _STORE = range(8)
-_BEGIN, _DIRECTION, _ADVANCE, _PATTERN = range(8, 12)
+_ZERO, _BEGIN, _DIRECTION, _ADVANCE, _PATTERN = range(8, 13)
 _SCALE, _ALPHA, _BETA, _PQ, _TARGET, _BUDGET = range(6)  # a member's scalars
 _MIN_PART = 2048  # cells
 _RUN = 1024  # cells whose products are still in the L1 cache when they are summed
@@ -119,6 +119,9 @@ class CpuPasses(cg.Passes):
         else:
             self._pass(kind, report[cg.SCALE], user_array=argument if kind == _STORE else _NO_ARRAY)
 
+    def measure_zero(self) -> None:
+        self._report.T[cg.IMBALANCE :] = self._pass(_ZERO)
+
     def report(self) -> np.ndarray:
         return self._report
 
@@ -208,6 +211,10 @@ def _tasks(
                     r[k] = residual = r[k] - alpha * product
                     scaled_r[k] = scale * residual
                     a += residual * residual
+            elif kind == _ZERO:
+                for k in range(count):
+                    x[k], r[k] = 0, rhs[k]
+                    b += rhs[k] * rhs[k]
             elif kind == _BEGIN:
                 for k in range(count):
                     scaled_r[k], p[k], q[k] = scale * r[k], 0, 0

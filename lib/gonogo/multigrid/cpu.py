@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, product
+from itertools import pairwise, product, takewhile
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from gonogo.multigrid.tiles import GHOSTS, HALO, RING, TILE
 _CACHED_CELLS = 40_000  # at 24 bytes each, about what a core's L2 cache holds
 _MIN_ROWS = 16  # in fewer, the halo costs more than the cache saves
 _MIN_TILE = 1280  # cells; a smaller tile gains less than its halo and the threads' barrier cost
+_TILE_COST = 0.02  # roughly, as a part of a level's work
 _LONG_ROW = 600  # cells that make a vector loop worth starting
 _LINE = 16  # floats in a cache line
 _ONE_PLANE = Merge(np.arange(2), np.zeros(1), np.ones(1))
@@ -30,7 +31,7 @@ class CpuCycle:
 
     def __init__(self, plan: Plan, batch: int, threads: int, split: bool) -> None:
         self.plan, self.threads, self.split = plan, threads, split
-        table, merges, floats = _lay_out(plan, threads // math.gcd(threads, batch) if split else 1)
+        table, merges, floats = _lay_out(plan, _tiles_per_member(batch, threads) if split else 1)
         self._has_ghosts = plan.shapes[0] != plan.grid
         self._operators = [
             np.zeros((batch, len(shape) + 1, *shape)) for shape in plan.shapes[0 if self._has_ghosts else 1 :]
@@ -40,8 +41,7 @@ class CpuCycle:
             addresses[:, column] = operators.ctypes.data + operators.strides[0] * np.arange(batch)
 
         starts = np.searchsorted(table["level"], range(len(plan.shapes) + 1)).tolist()
-        shared = [span for span in pairwise(starts) if split and threads > 1 and span[1] - span[0] > 1]
-        shared = list(pairwise(starts[: table["level"][shared[-1][0]] + 2])) if shared else []
+        shared = list(takewhile(lambda span: split and threads > 1 and span[1] - span[0] > 1, pairwise(starts)))
         rest = shared[-1][1] if shared else 0, len(table)
 
         def phases(action: int, spans: Sequence[tuple[int, int]]) -> list[tuple[int, ...]]:
@@ -87,6 +87,11 @@ class CpuCycle:
 def cpu_cycle(plan: Plan, batch: int, threads: int, split: bool) -> CpuCycle:
     """It needs an `update` before its first call."""
     return CpuCycle(plan, batch, threads, split)
+
+
+def _tiles_per_member(batch: int, threads: int) -> int:
+    """More tiles balance the threads better, but each adds a halo."""
+    return min(range(1, threads + 1), key=lambda n: blocks(n * batch, threads) / n * (1 + _TILE_COST * n))
 
 
 def _whole_lines(floats: int) -> int:

@@ -8,23 +8,77 @@ from gonogo.multigrid.poisson import Poisson
 _LENGTH, _HEIGHT = 2.5, 0.41
 _CENTRE, _RADIUS = 0.2, 0.08
 _TIME_STEP = 3.24e-4
+_BUBBLE_RADIUS, _BUBBLE_DENSITY = 0.1, 1e-3
+_BALL_CENTRE, _BALL_RADIUS = 0.45, 0.2
 
 
 def channel(nx: int = 372, ny: int = 62, seed: int = 3) -> tuple[Poisson, np.ndarray]:
     """The pressure problem of a channel with a cylinder and an east outlet, and a random right-hand side."""
     if min(nx, ny) < 1:
         raise ValueError(f"The channel needs at least one cell each way, not {nx} × {ny}")
-    dx, dy = _LENGTH / nx, _HEIGHT / ny
-    x, y = (np.arange(nx) + 0.5) * dx, (np.arange(ny)[:, None] + 0.5) * dy
-    unit = Poisson.from_mask((x - _CENTRE) ** 2 + (y - _CENTRE) ** 2 >= _RADIUS**2, dx, dy, ("east",))
+    x, y = _centres(nx, _LENGTH), _centres(ny, _HEIGHT)[:, None]
+    unit = Poisson.from_mask(_outside_cylinder(x, y), _LENGTH / nx, _HEIGHT / ny, ("east",))
     problem = Poisson(_TIME_STEP * unit.east, _TIME_STEP * unit.north, _TIME_STEP * unit.extra)
     return problem, right_hand_side(problem, seed)
 
 
+def bubble(nx: int, ny: int, seed: int = 3, centre: float = 0.6) -> tuple[Poisson, np.ndarray]:
+    """The channel, with a bubble at (centre, 0.2) that is a thousand times lighter than the liquid."""
+    x, y = _centres(nx, _LENGTH), _centres(ny, _HEIGHT)[:, None]
+    fluid, inside = _outside_cylinder(x, y), (x - centre) ** 2 + (y - _CENTRE) ** 2 < _BUBBLE_RADIUS**2
+    k = np.where(inside, _TIME_STEP / _BUBBLE_DENSITY, _TIME_STEP)
+    return Poisson.from_mask(fluid, _LENGTH / nx, _HEIGHT / ny, k=k), _noise(fluid, seed)
+
+
+def stretched(n: int, seed: int = 3, strength: float = 3, axes: int = 2) -> tuple[Poisson, np.ndarray]:
+    """A square or a cube with an east outlet, whose cells shrink towards every side."""
+    widths, fluid = tanh_widths(n, strength), np.ones((n,) * axes, bool)
+    return Poisson.from_mask(fluid, widths, widths, dz=widths if axes == 3 else None), _noise(fluid, seed)
+
+
+def ball(n: int, seed: int = 3) -> tuple[Poisson, np.ndarray]:
+    """A unit cube less a ball, with an east outlet. It is `from_mask`'s operator, made in far fewer passes."""
+    squares = (_centres(n, 1) - _BALL_CENTRE) ** 2
+    fluid = squares[:, None, None] >= _BALL_RADIUS**2 - squares[:, None] - squares
+    couplings, extra = np.zeros((3, n, n, n)), np.zeros((n, n, n))
+    for axis in range(3):
+        lower, upper = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        np.copyto(couplings[axis][lower], 1 / n, where=fluid[lower] & fluid[upper])
+    extra[..., -1] = 2 / n * fluid[..., -1]
+    return Poisson.from_couplings(list(couplings), extra), _noise(fluid, seed)
+
+
+def periodic_channel(n: int, seed: int = 3) -> tuple[Poisson, np.ndarray]:
+    """2π × 2 × π, periodic in x and z, with cells that shrink towards the walls in y. b sums to zero."""
+    fluid = np.ones((n, n, n), bool)
+    problem = Poisson.from_mask(fluid, 2 * np.pi / n, tanh_widths(n, 2), dz=np.pi / n, periodic=("x", "z"))
+    b = _noise(fluid, seed)
+    return problem, b - b.mean()
+
+
+def tanh_widths(n: int, strength: float) -> np.ndarray:
+    """Of n cells between −1 and 1. The widest is nearly cosh²(strength) times the narrowest."""
+    even = np.linspace(-1, 1, n + 1)
+    return np.diff(np.tanh(strength * even) / np.tanh(strength) if strength else even)
+
+
 def right_hand_side(problem: Poisson, seed: int) -> np.ndarray:
     """Noise within ±5e-4 on the active cells, from xorshift64 so that any language can reproduce it."""
-    noise = _xorshift(np.uint64(seed % 2**64 | 1), problem.east.size).reshape(problem.shape)
-    return np.where(problem.active, noise, 0.0)
+    return _noise(problem.active, seed)
+
+
+def _centres(n: int, length: float) -> np.ndarray:
+    return (np.arange(n) + 0.5) * (length / n)
+
+
+def _outside_cylinder(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (x - _CENTRE) ** 2 + (y - _CENTRE) ** 2 >= _RADIUS**2
+
+
+def _noise(active: np.ndarray, seed: int) -> np.ndarray:
+    noise = _xorshift(np.uint64(seed % 2**64 | 1), active.size).reshape(active.shape)
+    noise[~active] = 0
+    return noise
 
 
 @numba.njit(cache=True)

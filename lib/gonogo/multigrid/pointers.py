@@ -11,8 +11,9 @@ import numpy as np
 from numba.extending import intrinsic
 
 # Without reference counts, threads that use the same arrays do not contend for them.
-step = numba.njit(cache=True, nogil=True, fastmath={"contract"}, _nrt=False, error_model="numpy")
-small_step = numba.njit(nogil=True, fastmath={"contract"}, _nrt=False, error_model="numpy", forceinline=True)
+_OPTIONS = {"fastmath": {"contract"}, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+step = numba.njit(cache=True, nogil=True, **_OPTIONS)
+small_step = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)  # only for compiled callers
 
 
 def addresses_of(arrays: Sequence[np.ndarray]) -> list[int]:

@@ -30,7 +30,8 @@ DOWN, UP, FINISH_CYCLE, ADD_GHOSTS, BUILD, FINISH_BUILD = range(6)  # what a pha
 _RELAX, _CHANGE, _RESIDUAL = range(3)  # what a half sweep stores: the new x, the change in x, or the residual (in b)
 _B, _X = 0, 2  # a plane of the ring holds the even and odd places of b, and then of x
 _SMALLEST = 1e-37  # a diagonal below this has no inverse in single precision
-SOLVE_SCRATCH = 2 * COARSEST_CELLS * (COARSEST_CELLS + 1)
+_FACES = 6
+SOLVE_SCRATCH = COARSEST_CELLS * (COARSEST_CELLS + 2 * _FACES + 1)
 
 TILE = np.dtype(
     [
@@ -210,7 +211,10 @@ def _restrict(t: Any, state: Any, parents: Any, slot: Any, z: int) -> None:
     for y in range(t.y0, t.y1):
         first = (z + y + 1) & 1
         count, coarse = (t.nx + 1 - first) >> 1, at(state, t.coarse_b + _coarse_row(t, parents, z, y))
-        residual, saved = _place(t, slot, t.ring_half, y, first), at(state, t.black + (z * t.ny + y) * (t.nx + 1 >> 1))
+        residual, saved = (
+            _place(t, slot, t.ring_half, y, first),
+            at(state, t.black + (z * t.ny + y) * ((t.nx + 1) >> 1)),
+        )
         x, columns = at(residual, _X * t.ring_half), at(parents, t.x_merge + first)
         if _begins_coarse_row(t, parents, z, y):
             for i in range(t.coarse_nx):
@@ -232,7 +236,7 @@ def _prolong(t: Any, state: Any, parents: Any, slot: Any, z: int) -> None:
         row, first = _wrapped(y, t.ny), (z + y + 1) & 1
         count, coarse = (t.nx + 1 - first) >> 1, at(state, t.coarse_x + _coarse_row(t, parents, z, row))
         x = _place(t, at(slot, _X * t.ring_half), t.ring_half, y, first)
-        saved, columns = at(state, t.black + (z * t.ny + row) * (t.nx + 1 >> 1)), at(parents, t.x_merge + first)
+        saved, columns = at(state, t.black + (z * t.ny + row) * ((t.nx + 1) >> 1)), at(parents, t.x_merge + first)
         if t.x_in_pairs:
             for i in range(count):
                 x[i] = saved[i] + coarse[i]
@@ -391,8 +395,8 @@ def _coarsen_row(
 def _build_coarsest(t: Any, operator: Any, cells: Any, matrix: Any, scratch: Any) -> None:
     """As `reference.coarsest_matrix` does. The level has at most COARSEST_CELLS active cells."""
     size, total, count = COARSEST_CELLS, t.nz * t.ny * t.nx, 0
-    x, couplings = scratch, at(scratch, size * size)
-    diagonal, row = at(couplings, size * size), at(couplings, size * size + size)
+    x, diagonal = scratch, at(scratch, size * size)
+    couplings, neighbours = at(diagonal, size), at(diagonal, size + size * _FACES)  # by cell and face
     for k in range(SOLVE_SCRATCH):
         scratch[k] = 0
     for array in range(t.axes + 1):
@@ -407,9 +411,9 @@ def _build_coarsest(t: Any, operator: Any, cells: Any, matrix: Any, scratch: Any
                     is_last = cell // stride % length == length - 1
                     j, count = _numbered(cell + stride * (1 - length if is_last else 1), cells, count)
                     diagonal[j] += value
-                    couplings[i * size + j] += value
-                    couplings[j * size + i] += value
-    colours = 0
+                    ahead, behind = i * _FACES + 2 * array, j * _FACES + 2 * array + 1
+                    couplings[ahead], neighbours[ahead], couplings[behind], neighbours[behind] = value, j, value, i
+    colours, columns = 0, size if count > size // 2 else size // 2  # whole vectors
     for i in range(count):
         z, y, column = cells[i] // (t.ny * t.nx), cells[i] // t.nx % t.ny, cells[i] % t.nx
         colours |= ((z + y + column) & 1) << i
@@ -418,16 +422,13 @@ def _build_coarsest(t: Any, operator: Any, cells: Any, matrix: Any, scratch: Any
     for half_sweep in range(2 * COARSEST_SWEEPS + 1):
         for i in range(count):
             if (colours >> i & 1) == half_sweep & 1:
-                for k in range(size):
-                    row[k] = k == i
-                for j in range(count):
-                    value = couplings[i * size + j]
-                    if value:
-                        for k in range(size):
-                            row[k] += value * x[j * size + k]
-                inverse = 1 / diagonal[i] if diagonal[i] > _SMALLEST else 0.0
-                for k in range(size):
-                    x[i * size + k] = inverse * row[k]
+                row, inverse = at(x, i * size), 1 / diagonal[i] if diagonal[i] > _SMALLEST else 0.0
+                for k in range(columns):
+                    row[k] = inverse if k == i else 0.0
+                for face in range(i * _FACES, (i + 1) * _FACES):
+                    weight, other = inverse * couplings[face], at(x, int(neighbours[face]) * size)
+                    for k in range(columns if weight else 0):
+                        row[k] += weight * other[k]
     for i in range(size):
         cells[i] = cells[i] if i < count else -1
         for k in range(size):

@@ -1,5 +1,6 @@
 """What the vcycle page draws besides its timings."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
@@ -12,19 +13,25 @@ from gonogo.gpu.launch import address
 from gonogo.harness.case import Trial
 from gonogo.harness.clocks import BATCH, captured, event_us, typical_us, waited
 from gonogo.multigrid import gallery, reference
-from gonogo.multigrid.gpu import GpuCycle
+from gonogo.multigrid.poisson import Poisson
 from gonogo.multigrid.solver import Multigrid
 from gonogo.studies.checks import relative_max
 from gonogo.studies.vcycle.domains import Domain
+from gonogo.studies.vcycle.residual import relative_residual
 from gonogo.studies.vcycle.stepwise import Stepwise
+from gonogo.studies.vcycle.textbook_cg import conjugate_gradients
 
 _PIXELS = 400  # a side, at most
 _SHADES = 999
+_STRENGTHS = 0, 1, 1.5, 2, 2.5, 3, 3.5
 _PARTS = "finest level", "middle levels", "smallest levels", "launching and waiting"
 
 
 def solution(domain: Domain, rtol: float) -> dict[str, Any]:
-    """The first member's x as a picture, and its true residual against the iterations on each device."""
+    """The first member's x as a picture, and its true residual against the iterations on each device.
+
+    Of a 3D grid it shows the middle plane along z.
+    """
     b, *x0 = domain.member(0)
     convergence = {}
     for device in ["cpu"] if why_no_gpu() else ["cpu", "gpu"]:
@@ -35,7 +42,8 @@ def solution(domain: Domain, rtol: float) -> dict[str, Any]:
             points[iterations] = residual
         Trial((b,), domain.residual(b[None]), rtol).check(x[None])
         convergence[device] = [[count, float(f"{residual:.3g}")] for count, residual in points.items()]
-    pick = np.s_[:: blocks(domain.ny, _PIXELS), :: blocks(domain.nx, _PIXELS)]
+    plane = (domain.nz // 2,) if domain.nz else ()
+    pick = (*plane, *np.s_[:: blocks(domain.ny, _PIXELS), :: blocks(domain.nx, _PIXELS)])
     largest = float(abs(x).max())
     shades = np.rint(x[pick] / largest * _SHADES).astype(int).astype(object)
     shades[~domain.problem.active[pick]] = None
@@ -43,12 +51,40 @@ def solution(domain: Domain, rtol: float) -> dict[str, Any]:
         "nx": domain.nx,
         "ny": domain.ny,
         "active": int(domain.problem.active.sum()),
-        "sealed": len(domain.regions.weights) - 1,
+        "sealed": int(domain.labels.max()),
         "unit": largest / _SHADES,
         "shades": shades.tolist(),
         "rtol": rtol,
         "convergence": convergence,
-    }
+    } | ({"nz": domain.nz} if domain.nz else {})
+
+
+def stretching(n: int, rtol: float, seed: int) -> dict[str, list[list[float]]]:
+    """Iterations against the widest cell's width over the narrowest's. The CPU counts them: the GPU takes as many."""
+    lines: dict[str, list[list[float]]] = {}
+    for strength in _STRENGTHS:
+        for side, axes in ((n, 2), (n // 4, 3)):
+            problem, b = gallery.stretched(side, seed, strength, axes)
+            solver, widths = Multigrid(problem, "cpu"), gallery.tanh_widths(side, strength)
+            x, iterations, _ = solver.solve(b, rtol=rtol)
+            Trial((b,), relative_residual(problem.operator, b), rtol).check(x)
+            name, ratio = " × ".join([str(side)] * axes), round(widths.max() / widths.min(), 1)
+            lines.setdefault(name, []).append([ratio, iterations])
+            if axes == 2:
+                lines.setdefault(f"{name}, always merging 2 × 2", []).append([ratio, _cycles(solver, problem, b, rtol)])
+    return lines
+
+
+def _cycles(solver: Multigrid, problem: Poisson, b: np.ndarray, rtol: float) -> int:
+    """How many iterations a solve takes with `vcycle` as its preconditioner."""
+    count = itertools.count()
+
+    def cycle(r: np.ndarray) -> np.ndarray:
+        next(count)
+        return solver.vcycle(r)
+
+    conjugate_gradients(partial(reference.apply, problem), cycle, rtol)(b)
+    return next(count)
 
 
 def parts(domain: Domain, gate: float) -> dict[str, dict[str, float]]:
@@ -61,7 +97,8 @@ def parts(domain: Domain, gate: float) -> dict[str, dict[str, float]]:
     b = gallery.right_hand_side(problem, domain.seed)[None].astype(np.float32)
     trial = Trial((b,), relative_max(reference.vcycle(problem, b[0])[None]), gate)
     on_gpu, x = cp.asarray(b), cp.empty(b.shape, np.float32)
-    ours, plain = GpuCycle([problem]), Stepwise([problem])
+    solver, plain = Multigrid([problem]), Stepwise([problem])
+    ours = solver._cycles[solver._plans[0]]
     depths = 0, min(1, ours.depth), ours.depth
 
     def launch_from(depth: int) -> None:
@@ -73,7 +110,7 @@ def parts(domain: Domain, gate: float) -> dict[str, dict[str, float]]:
         "gonogo": [partial(launch_from, depth) for depth in depths],
     }
     figures = {}
-    for impl, step in (("stepwise", plain), ("gonogo", Multigrid([problem]).vcycle)):
+    for impl, step in (("stepwise", plain), ("gonogo", solver.vcycle)):
         trial.check(step(on_gpu).get())
         wall = typical_us(waited(partial(step, on_gpu)))
         finest, second, small = map(_replayed_us, starts[impl])

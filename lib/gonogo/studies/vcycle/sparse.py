@@ -11,23 +11,23 @@ from threadpoolctl import threadpool_limits
 
 from gonogo.harness.case import Skip
 from gonogo.harness.placement import Step
+from gonogo.multigrid import regions
 from gonogo.multigrid.poisson import Poisson, couplings
-from gonogo.multigrid.regions import Regions
 from gonogo.studies.vcycle.workers import call_each
 
 _MOST_ITERATIONS = 500
-Solve = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+Solve = Callable[..., np.ndarray]  # of b, and perhaps x0
 
 
-def _solver(name: str, problem: Poisson, rtol: float) -> Solve:
-    active, regions = problem.active, Regions([problem])
+def solver(name: str, problem: Poisson, rtol: float) -> Solve:
+    active, labels = problem.active, regions.labels_of(problem)
     diagonal = problem.diagonal[active]
     a = (scipy.sparse.diags_array(diagonal) - couplings(problem)).tocsr()
     # Pinning one cell of each sealed region makes the matrix nonsingular, and for a balanced b changes nothing.
-    numbers, firsts = np.unique(regions.labels[0][active], return_index=True)
+    numbers, firsts = np.unique(labels[active], return_index=True)
     pinned = firsts[numbers > 0].astype(np.int32)
     nonsingular = (
-        (a + scipy.sparse.csr_array((diagonal[pinned], (pinned, pinned)), shape=a.shape)) if regions.any else a
+        (a + scipy.sparse.csr_array((diagonal[pinned], (pinned, pinned)), shape=a.shape)) if pinned.size else a
     )
 
     if name == "superlu":
@@ -35,7 +35,7 @@ def _solver(name: str, problem: Poisson, rtol: float) -> Solve:
     else:
         cycle = pyamg.ruge_stuben_solver(nonsingular).aspreconditioner()
 
-    def solve(b: np.ndarray, x0: np.ndarray | None) -> np.ndarray:
+    def solve(b: np.ndarray, x0: np.ndarray | None = None) -> np.ndarray:
         x = np.zeros(b.shape)
         if name == "superlu":
             x[active] = lu.solve(b[active])
@@ -44,13 +44,13 @@ def _solver(name: str, problem: Poisson, rtol: float) -> Solve:
             x[active], info = pyamg.krylov.cg(a, b[active], guess, 0.99 * rtol, maxiter=_MOST_ITERATIONS, M=cycle)
             if info:
                 raise Skip(f"PyAMG did not converge in {_MOST_ITERATIONS} iterations")
-        return regions.centred(x) if regions.any else x
+        return regions.centred(labels, x) if pinned.size else x
 
     return solve
 
 
 def alone(name: str, problems: Sequence[Poisson], rtol: float) -> Step:
-    solve = _solver(name, problems[0], rtol)
+    solve = solver(name, problems[0], rtol)
     return lambda b, x0=None: solve(b[0], None if x0 is None else x0[0])[None]
 
 
@@ -84,7 +84,7 @@ def _start() -> None:
 
 
 def _set_up(member: int, name: str, problem: Poisson, rtol: float, path: str, shape: tuple[int, ...]) -> None:
-    _solvers[member] = _solver(name, problem, rtol), np.asarray(np.memmap(path, float, "r+", shape=shape))[:, member]
+    _solvers[member] = solver(name, problem, rtol), np.asarray(np.memmap(path, float, "r+", shape=shape))[:, member]
 
 
 def _solve(member: int, guessed: bool) -> None:

@@ -7,13 +7,14 @@ import numpy as np
 
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.kernels import Kernels, blocks
-from gonogo.harness.case import Skip
+from gonogo.harness.case import Implementation
 from gonogo.harness.placement import Step
 from gonogo.multigrid.poisson import Poisson, coarsen
 from gonogo.multigrid.reference import COARSEST_SWEEPS, SWEEPS, is_coarsest
+from gonogo.studies.vcycle.textbook_cg import conjugate_gradients
 
+STEPWISE = Implementation("stepwise", "gpu", plain=True, launch_bound=True)
 _THREADS = 256
-_MOST_ITERATIONS = 2000
 _GRID = np.dtype([("arrays", np.uint64, 5), ("shape", np.int32, 2)])
 KERNELS = Kernels(
     Path(__file__).with_suffix(".cu"), ["half_sweep", "residual", "restrict_residual", "prolong", "coarsest"]
@@ -67,7 +68,6 @@ class Stepwise:
 
 
 def plain_cg(problems: Sequence[Poisson], rtol: float) -> Step:
-    """In CuPy's array operations, with the host looking at the residual after each iteration."""
     cycle = Stepwise(problems)
     east, north, extra = (_stacked(problems, name, np.float64) for name in ("east", "north", "extra"))
 
@@ -83,19 +83,4 @@ def plain_cg(problems: Sequence[Poisson], rtol: float) -> Step:
     def dot(u: Array, v: Array) -> Array:
         return (u * v).sum(axis=(1, 2), keepdims=True)
 
-    def solve(b: Array, x0: Array | None = None) -> Array:
-        x, r = (cp.zeros_like(b), b.copy()) if x0 is None else (x0.copy(), b - apply(x0))
-        target = (0.99 * rtol) ** 2 * dot(b, b)
-        p = q = pq = None
-        for _ in range(_MOST_ITERATIONS):
-            if not (running := (size := dot(r, r)) > target).any():
-                return x
-            z = cycle((r / cp.sqrt(size)).astype(np.float32)).astype(np.float64)
-            p = z if p is None else z - dot(z, q) / pq * p
-            pq = dot(p, q := apply(p))
-            alpha = running * dot(p, r) / pq
-            x += alpha * p
-            r -= alpha * q
-        raise Skip(f"the plain port did not converge in {_MOST_ITERATIONS} iterations")
-
-    return solve
+    return conjugate_gradients(apply, cycle, rtol, dot)
