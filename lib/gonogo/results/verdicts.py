@@ -11,6 +11,7 @@ from gonogo.results.record import Entry, Record
 from gonogo.results.timings import WORKLOAD_FACTS
 
 DRIFT = 1.3  # how far a speed-up may move on another machine of the same kind. It marks close calls, and widens nothing
+THREADED_DRIFT = 2  # and a GO over a CPU rival with threads: one cloud host's cores can do twice what another's do
 COLUMNS = [
     *("study", "workload", "placement", "dtype", "params", "verdict", "speedup", "low", "high", "threshold"),
     *("plain_speedup", "cpu_impl", "cpu_cores", "gpu_impl"),
@@ -105,6 +106,7 @@ def _row(
     cpu, gpu = (min(side, key=lambda case: case.median_us) for side in (rivals, ports))
     low, high = _interval(cpu, gpu, rivals, ports, cases)
     count, outcome = len(rounds.speedups(cases[cpu.case], cases[gpu.case])), verdict(low, high, threshold)
+    has_threads = cpu.threads != 1 and "round" in cases[gpu.case] and not record.is_decision
     if "round" not in cases[gpu.case]:  # gonogo 0.1 had no rounds, and its verdicts stand as they were stored
         reason, caveats = "", [*caveats, "its interval covers one process only"]
     elif count < rounds.FEWEST:
@@ -129,7 +131,7 @@ def _row(
         "cpu_impl": cpu.impl,
         "cpu_cores": cores,
         "gpu_impl": gpu.impl,
-        "close": is_close(low, high, threshold),
+        "close": is_close(low, high, threshold) or (has_threads and threshold < low <= THREADED_DRIFT * threshold),
         "cpu_median_us": cpu.median_us,
         "gpu_median_us": gpu.median_us,
         "repay_calls": _repay_calls(gpu, rivals),
