@@ -64,6 +64,14 @@ def test_tight_samples_do_not_hide_the_spread_between_processes():
     assert (row.verdict, row.speedup, row.rounds) == ("UNCLEAR", 2.2, 5) and row.low < 2
 
 
+@pytest.mark.parametrize(
+    ("rival", "us", "close"), [("scipy", 35, True), ("scipy_serial", 35, False), ("scipy", 45, False)]
+)
+def test_a_narrow_go_over_threads_is_a_close_call(rival, us, close):
+    run = run_of([in_rounds(rival, "cpu", 1, [us] * 5), in_rounds("gonogo", "host", 1, [10] * 5)])
+    assert run.verdicts[["verdict", "close"]].values.tolist() == [["GO", close]]
+
+
 def test_too_few_rounds_give_no_go():
     for count in (1, 4):
         (row,) = run_of(pair([900] * count, [100] * count)).verdicts.itertuples()

@@ -13,7 +13,7 @@ from gonogo.report.picker import picker
 from gonogo.results.folders import RECORDED
 from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Record, read
 from gonogo.results.run import Run, load
-from gonogo.results.verdicts import COLUMNS, DRIFT
+from gonogo.results.verdicts import COLUMNS, DRIFT, THREADED_DRIFT
 
 NO_PAIR = "There is no verdict: no workload has a correct case on both the CPU and the GPU."
 
@@ -75,7 +75,8 @@ def key(verdicts: pd.DataFrame) -> Html:
         f"<p><small>A speed-up is the fastest correct CPU time over the fastest correct GPU time. GO means that "
         f"its whole 95% interval is above {threshold}, NO-GO that it is below, and UNCLEAR neither. The interval "
         f"is over fresh processes, unless a caveat says otherwise. A <b>close call</b> is within {DRIFT:g} times of "
-        "turning, so a second machine of this kind may differ. A CPU rival far below its ceiling may leave room for "
+        f"turning, or a GO within {THREADED_DRIFT:g} times over a rival with threads, so a second machine of this kind "
+        "may differ. A CPU rival far below its ceiling may leave room for "
         f"better CPU code, and one above 100% has its data in a cache. {plain}{meanings}.</small></p>"
     )
 
