@@ -4,12 +4,15 @@ import collections
 import dataclasses
 import enum
 import functools
+import gc
 import math
 import threading
 import time
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg
 import scipy.optimize
@@ -145,6 +148,18 @@ def test_a_copy_gives_the_calls_own_result_and_leaves_the_original(copied, make,
             np.testing.assert_array_equal([library.own(part) for part in got] if got else got, expected)
 
 
+def test_a_trial_holds_few_copies_at_a_time(tried):
+    call, _ = Call(lambda x: x * 2, (x := np.ones(2**21),), {}), tried(lambda x: x * 2)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert tried(call, seconds=0.1).basis == "predicted"
+        assert tracemalloc.get_traced_memory()[1] < 5 * x.nbytes
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
 def test_only_what_is_read_is_uploaded(tried):
     assert len(tried(plate_call()).reads) == 1
     assert len(tried(everyday_call()).reads) == 6  # x, a, WEIGHTS and the sparse matrix's three arrays
@@ -202,6 +217,10 @@ def sines(x):
     return x
 
 
+def imports_late(x):
+    exec("import gpu_calls")
+
+
 def until_small(x):
     while x.max() > 1e-9:
         x = x / 2
@@ -215,10 +234,17 @@ def until_small(x):
         (sines, "10,000 operations on 1,000 values each: launch-bound"),
         (until_small, f"waits for a value in every iteration (line {until_small.__code__.co_firstlineno + 1})"),
         (lambda x: Image.fromarray(np.outer(x, x).astype("B")), "raised AttributeError"),
+        (lambda x: np.sin(pd.Series([1.0])), "hands a pandas object to numpy.sin"),
+        (imports_late, "it imports gpu_calls as it runs"),
     ],
 )
 def test_reasons_name_the_cause(tried, function, words):
     assert words in tried(function).reason(2)
+
+
+def test_a_large_gain_is_not_called_launch_bound(tried):
+    found = tried(sines)
+    assert "mostly passes over memory" in replace(found, speedups=(50.0,), resident=50).reason(2)
 
 
 def test_the_model_counts_transfers_and_overlaps_the_two_clocks(tried):
@@ -269,6 +295,8 @@ def gains(speedup, **facts):
         ([(None, 9, gains(9, disturbed=("busy", "")))], 5, "UNCLEAR"),
         ([(None, 2, gains(100)), (None, 8, gains(0.1))], 1 / 0.802, "NO-GO"),
         ([(None, 2, gains(100)), (None, 6, Finding.untried("x"))], 1 / 0.802, "UNCLEAR"),
+        ([(None, 1, gains(0.1))], 1, "UNCLEAR"),  # the rest is in no hot region
+        ([], 1, "UNCLEAR"),  # as after a syntax error
         ([(None, 10, Finding.untried("x")), (0, 9.9, gains(0.1))], 1, "NO-GO"),
         ([(None, 10, Finding.untried("x")), (0, 9.9, gains(0.1, resident=30))], 1, "UNCLEAR"),
     ],
@@ -276,6 +304,10 @@ def gains(speedup, **facts):
 def test_the_whole_program(regions, speedup, verdict):
     found = answer(*regions)
     assert (found.speedup, found.verdict) == (pytest.approx(speedup), verdict)
+
+
+def test_a_callee_without_a_verdict_was_tried_with_the_caller_that_moves():
+    assert "not tried" not in answer((None, 10, gains(9)), (0, 9, Finding.untried("x"))).sentence
 
 
 def test_all_cores_could_end_a_go():

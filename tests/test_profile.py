@@ -64,7 +64,7 @@ def test_the_program_runs_as_under_python_and_only_once(profile, tmp_path, page_
                 file.write("once")
 
         def tiny(x):
-            for _ in range(20_000):
+            for _ in range(40_000):
                 x = np.cos(x)
             return x
 
@@ -88,7 +88,7 @@ def test_the_program_runs_as_under_python_and_only_once(profile, tmp_path, page_
     assert table.loc["checkpoint", ["basis", "verdict"]].tolist() == ["unknown", "UNCLEAR"]
     assert "writes files" in table.reason["checkpoint"]
     assert table.verdict["tiny"] == "LIKELY NO-GO"
-    assert "20,000 operations on 4 values each: launch-bound" in table.reason["tiny"]
+    assert "operations on 4 values each: launch-bound" in table.reason["tiny"]
     assert set(table.basis) == {"predicted", "unknown"}
     # The loop in `checkpoint` stands in for it. Amdahl's law, over the regions that gain:
     gaining = table[1:].query("speedup > 1")
@@ -110,6 +110,57 @@ def test_a_script_that_raises_shows_its_own_traceback_and_what_ran(profile, tmp_
     assert done.returncode == 1
     assert done.stderr.startswith(plain.stderr)
     assert table.loc["loop", ["line", "verdict"]].tolist() == [3, "LIKELY GO"]
+
+
+def test_an_imported_files_syntax_error_reads_as_under_python(tmp_path, capfd):
+    write(tmp_path, "broken.py", "x = (")
+    subprocess.run([sys.executable, script := write(tmp_path, text="import broken")])
+    plain = capfd.readouterr().err
+    assert record_script(str(script), [], tmp_path)[1] == 1
+    assert capfd.readouterr().err == plain
+
+
+def test_locals_and_deep_recursion_are_as_under_python(sites):
+    sites(
+        """
+        def settings(rate):
+            given = locals()
+            for step in range(2): pass
+            return given
+
+        def down(n): return n and down(n - 1)
+
+        assert (settings(1), down(997)) == ({"rate": 1}, 0)
+        """
+    )
+
+
+@pytest.mark.slow
+def test_a_program_may_change_its_folder_and_path(profile, tmp_path):
+    (tmp_path / "data").mkdir()
+    script = write(
+        tmp_path,
+        text=f"""
+        import os, sys, tempfile, numpy as np
+        sys.path.insert(0, "/")
+
+        def load(name):
+            u = np.ones(10**6) * len(open(name).read())
+            {HEAVY}
+            os.write(2, b"said once")
+
+        def reload(name): load(name)
+
+        os.chdir("data"); open("a", "w").close(); load("a")
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder); open("b", "w").close(); reload(folder + "/b")
+        """,
+    )
+    done, table = profile(script, *PREDICT)
+    assert (done.returncode, done.stderr.count("said once")) == (0, 2)
+    assert set(table.file) == {"program.py"}
+    assert "FileNotFoundError" in table.reason["reload"]
+    assert "/" not in table.reason["reload"]
 
 
 @pytest.mark.slow

@@ -135,7 +135,7 @@ class Bench:
         return outcome
 
 
-def without_folders(error: Exception) -> str:
+def without_folders(error: Exception | str) -> str:
     """The error's message. Runs are shared, and a folder's name may be a person's."""
     return re.sub(r"(?<![\w.])/(?:[^/\s'\"]+/)+", "", " ".join(str(error).split()))[:500]
 

@@ -22,6 +22,7 @@ _EFFECTS = {
         f"socket.{name}": "it uses the network"
         for name in ("bind", "connect", "getaddrinfo", "gethostbyname", "sendmsg", "sendto")
     },
+    "builtins.input": "it asks for input",
 }
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # What these write and start is their own housekeeping: caches of compiled code.

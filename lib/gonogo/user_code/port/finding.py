@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from gonogo.harness.bench import without_folders
 from gonogo.report import text
 from gonogo.results import rounds
 from gonogo.results.verdicts import verdict
@@ -34,7 +35,8 @@ _SOLVERS = {
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    *others, last = names if len(names) <= 3 else (*names[:3], f"{len(names) - 3} more")
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Finding:
 
     @classmethod
     def untried(cls, why: str) -> "Finding":
-        return cls("unknown", why)
+        return cls("unknown", without_folders(why))
 
     @property
     def speedup(self) -> float:
@@ -101,7 +103,7 @@ class Finding:
         if self.differs and math.isnan(self.speedup):
             return f"the port’s result differs: {self.differs}", "Check a port by hand with gonogo.decide and check=."
         if not self.has_arrays:
-            return "plain Python with no array operation, so a GPU has nothing to do", _COMPILE
+            return "plain Python, waiting or another library’s work, with no array operation to move", _COMPILE
         if self.resident > max(2 * self.speedup, 1) and (self.speedup < FAR * threshold or not self.trace):
             advice = "Keep the arrays on the GPU between calls, by moving the caller too."
             return f"bound by transfers: with its arrays on the GPU it would gain {text.ratio(self.resident)}", advice
@@ -136,7 +138,7 @@ def verdict_of(low: float, high: float, threshold: float, is_certain: bool) -> s
 
 
 _BEYOND = "Beyond a plain port"
-_COMPILE = "Write it as operations on whole arrays, or compile it with Numba."
+_COMPILE = "Write it as NumPy operations on whole arrays, or compile it with Numba."
 
 
 def _bound(trace: "Trace", scale: float, gains_little: bool) -> tuple[str, str]:
@@ -151,7 +153,7 @@ def _bound(trace: "Trace", scale: float, gains_little: bool) -> tuple[str, str]:
         return "most of a port’s time is plain Python or another library’s, which stays on the CPU", _COMPILE
     if trace.unmodelled_us.total() > max(host_us, busy_us):
         return f"most of a port’s time is in {trace.unmodelled_us.most_common(1)[0][0]}", ""
-    if host_us > busy_us:
+    if host_us > busy_us and (gains_little or not busy_us):
         if waits > 3 and 40 * waits > count:
             advice = "Fetch a value only every few iterations, and batch many problems into one array."
             line = trace.waits.most_common(1)[0][0]

@@ -16,7 +16,7 @@ import numpy as np
 
 from gonogo.user_code.port import snapshot
 from gonogo.user_code.port.snapshot import Call, Placed
-from gonogo.user_code.port.sources import MORE, TICK
+from gonogo.user_code.port.sources import MORE, TICK, is_users_module
 from gonogo.user_code.port.twins import Absent, Host, Port, Untried
 
 
@@ -50,6 +50,14 @@ class Replay:
     def __call__(self) -> Any:
         return self.call.function(*self.call.arguments, **self.call.keywords)
 
+    def release(self) -> None:
+        """Frees the copy's arrays now. They lie in reference cycles, which Python may not collect for many copies."""
+        for module in self.modules.values():
+            vars(module).clear()
+        self.buffers.clear()
+        for name in ("call", "_on_host"):
+            vars(self).pop(name, None)
+
     def _import(self, name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0) -> Any:
         package, own = name.partition(".")[0], {module.__name__: module for module in self.modules.values()}
         if not level and (name if names else package) in own:
@@ -59,6 +67,8 @@ class Replay:
         module = builtins.__import__(name, scope, None, names, level)
         caller = sys._getframe(1)  # compiled code imports through its caller's builtins too, and needs the real module
         is_statement = caller.f_code.co_code[caller.f_lasti] == _IMPORT_NAME
+        if is_statement and is_users_module(module):  # it is not in the copy, so it has NumPy itself
+            raise Untried(f"it imports {module.__name__} as it runs, so that module was not copied")
         return self.library.twin(module.__name__) if package in snapshot.TWINNED and is_statement else module
 
     # What follows are the kinds that `snapshot.restore` names.

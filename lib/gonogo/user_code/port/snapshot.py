@@ -9,6 +9,7 @@ import copyreg
 import functools
 import io
 import marshal
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -46,6 +47,10 @@ class Call(NamedTuple):
 
 class Refused(Exception):
     """The call cannot be copied. The message completes "Not tried: …"."""
+
+
+class TooLarge(Refused):
+    pass
 
 
 class Placed(NamedTuple):
@@ -135,7 +140,7 @@ class _Bounded(io.BytesIO):
 
     def write(self, content: Any) -> int:
         if self.tell() + memoryview(content).nbytes > self._most:
-            raise Refused("what it reads is too large to copy")
+            raise TooLarge("what it reads is too large to copy")
         return super().write(content)
 
 
@@ -239,9 +244,11 @@ def _as_written(code: CodeType) -> tuple[CodeType, CodeType]:
 class Snapshot:
     """Making one is quick and tells its `size` in bytes. The arrays must not change until `write` has copied them."""
 
-    def __init__(self, call: Call, most_bytes: float, variants: Variants = _as_written) -> None:
+    def __init__(
+        self, call: Call, most_bytes: float, variants: Variants = _as_written, most_pickled: float = math.inf
+    ) -> None:
         arrays: list[Any] = []
-        pickler = _Pickler(arrays, variants, most_bytes)
+        pickler = _Pickler(arrays, variants, min(most_bytes, most_pickled))
         try:
             pickler.dump(call)
         except Refused:
@@ -251,7 +258,7 @@ class Snapshot:
         self._pickle, self._buffers, self._placed = pickler.file.getvalue(), *_buffers(arrays)
         self.size = len(self._pickle) + sum(buffer.nbytes for buffer in self._buffers)
         if self.size > most_bytes:
-            raise Refused(f"what it reads is too large to copy ({self.size:,} bytes)")
+            raise TooLarge(f"what it reads is too large to copy ({self.size:,} bytes)")
 
     def write(self, folder: Path) -> None:
         folder.mkdir()

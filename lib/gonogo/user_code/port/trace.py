@@ -18,7 +18,7 @@ import scipy.sparse
 from gonogo.user_code.port import operations, sources
 from gonogo.user_code.port.model import Model
 from gonogo.user_code.port.snapshot import TWINNED, Placed, library_of
-from gonogo.user_code.port.twins import Port, no_twin
+from gonogo.user_code.port.twins import Port, Untried, no_twin
 
 NOT_AN_ARRAY = "Implicit conversion to a NumPy array is not allowed"  # CuPy's words
 _DISPATCH_S = 0.3e-6  # of this module's own time around an operation, which no clock in it can see
@@ -124,6 +124,8 @@ class Tracer(Port):
             return self._traced(name, result, traced[0]._buffers if traced else _NOTHING)
 
         self.trace.reads.update(*(each._buffers for each in traced))
+        if library_of(result) == "pandas":
+            raise Untried(f"line {_users_line()} hands a pandas object to {name}, which CuPy would refuse")
         self.trace.has_vectors |= short in operations.SIGN_FREE and isinstance(result, tuple)
         if short in _CONVERSIONS:
             self._issue("wait", np.asarray(operands[0]).nbytes if isinstance(operands[0], np.ndarray) else 8)

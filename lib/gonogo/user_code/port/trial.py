@@ -100,6 +100,7 @@ class Trial:
         self._stored = Stored(request.folder)
         self._iterations = request.earlier.iterations if request.earlier else None
         self._cpu_s, self._first_s = request.seconds, 0.0  # the latter is the port's, with its compiling
+        self._loaded: Replay | None = None
         self._written: set[int] | None = None
         self._expected: Results | None = None
         self._varying: set[str] = set()  # the results that the CPU itself does not repeat
@@ -113,6 +114,9 @@ class Trial:
             return Finding.untried(str(untried))
         except (Exception, SystemExit) as error:
             return Finding.untried(_failure(error))
+        finally:
+            if self._loaded:
+                self._loaded.release()
 
     def _find(self, whole: bool) -> Finding | None:
         request = self._request
@@ -125,9 +129,14 @@ class Trial:
             return replace(found, basis="measured", speedups=(slower,), cut_off=True)
         return self._measured(found) if whole else None
 
-    def _load(self, library: Host, ticks: Ticks | None = None) -> Replay:
-        left = None if self._iterations is None else iter(range(self._iterations, -1, -1))
-        return Replay(self._stored, library, ticks, left and partial(next, left))  # type: ignore[arg-type]
+    def _load(self, library: Host, ticks: Ticks | None = None, more: Callable[[], Any] | None = None) -> Replay:
+        """A new copy, in place of the last one."""
+        if self._loaded:
+            self._loaded.release()
+        if self._iterations is not None:
+            more = partial(next, iter(range(self._iterations, -1, -1)))
+        self._loaded = Replay(self._stored, library, ticks, more)
+        return self._loaded
 
     def _run(self, replay: Replay, ticks: Ticks | None = None) -> _Run:
         watch, printed = Watch(replay, self._request.unused), io.StringIO()
@@ -159,7 +168,7 @@ class Trial:
                 self._iterations = len(starts) - 1
             return self._iterations is None or len(starts) <= self._iterations
 
-        self._expected, seconds = self._run(Replay(self._stored, Host(), None, more))
+        self._expected, seconds = self._run(self._load(Host(), None, more))
         self._cpu_s = seconds if self._iterations else min(seconds, self._cpu_s)
 
     def _reference(self) -> Results:
@@ -176,7 +185,8 @@ class Trial:
 
     def _traced(self) -> Finding:
         tracer = Tracer(self._model)
-        ticks = Ticks(limit_s=_TRACE_S if self._port else max(_TRACE_S, _TRACE_SHARE * self._cpu_s))
+        half_left_s = (self._deadline - perf_counter()) / 2  # a trace that is stopped needs as long again on the CPU
+        ticks = Ticks(limit_s=_TRACE_S if self._port else max(_TRACE_S, min(_TRACE_SHARE * self._cpu_s, half_left_s)))
         everything = frozenset(range(len(self._stored.buffers)))
         try:
             results = self._run(self._load(tracer, ticks), ticks).results
@@ -328,7 +338,6 @@ class _Copies(Inputs):
     def restore(self) -> None:
         if self._spent:
             vars(self).pop("_watch", None)
-            self._replay = None  # so that two copies are never held
             self._replay, self._printed, self._spent = self._new(), io.StringIO(), False
             self._watch = Watch(self._replay, self._unused)
             self._replay.library.wait()

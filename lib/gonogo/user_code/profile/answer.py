@@ -128,16 +128,16 @@ class Answer:
 
     @cached_property
     def untried_share(self) -> float:
-        """The time in regions with no verdict, outside the regions within them that have one."""
+        """The time outside the regions with a verdict, and in the untried callees of those that gain too little."""
 
         def untried_s(node: Node, is_untried: bool) -> float:
             if region := self._by_site.get(node.key):
-                if region.is_known and not any(self._is_untried(each) for each in node):
+                if region.speedup > self.threshold or not any(self._is_untried(each) for each in node):
                     return 0
                 is_untried = not region.is_known
             return is_untried * node.own_s + sum(untried_s(child, is_untried) for child in node.children.values())
 
-        return untried_s(self.recording.root, False) / max(self.recording.root.seconds, 1e-12)
+        return untried_s(self.recording.root, True) / max(self.recording.root.seconds, 1e-12)
 
     def _is_untried(self, node: Node) -> bool:
         return node.key in self._by_site and not self._by_site[node.key].is_known
@@ -183,7 +183,7 @@ class Answer:
         else:
             gain = "has no region that is shown to gain from a plain port"
         untried = (
-            f"; {text.percent(self.untried_share)} of its time could not be tried" if self.untried_share >= 0.05 else ""
+            f"; {text.percent(self.untried_share)} of its time was not tried" if self.untried_share >= 0.05 else ""
         )
         close = "; it is a close call" if self.verdict != "UNCLEAR" and is_close(*self.interval, self.threshold) else ""
         return f"{self.name} {gain}{untried}{close}."
@@ -201,7 +201,7 @@ class Answer:
 
     def file_of(self, site: Site) -> str:
         """Without the folders above the script's: results are shared, and those may name a person."""
-        path, home = Path(site.file), Path(self.recording.path[0]).resolve()
+        path, home = Path(site.file), self.recording.home
         if "ipykernel_" in site.file or site.file.startswith("<"):
             return "cell"
         return str(path.resolve().relative_to(home)) if path.resolve().is_relative_to(home) else path.name

@@ -116,7 +116,7 @@ def profile_cell(shell: Any, line: str, cell: str) -> Any:
         options, rest = getopt.getopt(shlex.split(line), "", ["out=", "set="])
         if rest:
             raise ValueError(f"%%gonogo takes --out DIR and --set NAME=VALUE, not {rest[0]!r}")
-        out = next((folders.user_path(value) for option, value in options if option == "--out"), None)
+        out = next((folders.user_path(value).absolute() for option, value in options if option == "--out"), None)
         checked = Settings.read([value for option, value in options if option == "--set"], out)
     except (getopt.GetoptError, ValueError) as error:
         raise UsageError(str(error)) from None

@@ -18,6 +18,7 @@ PROBES = "__gonogo__"  # among the builtins while a program runs: the list of al
 FUNCTION, LOOP, STATEMENTS, IMPORT = "function", "loop", "statements", "import"
 _ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign
 _SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
+_SEE_LOCALS = {"locals", "vars", "exec"}  # copying a loop's variables would change the dict that these share
 
 
 @dataclass(eq=False)
@@ -134,7 +135,8 @@ class Instrumenter:
             if not _has(node, ast.Yield, ast.YieldFrom):  # a generator's time is its consumer's
                 region = Region(FUNCTION, prefix + node.name, self._file, node.lineno, node.end_lineno or node.lineno)
                 start = int(ast.get_docstring(node, clean=False) is not None)
-                body = self._block(node.body[start:], f"{region.name}.<locals>.", node, region, True)
+                has_loops = not _names(node.body, ast.Load) & _SEE_LOCALS
+                body = self._block(node.body[start:], f"{region.name}.<locals>.", node, region, has_loops)
                 new.body = node.body[:start] + ([self._with_probe(region, body)] if body else [])  # type: ignore[attr-defined]
             return new
         if isinstance(node, ast.ClassDef):

@@ -26,14 +26,14 @@ from typing import Any
 
 from gonogo.harness import host_memory
 from gonogo.user_code.port import effects, sources
-from gonogo.user_code.port.snapshot import Call, Refused, Snapshot
+from gonogo.user_code.port.snapshot import Call, Refused, Snapshot, TooLarge
 from gonogo.user_code.profile.probes import FUNCTION, IMPORT, LOOP, PROBES, Instrumenter, Region
 from gonogo.user_code.profile.recording import Node, Recording, Sample, Site, duration_bin
 
 _QUICK_CALLS, _QUICK_S = 20_000, 3e-6  # after so many calls that are so short, a function loses its probe
 _FIRST_CALLS, _MOST_SAMPLES = 16, 4
 _WASTE_SHARE, _WASTE_S = 0.2, 0.25  # of the program's time, and beyond it: what copies of short calls may cost
-_BYTES_PER_S = 1e9
+_BYTES_PER_S, _CHEAP_BYTES = 1e9, 2.5e6  # how fast arrays are copied, and a copy that is always affordable
 _SPARE_BYTES = 2**29
 
 
@@ -178,7 +178,7 @@ class Recorder:
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Afterwards `result` is set, and every function is as it was written."""
-        root, pid = self.node, os.getpid()
+        root, pid, self._home = self.node, os.getpid(), Path(sys.path[0]).resolve()
         self.probe_s = _probe_s()
         setattr(builtins, PROBES, self._probes)
         with ExitStack() as stack:
@@ -267,11 +267,16 @@ class Recorder:
             return block if block and code is block[0] else (plain, sources.ticking(plain))
 
         # A trial holds the copy, the CPU's results and the port's.
-        snapshot = Snapshot(call, min(host_memory.available() / 4, shutil.disk_usage(self.folder).free / 2), variants)
-        allowed_s = _WASTE_S + _WASTE_SHARE * (start - self.excluded_s - self._start)
-        is_top_loop = region.kind == LOOP and not region.within
-        if self._wasted_s > allowed_s and snapshot.size / _BYTES_PER_S > _WASTE_S / 100 and not is_top_loop:
-            raise Refused("copying what it reads would have slowed the program too much")
+        room = min(host_memory.available() / 4, shutil.disk_usage(self.folder).free / 2)
+        so_far_s = start - self.excluded_s - self._start
+        if self._wasted_s <= _WASTE_S + _WASTE_SHARE * so_far_s or (region.kind == LOOP and not region.within):
+            snapshot = Snapshot(call, room, variants)
+        else:
+            cheap = max(_CHEAP_BYTES, _BYTES_PER_S * so_far_s / 100)
+            try:
+                snapshot = Snapshot(call, min(room, cheap), variants, most_pickled=_CHEAP_BYTES)
+            except TooLarge:
+                raise Refused("copying what it reads would have slowed the program too much") from None
         self._make_room(snapshot.size)
         folder = self.folder / str(next(self._numbers))
         try:
@@ -280,6 +285,8 @@ class Recorder:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         probe.open_sample = Sample(folder, snapshot.size, perf_counter() - start, processor_s=_processor_s())
+        with suppress(FileNotFoundError):  # the program has removed it
+            probe.open_sample.working_folder = Path.cwd()
 
     def _make_room(self, size: int) -> None:
         """The copies may be in memory, so they are held to the program's own peak. Those of the least time go first."""
@@ -331,7 +338,7 @@ class Recorder:
                 )
         for probe, site in sites.items():
             site.within = sites.get(probe.region.within) if isinstance(probe, Probe) else site.within
-        return Recording(root.relabelled(sites), self.imports_s, wall_s, busy_cores, Path.cwd(), list(sys.path))
+        return Recording(root.relabelled(sites), self.imports_s, wall_s, busy_cores, self._home, list(sys.path))
 
 
 def _bytes_in(value: Any) -> int:

@@ -21,6 +21,7 @@ class Sample:
     copy_s: float
     seconds: float = 0
     processor_s: float = 0
+    working_folder: Path | None = None  # the program's as the call began
 
     def covers(self, which: int, warm_s: float = math.inf) -> bool:
         """Copying cools the caches, so a short call is quicker when it is timed again: `warm_s`."""
@@ -95,5 +96,5 @@ class Recording:
     imports_s: float
     wall_s: float  # with the imports and the profiler's own work
     busy_cores: float
-    folder: Path  # the program's working folder, and its `sys.path`
-    path: list[str]
+    home: Path  # the script's folder
+    path: list[str]  # `sys.path` at the end

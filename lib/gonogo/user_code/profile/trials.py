@@ -1,12 +1,13 @@
 """Tries a recording's hot regions in other processes, so that nothing a trial does can reach the user's program."""
 
-import io
+import gc
 import math
+import os
 import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import chdir, closing, redirect_stderr
+from contextlib import chdir, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -93,7 +94,8 @@ class Trials:
             earlier=self.findings.get(site),
         )
         # Nothing shows what compiled code writes, so at least a relative path leads nowhere that matters.
-        folder = self.recording.folder if site.reads_files else sample.folder
+        own = sample.working_folder
+        folder = own if site.reads_files and own and own.is_dir() else sample.folder
         rebuild = partial(_plan, request, self.model, self.measures, left_s, folder, self.recording.path)
         worker.open(plan := replace(rebuild(), rebuild=rebuild))
         start_up, outcome = (worker.run([job])[0] for job in plan.jobs)
@@ -130,9 +132,13 @@ def _guarded_trial(
     cpu_load, on_gpu = load.CpuLoad(), load.gpu_disturbance() if measures else ""
     trial = Trial(request, model, twins.CuPy() if measures else None, time.perf_counter() + left_s)
     signal.alarm(math.ceil(2 * max(left_s, request.seconds) + _COMPILING_S))
-    with chdir(folder), redirect_stderr(io.StringIO()), effects.watching(_refuse):
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), sys.stderr.fileno())  # the program has said it once. This process serves trials alone
+    with chdir(folder), effects.watching(_refuse):
         found = trial.finding()
     signal.alarm(0)
+    del trial
+    gc.collect()  # or its arrays would lie beside the next trial's
     assert found
     if found.basis != "measured":
         return found
