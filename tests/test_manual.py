@@ -86,6 +86,7 @@ def a_users_files(tmp_path_factory):
     for name in ("h100", "before", "after", "node1", "node2"):
         (folder / "results" / name).mkdir(parents=True)
         shutil.copyfile(RECORDED / "memory.jsonl", folder / "results" / name / "memory.jsonl")
+    shutil.copyfile(PROJECT / "tools/programs/fractal.py", folder / "simulate.py")
     (folder / "eigen.json").write_text(google.export(gonogo.load(folder / "results/h100"), None))
     return folder
 
@@ -117,4 +118,4 @@ def test_every_link_leads_somewhere(page):
 def test_the_figures_are_those_of_the_recorded_run():
     filled = runpy.run_path(str(PROJECT / "tools/figures.py"))["filled"]
     assert [page.name for page in PAGES if filled(page) != page.read_text()] == []
-    assert sum(page.read_text().count("<!-- end -->") for page in PAGES) == 8
+    assert sum(page.read_text().count("<!-- end -->") for page in PAGES) == 9

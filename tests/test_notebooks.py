@@ -79,9 +79,9 @@ def test_a_source_notebook_has_no_outputs_and_offers_every_parameter(path):
 
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.stem)
 def test_a_notebook_imports_only_the_public_names(path):
-    code = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code" and cell.id != "clear"]
+    code = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     allowed = {"numpy as np", "pandas as pd", "matplotlib.pyplot as plt", "gonogo", "notebook as nb"}
-    for node in ast.walk(ast.parse("\n".join(code))):
+    for node in ast.walk(ast.parse(re.sub(r"(?m)^%.*", "", "\n".join(code)))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             assert getattr(node, "module", "gonogo") == "gonogo" and set(map(ast.unparse, node.names)) <= allowed
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in ("nb", "gonogo"):
@@ -125,6 +125,7 @@ def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, 
     shutil.copy(RECORDED / "machine.jsonl", tmp_path)
     _, shown = run_cells("06_your_code", sizes=[16, 64], run=str(tmp_path))
     assert "diffuse, a bound" in shown["bound"] and 'href="your_diffuse.html"' in (tmp_path / "index.html").read_text()
+    assert "This cell" in shown["profile"] and "ripple" in shown["profile"] and "diffuse" in shown["auto"]
     assert not gpu or len(gonogo.load(tmp_path).verdicts) == 4
 
     function = "def axpy(a, x, y):\n    return a * x + y\n"

@@ -13,10 +13,12 @@ import gonogo
 from gonogo.report import reasons
 from gonogo.report.text import duration, number, percent, ratio
 from gonogo.results.folders import PROJECT, RECORDED
+from gonogo.results.terms import THRESHOLD
 from gonogo.results.verdicts import DEFAULT_ONLY
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 RUN = gonogo.load(RECORDED)
+ACCURACY = PROJECT / "results/profile/accuracy.csv"  # from tools/accuracy.py
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -167,6 +169,32 @@ def studies() -> str:
         width = f"{(found.high / found.low).median():.2f}"
         rows.append([f"`{name}`", f"{sweeps[-1]['seconds']:.0f} s{resumed}", rounds, *counts, width])
     return _table(["Study", "Time to measure", "Rounds", "GO", "NO-GO", "UNCLEAR", "Median high ÷ low"], rows)
+
+
+def accuracy() -> str:
+    """A program for which `profile` gave no figure counts against it."""
+    found = pd.read_csv(ACCURACY)
+
+    def on_its_side(speedups: pd.Series) -> pd.Series:
+        return speedups.notna() & ((speedups > THRESHOLD) == (found.hand_speedup > THRESHOLD))
+
+    counts = {
+        f"The measured speed-up is on the right side of {ratio(THRESHOLD)}": on_its_side(found.measured_speedup),
+        "The measured speed-up is within 1.5 times of the port by hand": (
+            found.measured_speedup / found.hand_speedup
+        ).between(1 / 1.5, 1.5),
+        f"The predicted speed-up is on the right side of {ratio(THRESHOLD)}": on_its_side(found.predicted_speedup),
+        "The predicted GPU time is within a factor of 2 of the port by hand": (
+            found.predicted_gpu_s / found.hand_gpu_s
+        ).between(1 / 2, 2),
+    }
+    summary = [[claim, f"{holds.sum()} of {len(found)}"] for claim, holds in counts.items()]
+    speedups = found[["hand_speedup", "measured_speedup", "predicted_speedup"]].map(ratio, na_action="ignore")
+    times = (1e6 * found[["hand_gpu_s", "predicted_gpu_s"]]).map(duration, na_action="ignore")
+    rows = pd.concat(["`" + found[["program", "region"]] + "`", speedups, times], axis=1).astype(object).fillna("none")
+    header = ["Program", "Region", "By hand", "Measured", "Predicted", "GPU time by hand", "Predicted GPU time"]
+    machine = f"On one {found.gpu[0]} against {found.cores[0]} cores"
+    return f"{_table([machine, 'Programs'], summary)}\n\n{_table(header, rows.values)}"
 
 
 def filled(page: Path) -> str:
