@@ -165,6 +165,17 @@ class Generator:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._new, name, None) or getattr(self._old, name, None) or no_twin(f"Generator.{name}")
 
+    def choice(self, *arguments: Any, **options: Any) -> Any:
+        return _choice(self._old, *arguments, **options)
+
+
+def _choice(source: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+    """CuPy's needs a size, and chooses only from one axis."""
+    count = a if np.isscalar(a) else len(a)
+    chosen = source.choice(count, 1 if size is None else size, replace, p)
+    chosen = chosen if np.isscalar(a) else cp.asarray(a)[chosen]
+    return chosen[0] if size is None else chosen
+
 
 def _default_rng(seed: Any = None) -> Generator:
     return seed if isinstance(seed, Generator) else Generator(seed)
@@ -199,6 +210,7 @@ def _cho_solve(factor: tuple[Any, bool], b: Any, **_: Any) -> Any:
 _ADAPTED = {
     **{f"numpy.random.{name}": _default_rng for name in ("default_rng", "Generator")},
     **{f"scipy.linalg.{name}": _as_numpys(name) for name in _AS_NUMPYS},
+    "numpy.random.choice": lambda *arguments, **options: _choice(cp.random, *arguments, **options),
     "scipy.linalg.cholesky": _cholesky,
     "scipy.linalg.cho_factor": _cho_factor,
     "scipy.linalg.cho_solve": _cho_solve,
