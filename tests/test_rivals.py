@@ -14,6 +14,7 @@ from gonogo.harness.inputs import aligned
 from gonogo.studies.fft import fftw
 from gonogo.studies.fft.peers import by_fftw, by_mkl
 from gonogo.studies.peers import mkl
+from gonogo.studies.peers.crout import Crout
 from gonogo.studies.peers.dense import Lapack
 from gonogo.studies.peers.inverse import Prepacked
 from gonogo.studies.peers.packed import ByColumns, PackedTriangle
@@ -95,6 +96,16 @@ def test_threads_that_take_whole_columns_solve(kind, n):
         for columns in (5, 16, 31):
             b = uniform((columns, n), "float64", 1).T
             assert_solves(a, solve(b), b)
+
+
+@pytest.mark.slow
+def test_crouts_order_pivots_and_leaves_nothing_of_the_last_matrix():
+    for n in (1, 16, 37, 130):
+        crout, b = Crout(n, "float64"), uniform((n, 2), "float64", 9)
+        with pytest.raises(np.linalg.LinAlgError, match="singular"):
+            crout.factor(np.zeros((n, n)))
+        for a in (uniform((n, n), "float64", 0).T, np.eye(n)[::-1], kahan(n, 0.3)):
+            assert_solves(a, crout.factor(a)(a @ b), a @ b)
 
 
 @pytest.mark.parametrize("dtype", TYPES)

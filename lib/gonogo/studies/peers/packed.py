@@ -26,6 +26,10 @@ NARROW = 4  # the fewest columns that keep the multipliers busy
 _RUN = 64  # terms that are summed before they join the result. One long sum would round too much for the guard
 
 
+def panel_height(dtype: np.dtype) -> int:
+    return 2 * _VECTOR_BYTES // dtype.itemsize
+
+
 @intrinsic(prefer_literal=True)
 def _tile(context: Any, panel: Any, depth: Any, b: Any, out: Any, stride_b: Any, stride_out: Any, width: Any) -> Any:
     """out[row + c * stride_out] = Σₖ panel[k, row] * b[k + c * stride_b], for c below the constant `width`.
@@ -118,12 +122,13 @@ def _all_shares(
 
 
 @numba.njit(cache=True, parallel=True)
-def _by_columns(first: tuple, second: tuple, b: np.ndarray, middle: np.ndarray, out: np.ndarray, width: int) -> None:
+def _by_columns(packed: np.ndarray, spans: np.ndarray, b: np.ndarray, outs: np.ndarray, width: int) -> None:
+    """Few arguments, since each costs a call of this size a percent or two. Both triangles are in `packed`."""
     for group in numba.prange(-(-len(b) // width)):
         start = np.intp(group) * width
-        given, between = b[start : start + width], middle[start : start + width]
-        _share(first[0], first[1], given, given, 0, between, 0, 1)
-        _share(second[0], second[1], between, between, 0, out[start : start + width], 0, 1)
+        given, between = b[start : start + width], outs[0, start : start + width]
+        _share(packed, spans[0], given, given, 0, between, 0, 1)
+        _share(packed, spans[1], between, between, 0, outs[1, start : start + width], 0, 1)
 
 
 class PackedTriangle:
@@ -132,7 +137,7 @@ class PackedTriangle:
     def __init__(self, matrix: np.ndarray, triangle: paths.Triangle) -> None:
         n, real = len(matrix), matrix.real.dtype
         matrix = matrix.T if triangle.trans else matrix
-        lower, height = triangle.lower != bool(triangle.trans), 2 * _VECTOR_BYTES // matrix.itemsize
+        lower, height = triangle.lower != bool(triangle.trans), panel_height(matrix.dtype)
         tops = np.arange(0, n, height)
         firsts, depths = (0 * tops, np.minimum(tops + height, n)) if lower else (tops, n - tops)
         offsets = height * (np.cumsum(depths) - depths)
@@ -183,9 +188,11 @@ class ByColumns(Prepacked):
         n, columns = b.shape
         if self._outs.shape[1] != columns:
             pair: list[Any] = [self._product(step.triangle, True) for step in paths.program(path, 0, self._lu).steps]
-            self._triangles = [(each.packed, each.spans) for each in pair]
+            self._packed = aligned((pair[0].packed.size + pair[1].packed.size,), b.dtype)
+            np.concatenate([each.packed for each in pair], out=self._packed)
+            self._spans = np.stack([pair[0].spans, pair[1].spans + np.array([pair[0].packed.size, 0, 0])])
             self._outs = aligned((2, columns, pair[0].rows), b.dtype)
-        middle, out = self._outs
+            self._width, self._x = NARROW * -(-columns // (NARROW * self._threads)), self._outs[1, :, :n].T
         rows = b.T.take(self._rows, 1) if self._lu else np.ascontiguousarray(b.T)
-        _by_columns(*self._triangles, rows, middle, out, NARROW * -(-columns // (NARROW * self._threads)))
-        return np.ascontiguousarray(out[:, :n]).T
+        _by_columns(self._packed, self._spans, rows, self._outs, self._width)
+        return np.asfortranarray(self._x)

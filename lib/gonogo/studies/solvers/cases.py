@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gonogo.harness.case import Case, Exhibit, Size, Trial, Workload, as_numpy
-from gonogo.harness.placement import DOWNLOAD, HOST, RESIDENT, UPLOAD, UPLOAD_INPLACE, Library
+from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload, as_numpy
+from gonogo.harness.placement import CPU, DOWNLOAD, HOST, RESIDENT, UPLOAD, UPLOAD_INPLACE, Library
 from gonogo.studies import systems, upstream
 from gonogo.studies.checks import backward_error
-from gonogo.studies.peers import dense
+from gonogo.studies.peers import crout, dense
 from gonogo.studies.peers.libraries import ON_GPU
 from gonogo.studies.peers.tuned import MKL
 from gonogo.studies.solvers.exhibits import accuracy, anatomy, profile
@@ -20,6 +20,7 @@ _FACTOR_SIZES = (64, 128, 256, 512, 1024, 2048, 4096)
 _SOLVE_SIZES = (64, 256, 1024, 4096)
 _QUICK_SIZES = (64, 256, 1024)
 _TITLES = {"cholesky": "Cholesky", "lu": "LU"}
+_CROUT = Implementation("crout_serial", "cpu")
 _EIGEN = {
     "cholesky_factor": {
         "cpu": "CpuLLT_Compute",
@@ -96,6 +97,8 @@ def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
             if placement is not UPLOAD_INPLACE or impl.name in dense.CHOLESKY_IN_PLACE:
                 factor = partial(dense.FACTORIZATIONS[impl.name], system.kind, overwrite=placement is not RESIDENT)
                 yield work.case(impl, placement, factor)
+    if system.kind == "lu" and "complex" not in system.dtype and system.n <= crout.LARGEST:
+        yield work.case(_CROUT, CPU, lambda: crout.Crout(system.n, system.dtype).factor)
     yield from work.on_cpu("mkl", system.mkl, library=MKL, always_serial=False)
     yield from work.on_cpu("scipy", system.lapack, primary=True)
     yield Exhibit(f"profile/{name}/n={system.n}", lambda: profile(system, _solve_trial(system, 1, 0)), name)
