@@ -46,7 +46,8 @@ def test_the_default_cases():
         assert work.title and work.size
         if not work.by_events:
             assert any(impl.plain for impl in impls), work.name
-            assert any((impl.side, impl.threads) == ("cpu", 1) for impl in impls), work.name
+            is_huge = work.footprint > 2**29  # one thread takes seconds there
+            assert is_huge or any((impl.side, impl.threads) == ("cpu", 1) for impl in impls), work.name
 
 
 @pytest.mark.parametrize("side", SIDES)

@@ -70,6 +70,7 @@ def or_recorded(study: Run) -> Run:
     if not recorded or study.record.study not in recorded.records:
         return study
     display(markup.warning("This machine has no GPU, so these speed-ups were recorded on another machine."))
+    display(*sections.other_problem(study, recorded))
     return recorded.study(study.record.study)
 
 

@@ -293,7 +293,7 @@ def _apply(
 @step
 def _load_rhs(b: Any, labels: Any, rhs: Any, count: int) -> float:
     """Returns the largest magnitude. Those are in the order of their bits, with NaN last, and integers vectorize."""
-    largest = 0
+    largest: Any = 0
     for k in range(count):
         value = b[k]
         rhs[k] = value = value if labels[k] >= 0 else 0.0

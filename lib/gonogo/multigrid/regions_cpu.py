@@ -18,7 +18,7 @@ ALONG_Z, ALONG_Y, ALONG_X, HAS_EXTRA = 1, 2, 4, 8  # the bits of a cell's patter
 def _root(labels: Any, cell: int) -> int:
     if labels[cell] == INACTIVE:
         labels[cell] = cell + 1
-    node = cell + 1
+    node: Any = cell + 1
     while node != OPEN and labels[node - 1] != node:
         parent = np.int64(labels[node - 1])
         grandparent = np.int64(labels[parent - 1]) if parent != OPEN else parent

@@ -67,7 +67,7 @@ def _copy_rows(first: int, last: int, addresses: np.ndarray, operator: np.ndarra
                     if source[x]:
                         figures[_WRAPS + along] = 1
         for x in range(nx):
-            bits = np.float64(diagonal[x]).view(np.int64)
+            bits: Any = np.float64(diagonal[x]).view(np.int64)
             lowest, highest = min(lowest, bits if bits > 0 else _INFINITY), max(highest, bits)
     figures[_FAULTS] = faults
     figures[_LOWEST], figures[_HIGHEST] = np.int64(lowest).view(np.float64), np.int64(highest).view(np.float64)

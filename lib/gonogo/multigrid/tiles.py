@@ -133,7 +133,7 @@ def _pull(axis: tuple, k: int) -> float:
 
 
 @small_step
-def _relaxed(total: float, inverse: float) -> float:
+def _relaxed(total: Any, inverse: Any) -> Any:
     return total * inverse if inverse > np.float32(0) else np.float32(0)  # an inactive cell's b may be NaN
 
 

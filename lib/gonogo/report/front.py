@@ -69,7 +69,8 @@ def answers(run: Run) -> Html:
     if cpu_only and (recorded := sections.recorded_for(run)):
         names = [record.study for record in cpu_only if record.study in recorded.records]
         labels = dict.fromkeys(f"{text.machine_and_date(recorded.records[name].header)}." for name in names)
-        parts += ["<h2>Recorded on another machine</h2>", markup.say(*labels), _cards(recorded, names, recorded=True)]
+        parts += ["<h2>Recorded on another machine</h2>", *sections.other_problem(run, recorded), markup.say(*labels)]
+        parts += [_cards(recorded, names, recorded=True)]
         thresholds += list(recorded.verdicts.threshold[recorded.verdicts.study.isin(names)])
     if thresholds:
         times = " or ".join(map(text.number, dict.fromkeys(thresholds)))

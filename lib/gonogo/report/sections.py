@@ -101,6 +101,16 @@ def recorded_for(run: Run) -> Run | None:
     return Run(RECORDED, records, run.given) if records else None
 
 
+def other_problem(run: Run, recorded: Run) -> Iterator[Html]:
+    """The recorded run must not pass for an answer about a user's own matrix or grid."""
+    for study, own in run.timings.groupby("study", sort=False).series:
+        if study in recorded.records and not own.isin(recorded.timings.series).any():
+            yield markup.warning(
+                f"The recorded {study} verdicts are for another problem than the one measured here. "
+                "They say nothing of yours: measure it on a machine with a GPU."
+            )
+
+
 def _opening(run: Run) -> Iterator[str]:
     series, terms = reasons.headline(run), run.terms(run.record.study)
     yield f"<p><b>{escape(reasons.sentence(series, terms.get('share')))}</b></p>"
@@ -117,7 +127,7 @@ def verdicts(run: Run) -> Html:
             address = links.to_page(recorded, record.study, recorded=True)
             link = f'<a href="{address}">The recorded {record.study} page</a>'
             origin = escape(text.machine_and_date(recorded.record.header))
-            parts += [f"<h3>Recorded on another machine: {record.study}</h3>"]
+            parts += [f"<h3>Recorded on another machine: {record.study}</h3>", *other_problem(run, recorded)]
             parts += [f"<p>{origin}. {link} has the reasons and the plots.</p>", *_opening(recorded)]
             parts += map(markup.warning, caveats(recorded.verdicts))
             parts += [verdict_tables.by_size(recorded.verdicts), key(recorded.verdicts)]

@@ -23,14 +23,15 @@ from gonogo.studies.vcycle.stepwise import STEPWISE
 
 RTOL = 1e-8
 PYAMG, SUPERLU = Implementation("pyamg_serial", "cpu"), Implementation("superlu_serial", "cpu")
-_MOST_SPARSE_CELLS, _MOST_SERIAL_CELLS = 2**16, 2**20  # beyond these they are far behind, and take seconds to time
+_MOST_SPARSE_CELLS, _MOST_SERIAL_CELLS = 400_000, 2**21  # beyond these they are far behind, and slow to time
 _FOOTPRINT = 150  # bytes for each cell
 _SIDE = Size("n", "cells a side, n")
 _FIXED = {  # title, problem, axes, sizes, and the size in a quick run
-    "poisson_stretched": ("A solve on stretched cells", gallery.stretched, 2, (256, 1024), 64),
+    "poisson_stretched": ("A solve on stretched cells", gallery.stretched, 2, (256, 512, 1024), 64),
     "poisson_3d": ("A solve in 3D", gallery.ball, 3, (32, 64, 128, 256), 16),
     "poisson_channel": ("A solve in a periodic channel", gallery.periodic_channel, 3, (32, 64, 128), 16),
 }
+_DIRECT = {"poisson_stretched": direct.by_eigenvectors, "poisson_channel": direct.by_ffts}
 
 
 def jobs(quick: bool, rtol: float, seed: int) -> Iterator[Case | Exhibit]:
@@ -74,10 +75,10 @@ def _fixed_cases(name: str, title: str, made: Callable[[], Any], n: int, axes: i
     for placement in (HOST, RESIDENT):
         yield work.case(OURS, placement, partial(ours, "gpu"))
         yield work.case(STEPWISE, placement, plain)
-    if name == "poisson_channel":
+    if name in _DIRECT:
         for suffix, count in (("", "all"), ("_mid", "some"), ("_serial", 1)):
             impl = Implementation(f"direct{suffix}", "cpu", count)  # type: ignore[arg-type]
-            yield work.case(impl, CPU, lambda: direct.solver(made()[0]))
+            yield work.case(impl, CPU, lambda: _DIRECT[name](made()[0]))
     for impl in work.cpu_variants("numba", always_serial=cells <= _MOST_SERIAL_CELLS):
         yield work.case(impl, CPU, partial(ours, "cpu"))
     if cells <= _MOST_SPARSE_CELLS:
@@ -87,7 +88,7 @@ def _fixed_cases(name: str, title: str, made: Callable[[], Any], n: int, axes: i
 
 
 class _MovingBubble(Inputs):
-    """Before each call, off the clock, the bubble jumps to its mirror image in x = 0.6: in the trial and in the case."""
+    """Before each call, off the clock, the bubble jumps to its mirror image in x = 0.6, in the trial too."""
 
     def load(self, trial: Any) -> None:
         super().load(trial)

@@ -1,4 +1,4 @@
-"""Conjugate gradients as a plain port would write them: in array operations, with a look at each iteration's residual."""
+"""Conjugate gradients as a plain port has them: in array operations, with a look at each iteration's residual."""
 
 from collections.abc import Callable
 
