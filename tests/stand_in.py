@@ -15,6 +15,7 @@ def install(patch=setattr):
     patch(decision, "_CEILINGS", {})
     patch(machine, "describe", lambda: MACHINE)
     patch(machine, "disturbances", list)
+    patch(machine, "energy_counter", lambda: None)
     patch(machine, "pcie_link", dict)
     patch(load, "gpu_disturbance", str)
     patch(load.CpuLoad, "figures", lambda _: {})  # other tests run beside this one

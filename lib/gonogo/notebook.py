@@ -21,6 +21,7 @@ from gonogo.report.sections import checks, verdicts
 from gonogo.report.text import byte_size, duration, number
 from gonogo.results import selection, terms
 from gonogo.results.folders import RECORDED
+from gonogo.results.headline import headline as _headline
 from gonogo.results.run import Run, load, load_latest
 
 __all__ = ["choose_device", "open_run", "open_study", "or_recorded"]
@@ -76,7 +77,7 @@ def or_recorded(study: Run) -> Run:
 
 def headline(study: Run) -> str:
     """The sentence that gives the study's verdict."""
-    return "" if study.verdicts.empty else reasons.sentence(reasons.headline(study))
+    return "" if study.verdicts.empty else reasons.sentence(_headline(study))
 
 
 def show(drawn: Any, run: Run, title: str = "") -> Plot | Html:

@@ -4,14 +4,14 @@ import math
 import re
 import statistics
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from gonogo.gpu.device import cp, why_no_gpu
 from gonogo.harness import ceilings, clocks, host_memory, load, machine, threads
 from gonogo.harness.case import Case, Exhibit, Job, Plan, Skip, Workload
-from gonogo.harness.measure import measure, measure_again
+from gonogo.harness.measure import measure, measure_again, measure_energy
 from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Entry, ending
 
 if TYPE_CHECKING:
@@ -71,9 +71,17 @@ class Bench:
 
     def run(self, group: Sequence[Job], again: bool = False) -> list[Entry]:
         """An outcome for each job. If one of several is not `ok`, all get its outcome."""
+        if isinstance(job := group[0], Case):
+            return self._guarded(group, lambda: self._cases(cast(Sequence[Case], group), again))
+        return self._guarded(group, lambda: [self._exhibit(job)])
+
+    def energy(self, case: Case) -> Entry:
+        return self._guarded([case], lambda: [measure_energy(case, self._trials_of(case.workload))])[0]
+
+    def _guarded(self, group: Sequence[Job], outcomes: Callable[[], list[Entry]]) -> list[Entry]:
         job = group[0]
         try:
-            return self._cases(cast(Sequence[Case], group), again) if isinstance(job, Case) else [self._exhibit(job)]
+            return outcomes()
         except Skip as skip:
             return [{"status": "skipped", "reason": str(skip)}] * len(group)
         except Exception as error:
@@ -101,8 +109,8 @@ class Bench:
         host_memory.require(self._exhibit_bytes[exhibit.name])
         return {"status": "ok", "data": exhibit.make()}
 
-    def _cases(self, cases: Sequence[Case], again: bool) -> list[Entry]:
-        if (work := cases[0].workload) is not self._workload:
+    def _trials_of(self, work: Workload) -> Sequence[Any]:
+        if work is not self._workload:
             self._workload, self._trials, self._best_us = work, (), {}
             _trim_pools()
             try:
@@ -113,7 +121,11 @@ class Bench:
                 self._trials = error
         if isinstance(self._trials, Exception):
             raise self._trials
-        outcomes = measure_again(cases, self._trials) if again else [self._first_round(cases[0], self._trials)]
+        return self._trials
+
+    def _cases(self, cases: Sequence[Case], again: bool) -> list[Entry]:
+        trials = self._trials_of(cases[0].workload)
+        outcomes = measure_again(cases, trials) if again else [self._first_round(cases[0], trials)]
         if outcomes[0]["status"] != "ok":
             return outcomes
         conditions = self._load.figures()

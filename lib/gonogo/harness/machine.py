@@ -6,7 +6,7 @@ import platform
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,13 @@ def pcie_link() -> dict[str, int]:
         "max_width": pynvml.nvmlDeviceGetMaxPcieLinkWidth,
     }
     return {name: value for name, query in queries.items() if (value := _nvml(query))}
+
+
+def energy_counter() -> Callable[[], int] | None:
+    """Gives this GPU's millijoules so far, in any thread. Cards before Volta have none."""
+    if _nvml(pynvml.nvmlDeviceGetTotalEnergyConsumption) is None:
+        return None
+    return partial(pynvml.nvmlDeviceGetTotalEnergyConsumption, _handle(cp.cuda.runtime.getDevice()))
 
 
 def disturbances() -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import nvtx
 
-from gonogo.harness import clocks, threads
+from gonogo.harness import clocks, energy, threads
 from gonogo.harness.case import Case, Wrong, caveats
 from gonogo.harness.placement import OVERLAPPED
 from gonogo.harness.trace import traced
@@ -46,6 +46,14 @@ def measure_again(cases: Sequence[Case], trials: Sequence[Any]) -> list[dict[str
     """A later round of cases that have the same thread count. They take turns, and are checked as in the first."""
     group = [_Measurement(case, trials, bool(case.workload.rebuild_every), again=True) for case in cases]
     return _outcomes(group, _TURNS // 2)  # rounds differ by far more than further samples would gain
+
+
+def measure_energy(case: Case, trials: Sequence[Any]) -> dict[str, Any]:
+    """An exhibit's outcome. The case is checked before and after, as when it is timed."""
+    (measurement := _Measurement(case, trials, False, again=True)).prepare()
+    figures = energy.of(measurement.sample)
+    measurement.finish()
+    return {"status": "ok", "data": figures}
 
 
 def _outcomes(group: list["_Measurement"], turns: int) -> list[dict[str, Any]]:
@@ -160,6 +168,9 @@ class _Measurement:
         count = 1 if self._slow else min(math.ceil(_TURN_US / self._call_us), _TURN_SAMPLES)
         self._samples += [self._clock() for _ in range(count)]
         self._spent_s += time.perf_counter() - start
+
+    def sample(self) -> None:
+        self._samples.append(self._clock())
 
     def finish(self) -> dict[str, Any]:
         """Checks the case on new values, and gives its outcome."""

@@ -1,6 +1,7 @@
 """Measures a plan into a run's folder, and saves each case as it ends."""
 
 import time
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from gonogo.harness.progress import Progress, reporting
 from gonogo.harness.worker import Worker
 from gonogo.results import commit, folders, record, selection, terms
 from gonogo.results.derived import TABLES, keep_users_files
+from gonogo.results.headline import ENERGY, largest_cases
 from gonogo.results.record import Entry, Record
-from gonogo.results.run import load, save_tables
+from gonogo.results.run import Run, load, save_tables
 
 
 class Interrupted(KeyboardInterrupt):
@@ -111,6 +113,10 @@ def record_study(
         bench.close()  # frees the GPU, and gives the next study a fresh process too
     for entry in rounds.more_rounds(plan, stored, names, settings["threshold"], progress):
         save(entry)
+    if "headline" in header and not why_no_gpu():
+        for entry in _energy(plan, stored, bench, {job.name for job in jobs}):
+            save(entry)
+        bench.close()
 
     seconds = round(time.perf_counter() - start, 1)
     record.append(path, record.exhibit_line("sweep", settings | {"finished": True, "seconds": seconds}))
@@ -119,3 +125,11 @@ def record_study(
     if "disturbed" in stored.header:
         return {}
     return {key: stored.header[key] for key in ("ceilings", "pcie_link") if key in stored.header}
+
+
+def _energy(plan: Plan, stored: Record, bench: Bench | Worker, just_timed: set[str]) -> Iterator[Entry]:
+    """It comes last, because a sustained load heats the GPU."""
+    names = set(largest_cases(Run(None, {plan.study: stored})).case)
+    for case in (job for job in plan.jobs if isinstance(job, Case) and job.name in names):
+        if case.name in just_timed or not stored.exhibit(ENERGY + case.name):
+            yield record.ending({"exhibit": ENERGY + case.name}, **bench.energy(case))

@@ -16,12 +16,13 @@ from typing import Any
 
 from gonogo.gpu.device import why_no_gpu
 from gonogo.harness.bench import Bench, without_folders
-from gonogo.harness.case import Job, Plan
+from gonogo.harness.case import Case, Job, Plan
 from gonogo.harness.parent import end_with_parent
 from gonogo.harness.placement import Library
 from gonogo.results.record import Entry
 
 _SHARED_FOLDER = "GONOGO_SHARED_FOLDER"
+_ENDED = {"status": "failed", "reason": "the process ended during this case"}
 
 
 class _ProcessEnded(RuntimeError):
@@ -54,13 +55,20 @@ class Worker:
         return self._ask("ceilings")
 
     def run(self, group: Sequence[Job], again: bool = False) -> list[Entry]:
+        return self._outcomes("run", [job.name for job in group], again) or [_ENDED] * len(group)
+
+    def energy(self, case: Case) -> Entry:
+        return self._outcomes("energy", case.name) or _ENDED
+
+    def _outcomes(self, method: str, *arguments: Any) -> Any:
+        """None if the process ends meanwhile."""
         if self._opened is not self._plan:
             self._ask("open", self._plan.rebuild)
             self._opened = self._plan
         try:
-            return self._ask("run", [job.name for job in group], again)
+            return self._ask(method, *arguments)
         except _ProcessEnded:
-            return [{"status": "failed", "reason": "the process ended during this case"}] * len(group)
+            return None
 
     def check_device(self, culprit: str) -> None:
         try:
@@ -143,6 +151,8 @@ def serve(descriptor: int) -> None:
                     jobs, bench = {job.name: job for job in plan.jobs}, Bench()
                 elif method == "run":
                     arguments = [[jobs[name] for name in arguments[0]], arguments[1]]
+                elif method == "energy":
+                    arguments = [jobs[arguments[0]]]
                 answer = (_preload if method == "preload" else getattr(bench, method))(*arguments)
             except Exception as error:  # not every library's errors can be pickled
                 answer = RuntimeError(f"{type(error).__name__}: {without_folders(error)}")

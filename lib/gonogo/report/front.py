@@ -8,6 +8,7 @@ from gonogo.report import charts, markup, overall, reasons, sections, text, verd
 from gonogo.report.links import pages, to_page
 from gonogo.report.markup import Html
 from gonogo.report.picker import picker
+from gonogo.results.headline import headline
 from gonogo.results.run import Run
 from gonogo.results.verdicts import DRIFT
 
@@ -41,12 +42,13 @@ def _cards(run: Run, studies: list[str], recorded: bool = False) -> str:
     judged = [study for study in map(run.study, studies) if not study.verdicts.empty]
     for study in judged:
         name = study.record.study
-        series = reasons.headline(study)
+        series = headline(study)
         verdict = reasons.sentence(series, study.terms(name).get("share"))
         cards.append(
             f"<section>{_heading(run, name, recorded)}<p><b>{escape(verdict)}</b></p>"
             f"{verdict_tables.side_by_side(series)}{charts.glance(study, series, verdict).html()}"
-            f"<p><small>{escape(_context(study.verdicts, series))}</small></p></section>"
+            f"<p><small>{escape(_context(study.verdicts, series))}</small></p>"
+            f'<div style="font-size:smaller">{sections.energy(study)}</div></section>'
         )
     layout = "display:grid;grid-template-columns:repeat(auto-fill,minmax(min(19rem,100%),1fr));gap:0 2rem"
     return f'{_opening(judged)}<div style="{layout}">{"".join(cards)}</div>'

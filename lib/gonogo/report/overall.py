@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from gonogo.report import reasons, text
+from gonogo.results.headline import headline
 from gonogo.results.run import Run
 
 _OPENINGS = {
@@ -31,7 +32,7 @@ def answer(studies: Sequence[Run]) -> str:
     """For each study's headline. Every study has verdicts."""
     works: dict[str, list[str]] = {kind: [] for kind in _OPENINGS}
     for study in studies:
-        most, *others = reasons.ends(reasons.headline(study)).values()
+        most, *others = reasons.ends(headline(study)).values()
         if most.verdict.iloc[-1] == "GO" and most.placement.iloc[0] in reasons.FROM_THE_HOST:
             works["from the host"].append(_work(most))
         else:

@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from gonogo.report import text
-from gonogo.results.run import Run
 from gonogo.results.terms import whole_gain
 from gonogo.results.verdicts import DEFAULT_ONLY, DRIFT
 
@@ -17,17 +16,6 @@ FROM_THE_HOST = ("host", "host_once", "upload")
 PAYS, DOES_NOT_PAY, NEAR = "Pays", "Does not pay", "Too near to call"
 _WHERE = {"resident": "stays on the GPU", "host": "comes from the host", "upload": "comes from the host"}
 _WHERE |= {"host_once": "stays on the GPU between the steps"}
-
-
-def headline(study: Run) -> pd.DataFrame:
-    """The series that speaks for a study, as the study declared. If that was not measured, the first workload does."""
-    declared, rows = study.record.header.get("headline", {}), study.verdicts
-    workload = declared["workload"] if declared.get("workload") in set(rows.workload) else rows.workload.iloc[0]
-    rows = rows[rows.workload == workload]
-    rank = rows.assign(count=rows.groupby("series")["size"].transform("nunique"))
-    keys = ["count", *filter(None, [declared.get("largest")])]
-    rank = study.with_parameters(rank, *keys[1:]).sort_values(keys, ascending=False, kind="stable")
-    return rows[rows.series == rank.series.iloc[0]]
 
 
 def ends(series: pd.DataFrame) -> dict[str, pd.DataFrame]:

@@ -10,11 +10,12 @@ import pandas as pd
 from pygments.formatters import HtmlFormatter
 
 from gonogo import studies
-from gonogo.report import charts, decisions, frame, imported, links, reasons
+from gonogo.report import charts, decisions, frame, imported, links
 from gonogo.report.drawing import Plot, styled
 from gonogo.report.kernel import execute, kernel
 from gonogo.results import folders
 from gonogo.results.derived import TABLES, keep_users_files
+from gonogo.results.headline import headline
 from gonogo.results.record import write_whole
 from gonogo.results.run import Run, load, save_tables
 from gonogo.results.terms import READERS
@@ -60,7 +61,7 @@ def write_pages(run: Run, out: Path, missing_only: bool = False) -> None:
 def _overview(run: Run, path: Path) -> None:
     judged = [study for study in links.pages(run) if study in set(run.verdicts.study)]
     if judged:
-        axes = charts.plot_speedups(pd.concat(reasons.headline(run.study(study)) for study in judged))
+        axes = charts.plot_speedups(pd.concat(headline(run.study(study)) for study in judged))
         write_whole(path, Plot(axes[0].figure, axes[0].figure.get_label(), run).image("png"))
 
 

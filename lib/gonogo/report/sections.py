@@ -11,6 +11,7 @@ from gonogo.report import links, markup, reasons, text, verdict_tables
 from gonogo.report.markup import Html
 from gonogo.report.picker import picker
 from gonogo.results.folders import RECORDED
+from gonogo.results.headline import ENERGY, headline, largest_cases
 from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Record, read
 from gonogo.results.run import Run, load
 from gonogo.results.verdicts import COLUMNS, DRIFT, THREADED_DRIFT
@@ -112,9 +113,23 @@ def other_problem(run: Run, recorded: Run) -> Iterator[Html]:
 
 
 def _opening(run: Run) -> Iterator[str]:
-    series, terms = reasons.headline(run), run.terms(run.record.study)
+    series, terms = headline(run), run.terms(run.record.study)
     yield f"<p><b>{escape(reasons.sentence(series, terms.get('share')))}</b></p>"
     yield verdict_tables.baseline(series, terms)
+
+
+def energy(run: Run) -> Html:
+    """Of a study's headline at its largest size, or "" if the record has none."""
+    parts, reason = [], ""
+    for row in (cases := largest_cases(run)).itertuples():
+        entry = run.record.exhibits.get(ENERGY + row.case, {})
+        if found := entry.get("data"):
+            parts.append(f"{text.joules(found['joules'])} at {found['watts']:.0f} W ({row.placement})")
+        reason = entry.get("reason", reason)
+    if not parts:
+        return markup.say(f"No energy was measured: {reason}.") if reason else Html("")
+    takes = f"At {text.size_of(cases.iloc[0])} a call takes the GPU {', '.join(parts)}."
+    return markup.say(takes, "That is the whole card’s, and the host’s energy is not counted.")
 
 
 def verdicts(run: Run) -> Html:
@@ -136,7 +151,7 @@ def verdicts(run: Run) -> Html:
     detail = markup.table(run.verdicts[COLUMNS].drop(columns=["study", "dtype", "threshold"]))
     return markup.join(
         [
-            *(sentence, *circumstances, picker(run.verdicts), baseline),
+            *(sentence, *circumstances, picker(run.verdicts), baseline, energy(run)),
             verdict_tables.with_reasons(run.verdicts, run.terms(record.study).get("share")),
             "<p><small>A call is bound by the longest of four times, from the measured ceilings: one launch, the PCIe "
             "copies, the bytes through memory, and the arithmetic. The percentage is that time’s part of the call. A "

@@ -46,6 +46,10 @@ def duration(us: float) -> str:
     return f"{number(us / size)} {unit}"
 
 
+def joules(value: float) -> str:
+    return f"{number(value)} J" if value >= 1 else f"{number(1e3 * value)} mJ"
+
+
 def byte_size(count: float) -> str:
     power = min(int(math.log2(max(count, 1))) // 10, 3)
     return f"{count / 1024**power:.4g} {_BYTE_UNITS[power]}"
