@@ -1,8 +1,12 @@
 """Does a CPU rival take as long in its turn, after the other libraries, as it does alone in a process?
 
-usage: python tools/alone.py [ROUNDS]
+usage: python tools/alone.py [PROCESSES]
+
+Threaded calls differ between processes by more than the effect. So each process times one rival alone first, before
+any other has run there, and then in turn with the others.
 """
 
+import statistics
 import sys
 from contextlib import ExitStack, closing
 
@@ -17,6 +21,19 @@ CHOSEN: list[tuple[str, dict, str, tuple[str, ...]]] = [
     ("fft", {"sizes": [2**16], "transforms": ["fft"]}, "fft", ("scipy", "mkl", "fftw")),
     ("solvers", {"sizes": [512], "nrhs": [16]}, "cholesky_solve", ("packed", "mkl_inverse", "inverse")),
 ]
+TURNS = 6
+
+
+def median_us(worker: Worker, case: Case, others: list[Case]) -> float:
+    """Each of its turns comes after one of the others'."""
+    times = []
+    for turn in range(TURNS):
+        if others:
+            worker.run([others[turn % len(others)]], again=True)
+        if (outcome := worker.run([case], again=True)[0])["status"] != "ok":
+            sys.exit(f"{case.name}: {outcome['reason']}")
+        times.append(rounds.of(outcome)[0]["median_us"])
+    return statistics.median(times)
 
 
 def times(count: int) -> pd.DataFrame:
@@ -25,20 +42,18 @@ def times(count: int) -> pd.DataFrame:
         plan = studies.plan(study, False, **parameters)
         cases = [job for job in plan.jobs if isinstance(job, Case) and job.workload.name == workload]
         cases = [case for case in cases if case.impl in names and not case.needs_gpu]
-        # Going round twice puts each rival after another one.
-        turns = [("in turn", cases * 2), *(("alone", [case] * 2) for case in cases)] * count
         with ExitStack() as stack:
-            workers = [stack.enter_context(closing(Worker())) for _ in turns]
+            workers = [stack.enter_context(closing(Worker())) for _ in cases * count]
             Worker.preload(workers, plan.module, ())
-            for worker, (how, timed) in zip(workers, turns, strict=True):
+            for worker, case in zip(workers, cases * count, strict=True):
                 worker.open(plan)
-                outcomes = {case.name: worker.run([case], again=True)[0] for case in timed}
+                alone = median_us(worker, case, [])
+                in_turn = median_us(worker, case, [other for other in cases if other is not case])
+                rows.append((case.name, alone, in_turn, in_turn / alone))
                 worker.close()
-                ok = {name: outcome for name, outcome in outcomes.items() if outcome["status"] == "ok"}
-                rows += [(name, how, rounds.of(outcome)[0]["median_us"]) for name, outcome in ok.items()]
-    return pd.DataFrame(rows, columns=["case", "how", "us"])
+    return pd.DataFrame(rows, columns=["case", "alone", "in turn", "ratio"])
 
 
 if __name__ == "__main__":
-    table = times(int(sys.argv[1]) if sys.argv[1:] else 7).pivot_table("us", "case", "how", aggfunc="median")
-    print(table.assign(ratio=table["in turn"] / table["alone"]).round(2).to_string())
+    by_case = times(int(sys.argv[1]) if sys.argv[1:] else 7).groupby("case")
+    print(by_case.median().assign(least=by_case.ratio.min(), most=by_case.ratio.max()).round(2).to_string())
