@@ -90,3 +90,9 @@ def test_a_reader_looks_one_verdict_up_and_has_the_tables_without_javascript(tmp
         assert answer.startswith("NO-GO: 0.09×") and "CPU 3.6 ms (scipy), GPU 40 ms (gonogo)" in answer
         (page := browser.new_context(offline=True, java_script_enabled=False).new_page()).goto(path.as_uri())
         assert page.is_hidden(".picker") and "GO from n = 2" in page.inner_text("table")
+
+
+def test_the_recorded_verdicts_do_not_pass_for_those_of_another_problem():
+    own = run_of([case("scipy", "cpu", 1, 100, workload="mine")])
+    assert "another problem" in "".join(sections.other_problem(own, toy(5, 9)))
+    assert not list(sections.other_problem(toy(1, 1), toy(5, 9)))

@@ -221,3 +221,23 @@ def test_a_file_name_may_start_with_a_tilde(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "~mask.csv").write_text(CSV)
     assert np.array_equal(gonogo.read_mask("~mask.csv"), MASK)
+
+
+def test_grids_in_3d(tmp_path):
+    mask = np.arange(60).reshape(2, 5, 6) % 3
+    np.save(tmp_path / "mask.npy", np.asfortranarray(mask))
+    np.savez_compressed(tmp_path / "mask.npz", fluid=mask)
+    scipy.io.savemat(tmp_path / "mask.mat", {"fluid": mask})
+    for suffix in ("npy", "npz", "mat"):
+        assert np.array_equal(gonogo.read_mask(tmp_path / f"mask.{suffix}"), mask != 0)
+    with pytest.raises(ValueError, match=r"\(2, 5, 6\)"):
+        gonogo.read_matrix(tmp_path / "mask.npy")
+    np.save(tmp_path / "picture.npy", np.ones((8, 8, 3)))
+    with pytest.raises(ValueError, match="colour channels"):
+        gonogo.read_mask(tmp_path / "picture.npy")
+
+    np.savez(tmp_path / "problem.npz", east=mask, north=mask, top=2 * mask, extra=mask)
+    assert np.array_equal(read_problem(tmp_path / "problem.npz")["top"], 2 * mask)
+    np.savez(tmp_path / "problem.npz", east=mask, north=mask, extra=mask)
+    with pytest.raises(ValueError, match="must hold east, north, top and extra"):
+        read_problem(tmp_path / "problem.npz")

@@ -6,11 +6,14 @@ import sys
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.sparse
 
 from gonogo.dense import paths
 from gonogo.harness import threads
 from gonogo.harness.case import Skip, caveats
 from gonogo.harness.inputs import aligned
+from gonogo.multigrid import gallery
+from gonogo.multigrid.poisson import couplings
 from gonogo.studies.fft import fftw
 from gonogo.studies.fft.peers import by_fftw, by_mkl
 from gonogo.studies.peers import mkl
@@ -21,6 +24,7 @@ from gonogo.studies.peers.packed import ByColumns, PackedTriangle
 from gonogo.studies.peers.tuned import FFTW, MKL
 from gonogo.studies.peers.wavefront import Wavefront
 from gonogo.studies.systems import System, uniform
+from gonogo.studies.vcycle import direct
 from systems import assert_solves, gaussian, kahan
 
 TYPES = ["float32", "float64", "complex64", "complex128"]
@@ -119,6 +123,24 @@ def test_mkl_factors_and_solves(kind, dtype):
         assert abs(factor(a)(b) - expected).max() < 1e4 * np.finfo(dtype).eps * abs(expected).max()
     with pytest.raises(np.linalg.LinAlgError, match="pivot 1"):
         factor(np.zeros_like(a))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, "all"])
+@pytest.mark.parametrize("with_mkl", [False, True])
+@pytest.mark.parametrize("n", [12, 15])
+@pytest.mark.parametrize(
+    ("make", "solver"), [(gallery.stretched, direct.by_eigenvectors), (gallery.periodic_channel, direct.by_ffts)]
+)
+def test_a_direct_pressure_solve(make, solver, n, with_mkl, count):
+    problem, b = make(n, 0)
+    a = scipy.sparse.diags_array(problem.diagonal.ravel()) - couplings(problem)
+    with threads.limit(threads.count(count)):
+        solve = solver(problem, with_mkl)
+        for rhs in (b, b[::-1].copy()):
+            kept = rhs.copy()
+            assert np.linalg.norm(a @ solve(rhs).ravel() - kept.ravel()) < 1e-10 * np.linalg.norm(kept)
+            assert np.array_equal(rhs, kept)
 
 
 @pytest.mark.parametrize("dtype", TYPES[2:])

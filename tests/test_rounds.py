@@ -65,11 +65,26 @@ def test_tight_samples_do_not_hide_the_spread_between_processes():
 
 
 @pytest.mark.parametrize(
-    ("rival", "us", "close"), [("scipy", 35, True), ("scipy_serial", 35, False), ("scipy", 45, False)]
+    ("rival", "us", "close"), [("scipy", 55, True), ("scipy_serial", 35, False), ("scipy", 65, False)]
 )
 def test_a_narrow_go_over_threads_is_a_close_call(rival, us, close):
     run = run_of([in_rounds(rival, "cpu", 1, [us] * 5), in_rounds("gonogo", "host", 1, [10] * 5)])
     assert run.verdicts[["verdict", "close"]].values.tolist() == [["GO", close]]
+
+
+@pytest.mark.parametrize(
+    ("serial_us", "threaded_us", "gpu_us", "marked"),
+    [
+        (8000, 4000, 1000, True),
+        (8000, 1500, 600, False),  # it scales well
+        (8000, 4000, 400, False),  # even perfect scaling would leave a GO
+        (800, 400, 100, False),  # too short a call
+    ],
+)
+def test_a_go_that_better_scaling_could_end_says_so(serial_us, threaded_us, gpu_us, marked):
+    run = run_of([*pair([serial_us] * 5, [gpu_us] * 5), in_rounds("scipy", "cpu", 1, [threaded_us] * 5)])
+    (row,) = run.verdicts.itertuples()
+    assert (row.verdict, "scales better" in row.caveats) == ("GO", marked)
 
 
 def test_too_few_rounds_give_no_go():

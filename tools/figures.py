@@ -138,6 +138,22 @@ def multigrid() -> str:
     return _table([*header, "Set-up", "PyAMG's set-up"], rows)
 
 
+def flows() -> str:
+    cases = {
+        "`update` and solve, 372 × 62": ("poisson_step", "nx=372 ny=62"),
+        "`update` and solve, 1488 × 248": ("poisson_step", "nx=1488 ny=248"),
+        "Stretched, 1024²": ("poisson_stretched", "n=1024"),
+        "Around a ball, 256³": ("poisson_3d", "n=256"),
+        "Periodic channel, 128³": ("poisson_channel", "n=128"),
+    }
+    rows = []
+    for work, case in cases.items():
+        resident, host, cpu = (_cases(*case, at).median_us for at in ("resident", "host", "cpu"))
+        fastest = f"{number(cpu.min())} (`{cpu.idxmin()}`)"
+        rows.append([work, number(resident["gonogo"]), number(host["gonogo"]), fastest, number(host["stepwise"])])
+    return _table(["Flow", "Resident", "From the host", "Fastest CPU", "Plain port, from the host"], rows)
+
+
 def levels() -> str:
     found = RUN.records["memory"].exhibit("levels")
     rates, sizes = dict(zip(found["mib"], found["gbs"], strict=True)), (1, 4, 16, 24, 32, 64, 512)

@@ -27,6 +27,7 @@ styled = mpl.rc_context(fname=STYLE)
 BLUE, _ORANGE, _PEER_COLOURS = "#0072B2", "#E69F00", ("#009E73", "#CC79A7", "#D55E00", "#56B4E9")
 _MARKERS, _DASHES = "^vD<>px+1*", ("--", "-.", ":")
 _HASH_SEED = 22  # with it, no two of a workload's implementations look alike
+_COORDINATES = re.compile(rb' [xyd]="[^"]*"')  # in an SVG file
 _PLACEMENTS = {
     "host": ("#CC6677", "o"),
     "host_once": ("#AA4499", "s"),
@@ -121,7 +122,9 @@ class Plot:
 
     def html(self) -> str:
         svg = re.sub(rb">\n\s*<", b"><", self.image("svg"))
-        svg = re.sub(rb'( [xy]="-?\d+\.\d\d)\d+', rb"\1", svg)  # a hundredth of a point is fine enough for a marker
+        svg = _COORDINATES.sub(
+            lambda found: re.sub(rb"(\.\d\d)\d+", rb"\1", found[0]), svg
+        )  # to a hundredth of a point
         source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
         image = f'<img alt="{escape(self.title)}" style="max-width:100%" src="{source}">'
         if not self._wide:

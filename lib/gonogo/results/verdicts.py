@@ -11,7 +11,7 @@ from gonogo.results.record import Entry, Record
 from gonogo.results.timings import WORKLOAD_FACTS
 
 DRIFT = 1.3  # how far a speed-up may move on another machine of the same kind. It marks close calls, and widens nothing
-THREADED_DRIFT = 2  # and a GO over a CPU rival with threads: one cloud host's cores can do twice what another's do
+THREADED_DRIFT = 3  # and a GO over a CPU rival with threads: one cloud host's cores can do 3 times what another's do
 COLUMNS = [
     *("study", "workload", "placement", "dtype", "params", "verdict", "speedup", "low", "high", "threshold"),
     *("plain_speedup", "cpu_impl", "cpu_cores", "gpu_impl"),
@@ -19,6 +19,7 @@ COLUMNS = [
     *("rounds", "cpu_share", "reason", "caveats"),
     *("break_even_price_ratio", "cpu_cost_per_million", "gpu_cost_per_million"),
 ]
+_SHAREABLE_US, _NEAR_CEILING = 5000, 0.25  # a call this long repays waking threads; a share that leaves little room
 DEFAULT_ONLY = "against default libraries only"
 SAME_PROCESS = "the code cannot be sent to other processes, so its rounds were all in one process"
 
@@ -77,6 +78,17 @@ def _missing_rivals(rivals: list[Entry], header: Entry) -> list[str]:
     return [*found, *header.get("caveats", [])]
 
 
+def _poor_scaling(cpu: Any, gpu: Any, rivals: list[Any], cores: int, threshold: float) -> list[str]:
+    """Whether a GO may rest on a rival that wastes the cores, though its call is long and far below the ceiling."""
+    serial_us = min((rival.median_us for rival in rivals if rival.threads == 1), default=0)
+    gain, could_end = serial_us / cpu.median_us, serial_us / cores < threshold * gpu.median_us
+    if serial_us < _SHAREABLE_US or gain >= cores / 2 or cpu.ceiling_share >= _NEAR_CEILING or not could_end:
+        return []
+    return [
+        f"the CPU gains under half of what its {cores} cores could give, and code that scales better could end this GO"
+    ]
+
+
 def verdict_rows(timings: pd.DataFrame, record: Record, threshold: float) -> list[dict[str, object]]:
     """A row for each workload and placement that has a correct case on both sides."""
     timings = timings.assign(
@@ -117,6 +129,8 @@ def _row(
         reason = disturbance.could_turn(outcome, cpu, gpu, rivals, cases, cores or 1, threshold)
     if outcome != "NO-GO":  # a better rival could only confirm that
         caveats = [*caveats, *dict.fromkeys(text for rival in rivals for text in cases[rival.case].get("caveats", []))]
+    if outcome == "GO" and "round" in cases[gpu.case] and not record.is_decision:
+        caveats = [*caveats, *_poor_scaling(cpu, gpu, rivals, cores or 1, threshold)]
     if "unlike" in cases[gpu.case] and reason != cases[gpu.case]["unlike"]:
         caveats = [*caveats, cases[gpu.case]["unlike"]]
     if any(each.get("same_process") for each in rounds.of(cases[gpu.case])):

@@ -24,6 +24,7 @@ _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _COMPLEX, _REAL = 32, 33
 _BACKWARD_SCALE, _NUMBER_OF_TRANSFORMS, _CONJUGATE_EVEN_STORAGE, _PLACEMENT = 5, 7, 10, 11
 _INPUT_DISTANCE, _OUTPUT_DISTANCE, _COMPLEX_COMPLEX, _NOT_INPLACE = 14, 15, 39, 44
+_INPUT_STRIDES, _OUTPUT_STRIDES, _THREAD_LIMIT = 12, 13, 27
 
 
 def _candidates() -> Iterator[Path]:
@@ -120,36 +121,51 @@ class FullTriangle:
         return self._x
 
 
-class Transform:
-    """A committed DFTI descriptor, and the array that it writes to. The inverse is scaled in the same pass."""
+class Descriptor:
+    """A committed DFTI descriptor that works out of place. The inverse is scaled in the same pass."""
 
-    def __init__(self, lengths: tuple[int, ...], out: np.ndarray, real: bool, inverse: bool) -> None:
-        mkl, self._out, self._handle = library(), out, ctypes.c_void_p()
-        create = f"DftiCreateDescriptor_{_PREFIXES[out.dtype.char.lower()]}"
-        domain = ctypes.byref(self._handle), _REAL if real else _COMPLEX
+    def __init__(self, lengths: tuple[int, ...], dtype: np.dtype, real: bool, settings: dict[int, Any]) -> None:
+        mkl, self.handle = library(), ctypes.c_void_p()
+        create = f"DftiCreateDescriptor_{_PREFIXES[dtype.char.lower()]}"
+        domain = ctypes.byref(self.handle), _REAL if real else _COMPLEX
         if len(lengths) == 1:
             _succeeded(getattr(mkl, f"{create}_1d")(*domain, ctypes.c_long(lengths[0])))
         else:
             _succeeded(getattr(mkl, f"{create}_md")(*domain, ctypes.c_long(2), (ctypes.c_long * 2)(*lengths)))
-        weakref.finalize(self, mkl.DftiFreeDescriptor, ctypes.byref(self._handle))
+        weakref.finalize(self, mkl.DftiFreeDescriptor, ctypes.byref(self.handle))
 
+        storage = {_CONJUGATE_EVEN_STORAGE: _COMPLEX_COMPLEX} if real else {}
+        for key, value in ({_PLACEMENT: _NOT_INPLACE} | storage | settings).items():
+            converted = (ctypes.c_long * len(value))(*value) if isinstance(value, tuple) else ctypes.c_long(value)
+            _succeeded(mkl.DftiSetValue(self.handle, key, converted))
+        _succeeded(mkl.DftiSetValue(self.handle, _BACKWARD_SCALE, ctypes.c_double(1 / np.prod(lengths))))
+        _succeeded(mkl.DftiCommitDescriptor(self.handle))
+
+
+def one_plane(source: np.ndarray, target: np.ndarray) -> Descriptor:
+    """For a 2D transform between a real and a complex plane with these strides, on the calling thread alone."""
+    strides = [(0, *(step // plane.itemsize for step in plane.strides)) for plane in (source, target)]
+    real = target if np.iscomplexobj(source) else source
+    settings = {_INPUT_STRIDES: strides[0], _OUTPUT_STRIDES: strides[1], _THREAD_LIMIT: 1}
+    return Descriptor(real.shape, real.dtype, True, settings)
+
+
+class Transform:
+    """A batch of contiguous transforms, and the array that they write to."""
+
+    def __init__(self, lengths: tuple[int, ...], out: np.ndarray, real: bool, inverse: bool) -> None:
         points = int(np.prod(lengths))
         distances = (points, points // 2 + 1 if real else points)
         source, target = distances[::-1] if inverse else distances
-        settings = {_PLACEMENT: _NOT_INPLACE, _NUMBER_OF_TRANSFORMS: out.size // target}
-        settings |= {_INPUT_DISTANCE: source, _OUTPUT_DISTANCE: target}
-        settings |= {_CONJUGATE_EVEN_STORAGE: _COMPLEX_COMPLEX} if real else {}
-        for key, value in settings.items():
-            _succeeded(mkl.DftiSetValue(self._handle, key, ctypes.c_long(value)))
-        _succeeded(mkl.DftiSetValue(self._handle, _BACKWARD_SCALE, ctypes.c_double(1 / points)))
-        _succeeded(mkl.DftiCommitDescriptor(self._handle))
-        self._compute = mkl.DftiComputeBackward if inverse else mkl.DftiComputeForward
+        settings = {_NUMBER_OF_TRANSFORMS: out.size // target, _INPUT_DISTANCE: source, _OUTPUT_DISTANCE: target}
+        self._out, self._descriptor = out, Descriptor(lengths, out.dtype, real, settings)
+        self._compute = library().DftiComputeBackward if inverse else library().DftiComputeForward
         self._input: np.ndarray | None = None
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if x is not self._input:  # NumPy takes a microsecond to give an address
             self._input, self._addresses = x, [ctypes.c_void_p(array.ctypes.data) for array in (x, self._out)]
-        if status := self._compute(self._handle, *self._addresses):
+        if status := self._compute(self._descriptor.handle, *self._addresses):
             _succeeded(status)
         return self._out
 

@@ -11,12 +11,13 @@ from gonogo.gpu.transfer import upload
 from gonogo.harness import clocks, threads
 from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload
 from gonogo.harness.inputs import Inputs
-from gonogo.harness.placement import CPU, HOST, RESIDENT, Placement, Step
+from gonogo.harness.placement import CPU, HOST, NUMPY, RESIDENT, Placement, Step
 from gonogo.multigrid import gallery
 from gonogo.multigrid.hierarchy import plan_for
 from gonogo.multigrid.poisson import Poisson
 from gonogo.multigrid.solver import Multigrid
 from gonogo.studies.peers.libraries import OURS
+from gonogo.studies.peers.tuned import MKL
 from gonogo.studies.vcycle import any_grid, direct, exhibits, sparse, two_phase
 from gonogo.studies.vcycle.residual import relative_residual
 from gonogo.studies.vcycle.stepwise import STEPWISE
@@ -32,6 +33,11 @@ _FIXED = {  # title, problem, axes, sizes, and the size in a quick run
     "poisson_channel": ("A solve in a periodic channel", gallery.periodic_channel, 3, (32, 64, 128), 16),
 }
 _DIRECT = {"poisson_stretched": direct.by_eigenvectors, "poisson_channel": direct.by_ffts}
+_DIRECT_RIVALS = [
+    Implementation(name + suffix, "cpu", count, library=library)  # type: ignore[arg-type]
+    for name, library in (("direct", NUMPY), ("mkl_direct", MKL))
+    for suffix, count in (("", "all"), ("_mid", "some"), ("_serial", 1))
+]
 
 
 def jobs(quick: bool, rtol: float, seed: int) -> Iterator[Case | Exhibit]:
@@ -71,14 +77,16 @@ def _fixed_cases(name: str, title: str, made: Callable[[], Any], n: int, axes: i
         problem = made()[0]
         return any_grid.solver(cp.asarray(problem.operator), any_grid.plan_of(problem), rtol)
 
+    def separable(with_mkl: bool) -> Step:
+        return _DIRECT[name](made()[0], with_mkl)
+
     work = _workload(name, {"n": n}, cells := n**axes, axes, rtol, trials=trials, title=title, size=_SIDE)
     for placement in (HOST, RESIDENT):
         yield work.case(OURS, placement, partial(ours, "gpu"))
         yield work.case(STEPWISE, placement, plain)
     if name in _DIRECT:
-        for suffix, count in (("", "all"), ("_mid", "some"), ("_serial", 1)):
-            impl = Implementation(f"direct{suffix}", "cpu", count)  # type: ignore[arg-type]
-            yield work.case(impl, CPU, lambda: _DIRECT[name](made()[0]))
+        for impl in _DIRECT_RIVALS:
+            yield work.case(impl, CPU, partial(separable, impl.library is MKL))
     for impl in work.cpu_variants("numba", always_serial=cells <= _MOST_SERIAL_CELLS):
         yield work.case(impl, CPU, partial(ours, "cpu"))
     if cells <= _MOST_SPARSE_CELLS:
