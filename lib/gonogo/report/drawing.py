@@ -27,7 +27,6 @@ styled = mpl.rc_context(fname=STYLE)
 BLUE, _ORANGE, _PEER_COLOURS = "#0072B2", "#E69F00", ("#009E73", "#CC79A7", "#D55E00", "#56B4E9")
 _MARKERS, _DASHES = "^vD<>px+1*", ("--", "-.", ":")
 _HASH_SEED = 22  # with it, no two of a workload's implementations look alike
-_COORDINATES = re.compile(rb' [xyd]="[^"]*"')  # in an SVG file
 _PLACEMENTS = {
     "host": ("#CC6677", "o"),
     "host_once": ("#AA4499", "s"),
@@ -95,6 +94,12 @@ def log_axis(axes: Any, label: str, unit: str = "") -> None:
             ax.set_ylabel(label)
 
 
+def _compact(svg: bytes) -> bytes:
+    """Without indentation, the groups' names or rotations by zero, and with coordinates to a hundredth of a point."""
+    svg = re.sub(rb'(?<=>)\n\s*(?=<)|(?<=<g) id="[^"]*"| transform="rotate\(-0 [^"]*"', b"", svg)
+    return re.sub(rb' [xyd]="[^"]*"', lambda found: re.sub(rb"(\.\d\d)\d+", rb"\1", found[0]), svg)
+
+
 class Plot:
     """A finished figure. Its title states its point, and is also its alt text. `source` joins the run's label."""
 
@@ -121,11 +126,7 @@ class Plot:
         return buffer.getvalue()
 
     def html(self) -> str:
-        svg = re.sub(rb">\n\s*<", b"><", self.image("svg"))
-        svg = _COORDINATES.sub(
-            lambda found: re.sub(rb"(\.\d\d)\d+", rb"\1", found[0]), svg
-        )  # to a hundredth of a point
-        source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+        source = "data:image/svg+xml;base64," + base64.b64encode(_compact(self.image("svg"))).decode()
         image = f'<img alt="{escape(self.title)}" style="max-width:100%" src="{source}">'
         if not self._wide:
             return f"<figure>{image}</figure>"

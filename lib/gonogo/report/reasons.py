@@ -55,7 +55,7 @@ def claim(line: pd.DataFrame) -> str:
         return summary
     if len(sizes) == 1 and summary.endswith((f"GO from {sizes[0]}", f"GO at {sizes[0]}")):
         return f"{summary} (a close call there)"
-    return f"{summary} (a close call at {' and '.join(sizes)})"
+    return f"{summary} (a close call at {text.listed(sizes)})"
 
 
 def overall(line: pd.DataFrame) -> str:

@@ -1,7 +1,7 @@
 """Figures and names as a reader would say them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gonogo.results.record import Entry
@@ -81,6 +81,11 @@ def size_of(row: Any) -> str:
     """The size in a row of timings or verdicts, as in a sentence: n = 4096, or 4 MiB."""
     value = size_value(row["size"], row["size_unit_bytes"])
     return value if row["size_unit_bytes"] else f"{row['size_name']} = {value}"
+
+
+def listed(names: Sequence[str]) -> str:
+    *others, last = names if len(names) <= 3 else (*names[:3], f"{len(names) - 3} more")
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def in_order(placements: Iterable[str]) -> list[str]:

@@ -57,14 +57,15 @@ def _product_by_mkl(matrix: np.ndarray, out: np.ndarray) -> Step:
 
 def by_ffts(problem: Poisson, with_mkl: bool) -> Step:
     """For a channel that is uniform and periodic in x and z."""
-    nz, ny, nx = problem.shape
+    nz, _, nx = problem.shape
     top, north, east = (couplings[0, :, 0].copy() for couplings in problem.couplings)
     along_z, along_x = (4 * np.sin(np.pi * np.arange(n) / n) ** 2 for n in (nz, nx))
     pivots = (north + np.roll(north, 1))[:, None, None] + top[:, None, None] * along_z[:, None]
     pivots = pivots + east[:, None, None] * along_x[: nx // 2 + 1]
     pivots[0, 0, 0] *= 2  # pins the constant mode, which for a b that sums to zero changes no residual
     inverses = _eliminated(pivots, north)
-    forward, backward = scipy.fft.rfft2, partial(scipy.fft.irfft2, s=(nz, nx), overwrite_x=True)
+    forward: Step = scipy.fft.rfft2
+    backward: Step = partial(scipy.fft.irfft2, s=(nz, nx), overwrite_x=True)
     if with_mkl:
         spectrum, x = aligned(pivots.shape, complex), aligned(problem.shape, float).swapaxes(0, 1)
         forward, backward = _planes_by_mkl(x, spectrum), _planes_by_mkl(spectrum, x)

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -32,11 +31,6 @@ _SOLVERS = {
     "sparse iteration": "if this is a Poisson problem on a grid, gonogo.multigrid needs far fewer iterations",
     "sparse product": "if this solves a Poisson problem on a grid, gonogo.multigrid needs far fewer iterations",
 }
-
-
-def listed(names: Sequence[str]) -> str:
-    *others, last = names if len(names) <= 3 else (*names[:3], f"{len(names) - 3} more")
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,10 @@ from gonogo.harness.case import Case, Implementation, Workload
 from gonogo.harness.inputs import Inputs
 from gonogo.harness.measure import measure
 from gonogo.harness.placement import CPU, RESIDENT
+from gonogo.report import text
 from gonogo.results import rounds
 from gonogo.user_code.port import sources
-from gonogo.user_code.port.finding import Finding, listed
+from gonogo.user_code.port.finding import Finding
 from gonogo.user_code.port.model import Model
 from gonogo.user_code.port.outcome import Results, Watch, written_buffers
 from gonogo.user_code.port.replay import Replay, Stored
@@ -258,7 +259,7 @@ class Trial:
             self._note_varying(self._run(self._load(Host())).results or Results())
 
         varying = sorted(doubts.keys() if found.random else doubts.keys() & self._varying)
-        unchecked = [*([f"{listed(varying)}, as results are random or vary"] if varying else [])]
+        unchecked = [*([f"{text.listed(varying)}, as results are random or vary"] if varying else [])]
         unchecked += ["the signs of its vectors"] if found.any_sign else []
         unchecked += [] if expected.values else ["anything, as it leaves no result"]
         differs = next((text for name, text in doubts.items() if name not in varying), "")

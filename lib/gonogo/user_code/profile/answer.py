@@ -10,7 +10,7 @@ import pandas as pd
 
 from gonogo.report import text
 from gonogo.results.verdicts import is_close
-from gonogo.user_code.port.finding import Finding, listed, verdict_of
+from gonogo.user_code.port.finding import Finding, verdict_of
 from gonogo.user_code.profile.probes import FUNCTION
 from gonogo.user_code.profile.recording import Node, Recording, Site
 
@@ -177,7 +177,10 @@ class Answer:
     def sentence(self) -> str:
         verb = "would run" if self.basis == "measured" else "is predicted to run"
         if self.moved:
-            labels, share = listed([region.label for region in self.moved]), text.percent(self.share_of(self.moved))
+            labels, share = (
+                text.listed([region.label for region in self.moved]),
+                text.percent(self.share_of(self.moved)),
+            )
             gain = f"{verb} {text.ratio(self.speedup)} as fast, transfers included, "
             gain += f"with {labels} ({share} of its time) on the GPU"
         else:
