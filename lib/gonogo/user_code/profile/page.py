@@ -102,7 +102,9 @@ def _left_out(answer: Answer) -> Html:
         times |= {"CUDA’s start-up": answer.start_up_s, "Compiling and loading kernels": compile_s}
     times["The profiler’s copies and probes"] = max(recording.wall_s - recording.root.seconds - recording.imports_s, 0)
     rows = [{"part": name, "time": _seconds(seconds)} for name, seconds in times.items()]
-    return markup.join([markup.say("Only the first of these counts in the speed-up."), markup.rows(rows)])
+    return markup.join(
+        [markup.say("Of the times below, only the program’s counts in the speed-up."), markup.rows(rows)]
+    )
 
 
 def section(answer: Answer) -> Html:
