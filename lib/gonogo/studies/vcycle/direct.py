@@ -6,6 +6,7 @@ They serve only a box with no obstacle and one conductivity.
 import ctypes
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numba
@@ -21,6 +22,8 @@ from gonogo.harness.placement import Step
 from gonogo.multigrid.poisson import Poisson
 from gonogo.studies.peers import mkl
 
+_CACHED_CELLS = 2**15  # in the planes that SciPy transforms together
+
 
 def by_eigenvectors(problem: Poisson, with_mkl: bool) -> Step:
     """For a 2D box with any widths and an east outlet. The transforms along x are matrix products."""
@@ -35,7 +38,7 @@ def by_eigenvectors(problem: Poisson, with_mkl: bool) -> Step:
     forward, backward = product(vectors, spectrum), product(vectors.T, x)
 
     def solve(b: np.ndarray) -> np.ndarray:
-        _thomas(forward(b).reshape(inverses.shape), inverses, north, 0)  # Numba's threads would wait for BLAS's
+        _thomas(forward(b).reshape(inverses.shape), inverses, north, 0, 1)  # Numba's threads would wait for BLAS's
         return backward(spectrum)
 
     return solve
@@ -64,19 +67,48 @@ def by_ffts(problem: Poisson, with_mkl: bool) -> Step:
     pivots = pivots + east[:, None, None] * along_x[: nx // 2 + 1]
     pivots[0, 0, 0] *= 2  # pins the constant mode, which for a b that sums to zero changes no residual
     inverses = _eliminated(pivots, north)
-    forward: Step = scipy.fft.rfft2
-    backward: Step = partial(scipy.fft.irfft2, s=(nz, nx), overwrite_x=True)
+    spectrum, x = aligned(pivots.shape, complex), aligned(problem.shape, float).swapaxes(0, 1)
+    solve_along_y: Callable[[], None]
     if with_mkl:
-        spectrum, x = aligned(pivots.shape, complex), aligned(problem.shape, float).swapaxes(0, 1)
         forward, backward = _planes_by_mkl(x, spectrum), _planes_by_mkl(spectrum, x)
-    # Numba's threads spin when they are done, and would slow SciPy's.
-    solve_along_y = _thomas_in_parallel if with_mkl and threads.allowed() > 1 else _thomas_in_parallel.py_func
+        solve_along_y = partial(_thomas_in_parallel, spectrum, inverses, north)
+    else:  # Numba's threads spin when they are done, and would slow the pool's
+        together = max(_CACHED_CELLS // (nz * nx), 1)
+        forward = _planes_by_scipy(scipy.fft.rfft2, spectrum, together)
+        backward = _planes_by_scipy(partial(scipy.fft.irfft2, s=(nz, nx)), x, together)
+        solve_along_y = partial(_in_threads, partial(_thomas, spectrum, inverses, north), nz)
 
     def solve(b: np.ndarray) -> np.ndarray:
-        solve_along_y(spectrum := forward(b.swapaxes(0, 1)), inverses, north)
+        forward(b.swapaxes(0, 1))
+        solve_along_y()
         return backward(spectrum).swapaxes(0, 1)
 
     return solve
+
+
+def _in_threads(work: Callable[[int, int], None], length: int) -> None:
+    """Calls `work(start, stop)` for an equal share of `length` in each thread."""
+    count = threads.allowed()
+    first, *others = pairwise(length * part // count for part in range(count + 1))
+    waiting = [threads.pool().submit(work, *bounds) for bounds in others]
+    work(*first)
+    for each in waiting:
+        each.result()
+
+
+def _planes_by_scipy(function: Callable[..., np.ndarray], out: np.ndarray, together: int) -> Step:
+    """Each thread transforms a few planes at a time, which stay in its cache. That is faster than `workers`."""
+
+    def work(planes: np.ndarray, start: int, stop: int) -> None:
+        for j in range(start, stop, together):
+            some = slice(j, min(j + together, stop))
+            out[some] = function(planes[some], workers=1)
+
+    def transform(planes: np.ndarray) -> np.ndarray:
+        _in_threads(partial(work, planes), len(out))
+        return out
+
+    return transform
 
 
 def _planes_by_mkl(like: np.ndarray, out: np.ndarray) -> Step:
@@ -124,21 +156,22 @@ def _eliminated(pivots: np.ndarray, north: np.ndarray) -> np.ndarray:
     return 1 / pivots
 
 
-@numba.njit(cache=True, fastmath=True)
-def _thomas(spectrum: np.ndarray, inverses: np.ndarray, north: np.ndarray, k: int) -> None:
-    """In place along y, for wavenumber k along z."""
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _thomas(spectrum: np.ndarray, inverses: np.ndarray, north: np.ndarray, start: int, stop: int) -> None:
+    """In place along y, for the wavenumbers along z from `start` to `stop`."""
     ny, _, modes = spectrum.shape
-    for i in range(modes):
-        spectrum[0, k, i] *= inverses[0, k, i]
-    for j in range(1, ny):
+    for k in range(start, stop):
         for i in range(modes):
-            spectrum[j, k, i] = (spectrum[j, k, i] + north[j - 1] * spectrum[j - 1, k, i]) * inverses[j, k, i]
-    for j in range(ny - 2, -1, -1):
-        for i in range(modes):
-            spectrum[j, k, i] += north[j] * inverses[j, k, i] * spectrum[j + 1, k, i]
+            spectrum[0, k, i] *= inverses[0, k, i]
+        for j in range(1, ny):
+            for i in range(modes):
+                spectrum[j, k, i] = (spectrum[j, k, i] + north[j - 1] * spectrum[j - 1, k, i]) * inverses[j, k, i]
+        for j in range(ny - 2, -1, -1):
+            for i in range(modes):
+                spectrum[j, k, i] += north[j] * inverses[j, k, i] * spectrum[j + 1, k, i]
 
 
 @numba.njit(cache=True, parallel=True)
 def _thomas_in_parallel(spectrum: np.ndarray, inverses: np.ndarray, north: np.ndarray) -> None:
     for k in numba.prange(spectrum.shape[1]):
-        _thomas(spectrum, inverses, north, np.int64(k))
+        _thomas(spectrum, inverses, north, np.int64(k), np.int64(k) + 1)
