@@ -284,6 +284,28 @@ def test_an_update_equals_a_new_solver(device, batch, shape):
         assert max(map(error, updated.x, expected.x)) < 1e-7
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("non_blocking", [False, True])
+@pytest.mark.parametrize("shape", [(12, 23), (70, 91), (14, 17, 23)], ids=str)
+def test_updates_from_gpu_arrays_keep_their_order_whether_or_not_the_zeros_stay(shape, non_blocking):
+    def reweighted(flow, seed):
+        arrays = flow.operator * np.random.default_rng(seed).uniform(0.8, 1.2, flow.operator.shape) * 3**seed
+        return Poisson.from_couplings(list(cp.asarray(arrays[:-1])), cp.asarray(arrays[-1]))
+
+    flows, b = changing_flows(shape), noise(shape)
+    with cp.cuda.Stream(non_blocking=True) if non_blocking else cp.cuda.Stream.null:
+        solver, there = Multigrid(reweighted(flows[0], 0)), cp.asarray(b, np.float32)
+        for flow in flows:
+            *earlier, problem = (reweighted(flow, seed) for seed in range(3))
+            assert {each.survey.pattern for each in earlier} == {problem.survey.pattern}
+            for each in (*earlier, problem):
+                solver.update(each)
+            z, x = solver.vcycle(there), solver.solve(b, rtol=1e-10, remove_mean=True).x
+            assert error(x, Multigrid(problem, "cpu").solve(b, rtol=1e-10, remove_mean=True).x) < 1e-7
+            cycle = reference.Cycle(problem.operator.get(), solver._plans[0])
+            assert error(z.get(), cycle(b)) < 1e-4
+
+
 @both_devices
 @pytest.mark.parametrize("shape", [(12, 23), (5, 6, 23)], ids=str)
 def test_a_region_that_wraps_round_is_one_region(device, shape):

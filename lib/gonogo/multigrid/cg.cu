@@ -140,18 +140,29 @@ __global__ void residual(const Solve s) {
   s.state().r_scale = sums[1] > 0 ? 1 / sqrt(sums[1]) : 0;
 }
 
-// `guess` and `residual` for X = 0, which need not read the operator. No region is sealed.
+// `guess`, `residual` and `begin` for X = 0, which need not read the operator. No region is sealed. A b with
+// NaN or infinity never reaches the cycle, where it could spread to other members.
 extern "C" __global__ void from_zero(const Solve s) {
   await_earlier_kernels();
+  State& state = s.state();
+  const double size = state.size;
+  const bool usable = isfinite(size) && size >= NOTHING;
+  const double r_scale = usable ? 1 / sqrt(size) : 0;
   s.each_cell([&](long long k) {
-    s[X][k] = 0;
-    s[R][k] = s[RHS][k];
+    const double r = s[R][k] = s[RHS][k];
+    s.scaled_r[k] = usable ? r_scale * r : 0;
+    s[X][k] = s[P][k] = s[Q][k] = 0;
   });
   if (blockIdx.x || threadIdx.x) return;
-  Report& report = s.reports[blockIdx.y];
-  report.imbalance = report.solution = 0;
-  report.residual = s.state().size;
-  s.state().r_scale = s.state().size > 0 ? 1 / sqrt(s.state().size) : 0;
+  const Control control = s.controls[blockIdx.y];
+  const double atol = control.atol * state.scale,
+               allowed = fmax(control.rtol * control.rtol * size, atol * atol);
+  state.r_scale = r_scale;
+  state.target = control.target * allowed;
+  state.budget = control.budget;
+  state.running = usable && size > allowed && control.budget > 0;
+  state.pq = 1;
+  if (!state.running) s.controls[blockIdx.y].running = 0;
 }
 
 extern "C" __global__ void round_solution(const Solve s) {

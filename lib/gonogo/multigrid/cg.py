@@ -26,6 +26,7 @@ VECTORS = 6
 LARGEST, SCALE, SIZE, IMBALANCE, RESIDUAL, SOLUTION = range(6)
 FIGURES = 6
 
+MARGIN = 0.99  # of the allowed squared residual that the recurrence first aims for
 NOTHING = 1e-40  # a SIZE below this is the rounding left by removing a constant b's mean
 _SUBNORMAL = 1e-280  # a solution whose norm is below this may lose digits as it is scaled back
 
@@ -63,10 +64,12 @@ class Passes(ABC):
     @abstractmethod
     def run(self, name: str, argument: Array | int | None = None) -> None: ...
 
-    def measure_zero(self) -> None:
-        """Starts from X = 0, where no region is sealed."""
-        self.run("guess")
-        self.run("residual")
+    @abstractmethod
+    def start_from_zero(self, goal: Goal) -> np.ndarray | int:
+        """`guess` with no x0, and `residual`, where no region is sealed. A device may iterate between the two.
+
+        Returns what is left of each member's `max_iterations`, as `iterate` does.
+        """
 
     @abstractmethod
     def report(self) -> np.ndarray: ...
@@ -90,19 +93,19 @@ def solve(passes: Passes, b: Array, x0: Array | None, goal: Goal) -> tuple[np.nd
             passes.run("remove_means", RHS)
         passes.run("sum_regions", RHS)
     if x0 is None and not passes.is_sealed:
-        passes.measure_zero()
+        unspent = passes.start_from_zero(goal)
         report = passes.report().T.copy()
     else:
         passes.run("guess", x0)
-        report = _measure(passes)
+        unspent, report = limit, _measure(passes)
     size = np.where(report[SIZE] < NOTHING, np.inf, report[SIZE])
     allowed = np.where(size < np.inf, rtol**2 * report[SIZE], np.inf)
     if atol:
         with np.errstate(over="ignore"):
             allowed = np.maximum(allowed, (atol * report[SCALE]) ** 2)
-    _check_input(passes, report, allowed, b)
+    _check_input(passes, report, allowed, b, x0 is not None)
 
-    iterations, previous = np.zeros(len(size), np.int64), np.inf
+    iterations, previous = np.full(len(size), limit - unspent, np.int64), np.inf
     # The recurrence drifts from the true residual, so it restarts from that until that is small enough too.
     while (unsolved := ~(report[RESIDUAL] <= allowed)).any():
         stuck = unsolved & ((iterations >= limit) | ~(report[RESIDUAL] < previous / 2))
@@ -113,7 +116,7 @@ def solve(passes: Passes, b: Array, x0: Array | None, goal: Goal) -> tuple[np.nd
                 f"{_member_prefix(m, size)}The residual is {np.sqrt(report[RESIDUAL, m] / size[m]):.3g} after "
                 f"{iterations[m]} iterations, above rtol={rtol:g}{f' and atol={atol:g}' if atol else ''}: {cause}"
             )
-        margin = 0.99 if not iterations.any() else 0.25
+        margin = MARGIN if not iterations.any() else 0.25
         previous = report[RESIDUAL]
         budgets = (limit - iterations) * unsolved  # 0 for the members that are solved
         unspent = passes.iterate(margin * (allowed - report[IMBALANCE]), budgets)
@@ -145,14 +148,14 @@ def _member_prefix(m: int, batch: np.ndarray) -> str:
     return f"Member {m}: " if len(batch) > 1 else ""
 
 
-def _check_input(passes: Passes, report: np.ndarray, allowed: np.ndarray, b: Array) -> None:
+def _check_input(passes: Passes, report: np.ndarray, allowed: np.ndarray, b: Array, guessed: bool) -> None:
     # An imbalance stays in the residual, so it may take up half of what is allowed.
     if np.isfinite(report).all() and (4 * report[IMBALANCE] <= allowed).all():
         return
     for m, figures in enumerate(report.T):
         if not np.isfinite(figures[LARGEST]):
             raise ValueError(f"{_member_prefix(m, allowed)}b holds NaN or infinity on an active cell")
-        if not np.isfinite(figures).all():
+        if guessed and not np.isfinite(figures).all():
             raise ValueError(f"{_member_prefix(m, allowed)}x0 holds NaN or infinity on an active cell, or dwarfs b")
         if 4 * figures[IMBALANCE] > allowed[m]:
             labels, rhs = (x.get() if on_gpu(x) else x for x in (passes.labels[m], b.reshape(passes.labels.shape)[m]))

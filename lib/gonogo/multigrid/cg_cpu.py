@@ -119,8 +119,9 @@ class CpuPasses(cg.Passes):
         else:
             self._pass(kind, report[cg.SCALE], user_array=argument if kind == _STORE else _NO_ARRAY)
 
-    def measure_zero(self) -> None:
+    def start_from_zero(self, goal: cg.Goal) -> int:
         self._report.T[cg.IMBALANCE :] = self._pass(_ZERO)
+        return goal.max_iterations
 
     def report(self) -> np.ndarray:
         return self._report

@@ -17,7 +17,7 @@ from gonogo.multigrid import cg
 from gonogo.multigrid.gpu import THREADS, GpuCycle, as_3d, striding_blocks
 
 _MAX_SUMS, _STATE_WORDS = 4, 10
-_TARGET, _BUDGET, _RUNNING = range(3)
+_TARGET, _BUDGET, _RUNNING, _RTOL, _ATOL = _CONTROLS = range(5)
 _LOOK_AHEAD_CELLS = 2**21  # from here on, a cycle that is queued in vain costs more than the waits that it hides
 _ALIGNMENT = 32  # values
 _SOLVE = np.dtype([("arrays", np.uint64, 10), ("lengths", np.int64, 3), ("sizes", np.int32, 8)])
@@ -46,7 +46,7 @@ REGIONS = Kernels(Path(__file__).with_name("regions.cu"), ["take_operator", *_LA
 class GpuPasses(cg.Passes):
     """Arrays that are passed in are contiguous float64, on the GPU or pinned. solve.cuh has the layout.
 
-    As for the cycle, `finish_update` must follow `update` and a wait for the stream.
+    As for the cycle, `finish_update` must follow `update` and a wait for the stream, unless the zeros stayed.
     """
 
     def __init__(self, grid: tuple[int, ...], batch: int, vcycle: GpuCycle) -> None:
@@ -58,7 +58,7 @@ class GpuPasses(cg.Passes):
         vectors = cp.zeros(margin + (rows + cg.VECTORS) * self._stride)[margin + rows * self._stride :]
         self._scaled_r, self._z = (cp.zeros(margin + self._stride, np.float32)[margin:] for _ in range(2))
         self.labels = cp.empty((batch, *grid), np.int32)
-        self._reports, self._controls = empty_pinned((batch, cg.FIGURES)), empty_pinned((batch, 3))
+        self._reports, self._controls = empty_pinned((batch, cg.FIGURES)), empty_pinned((batch, len(_CONTROLS)))
         self._arrays = vectors, cp.zeros((batch, _MAX_SUMS, self._blocks[0])), cp.zeros((batch, _STATE_WORDS))
         self._changed, self._count = empty_pinned(1, np.int32), cp.zeros(1, np.int32)
         self._weights, self._region_sums = cp.zeros(1), cp.zeros((2, 1))
@@ -113,19 +113,27 @@ class GpuPasses(cg.Passes):
         word = 0 if argument is None else argument if isinstance(argument, int) else address(argument)
         self._launches[name](word)
 
-    def measure_zero(self) -> None:
-        self._launches["from_zero"]()
+    def start_from_zero(self, goal: cg.Goal) -> np.ndarray:
+        """The GPU works the targets out itself, so the host need not wait for b's size."""
+        self._controls[:] = cg.MARGIN, goal.max_iterations, 1, goal.rtol, goal.atol
+        unspent = self._iterate_after("from_zero")
+        self._launches["residual"]()
+        return unspent
 
     def report(self) -> np.ndarray:
         cp.cuda.get_current_stream().synchronize()
         return self._reports
 
     def iterate(self, targets: np.ndarray, budgets: np.ndarray) -> np.ndarray:
+        controls = self._controls
+        controls[:, _TARGET], controls[:, _BUDGET], controls[:, _RUNNING] = targets, budgets, budgets > 0
+        return self._iterate_after("begin")
+
+    def _iterate_after(self, first_pass: str) -> np.ndarray:
         """The GPU decides when a member stops. On a small grid the host keeps one more iteration queued."""
         controls, stream = self._controls, cp.cuda.get_current_stream()
-        controls[:, _TARGET], controls[:, _BUDGET], controls[:, _RUNNING] = targets, budgets, budgets > 0
         running, looks_ahead = controls[:, _RUNNING], self.labels.size < _LOOK_AHEAD_CELLS
-        self._launches["begin"]()
+        self._launches[first_pass]()
         if looks_ahead:
             self._iteration()
             self._events[0].record(stream)
@@ -133,6 +141,6 @@ class GpuPasses(cg.Passes):
             self._iteration()
             latest.record(stream)
             (earlier if looks_ahead else latest).synchronize()
-            if not running.any():
+            if not np.count_nonzero(running):
                 break
         return controls[:, _BUDGET]

@@ -13,7 +13,6 @@ from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.graph import Given, Replay, Step
 from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.gpu.launch import Launch, address, multiprocessors
-from gonogo.gpu.pinned import empty_pinned
 from gonogo.multigrid.hierarchy import COARSEST_CELLS, Merge, Plan
 from gonogo.multigrid.reference import coarsest_matrix
 
@@ -128,7 +127,8 @@ class _DenseSolves:
 class GpuCycle:
     """Maps b to x: contiguous float32 arrays of shape (batch, *grid), each on the GPU or pinned.
 
-    It has coefficients once `update` has run, the stream has been waited for, and `finish_update` has run.
+    It has coefficients once `update` has run, the stream has been waited for, and `finish_update` has run. The last two
+    may be left out if the same coefficients are zero as before, and `version` is 0.
     """
 
     def __init__(self, plan: Plan, batch: int) -> None:
@@ -144,10 +144,7 @@ class GpuCycle:
         self.version = 0  # of its launches
         self._replays: dict[tuple[bool, bool], Replay] = {}
 
-        self._counts, self._active = (
-            cp.zeros((len(levels), batch), np.int32),
-            empty_pinned((len(levels), batch), np.int32),
-        )
+        self._counts, self._active = cp.zeros((2, len(levels), batch), np.int32)
         self._small_levels = cp.asarray(np.array([level.struct for level in levels[self.depth :]]).view(np.uint8))
         counts = list(map(address, self._counts))
         matrix = address(self._small_levels), counts[self.depth], address(self._dense.matrices)
@@ -170,7 +167,7 @@ class GpuCycle:
 
     def finish_update(self) -> None:
         """A mask with very few active cells reaches its coarsest level early. Its matrix there is made by CuPy."""
-        is_coarsest = self._active[: self.depth] <= COARSEST_CELLS
+        is_coarsest = self._active.get()[: self.depth] <= COARSEST_CELLS
         if not (self._early_ends or is_coarsest.any()):
             return
         self._early_ends, self._replays, self.version = {}, {}, self.version + 1

@@ -163,11 +163,11 @@ extern "C" __global__ __launch_bounds__(FOLD_CELLS) void cycle_matrix(const Leve
     matrices[(static_cast<long long>(blockIdx.y) * gridDim.x + blockIdx.x) * gridDim.x + cell] = x[cell];
 }
 
-// Hands the counts to the host, and clears them for the next time.
-extern "C" __global__ void report_counts(int* counts, int* pinned, long long size) {
+// Keeps the counts for the host, and clears them for the next time.
+extern "C" __global__ void report_counts(int* counts, int* kept, long long size) {
   await_earlier_kernels();
   for (long long k = threadIdx.x; k < size; k += THREADS) {
-    pinned[k] = counts[k];
+    kept[k] = counts[k];
     counts[k] = 0;
   }
 }

@@ -17,9 +17,10 @@ struct Report {
   double largest, scale, size, imbalance, residual, solution;
 };
 
-// The host sets the first two; the device counts `budget` down, and clears `running`.
+// The host sets them; the device counts `budget` down, and clears `running`. Only `from_zero` reads the
+// tolerances, and it takes `target` as a part of the squared residual that they allow.
 struct Control {
-  double target, budget, running;
+  double target, budget, running, rtol, atol;
 };
 
 struct State {

@@ -26,7 +26,7 @@ from gonogo.multigrid.survey import Survey
 
 _DIAGONAL_RANGE = 1e-25, 1e25  # diagonals whose inverses and coarse sums stay well inside single precision
 _MAX_ITERATIONS = 2**53  # the passes count in double precision
-_WORK = "_cycles", "_passes", "_turns", "_plans", "_planned_for", "_moved"  # the attributes that a copy makes anew
+_WORK = "_cycles", "_passes", "_turns", "_plans", "_planned_for", "_moved", "_patterns"  # a copy makes these anew
 
 
 class Solution(NamedTuple):
@@ -66,6 +66,7 @@ class Multigrid:
         self._passes: cg.Passes | None = None
         self._plans: tuple = ()  # as `plans` gives them
         self._planned_for: list[Survey] = []
+        self._patterns: list[int | None] = []
         self._run(self._update, None, None, self._members)
 
     def _run(self, work: Any, *arguments: Any) -> Any:
@@ -106,9 +107,9 @@ class Multigrid:
         members, shape = _members_of(problem)
         if shape != self._shape:
             raise ValueError(f"This solver has shape {self._shape}, and the new problem has {shape}")
-        self._run(self._update, None, None, members)
+        self._run(self._update, members[0].operator, None, members)
 
-    def _update(self, _: None, __: None, members: list[Poisson]) -> None:
+    def _update(self, _: Array | None, __: None, members: list[Poisson]) -> None:
         if self._device == "gpu":
             refuse_capture("Setting a solver up")
         surveys = [member.survey for member in members]
@@ -121,7 +122,9 @@ class Multigrid:
                 planned_for = [each._replace(operator=None) for each in surveys]
             needed = new_plans if self._passes else new_plans[:1]
             cycles = {plan: self._cycles.get(plan) or self._new_cycle(plan) for plan in dict.fromkeys(needed)}
-            operators = self._operators(members)
+            operators, patterns = keep(self._operators(members)), [each.pattern for each in surveys]
+            # With the same zeros in the same levels, the host has nothing to learn from the GPU.
+            same_structure = patterns == self._patterns and None not in patterns and cycles == self._cycles
 
             for cycle in cycles.values():
                 cycle.update(operators)
@@ -129,12 +132,14 @@ class Multigrid:
                 self._passes.update(operators, cycles[new_plans[1]])
             self._members, self._cycles, self._plans, self._planned_for = members, cycles, new_plans, planned_for
             self._moved = [] if self._passes else operators  # for the first solve, which sets the passes up
-            if self._device == "gpu":
+            if self._device == "gpu" and (not same_structure or any(cycle.version for cycle in cycles.values())):
+                self._patterns = []
                 cp.cuda.get_current_stream().synchronize()
                 for cycle in cycles.values():
                     cycle.finish_update()
                 if isinstance(self._passes, GpuPasses):
                     self._passes.finish_update()
+                self._patterns = patterns
 
     def _prepare_to_solve(self) -> cg.Passes:
         plan, batch = self._plans[1], len(self._members)

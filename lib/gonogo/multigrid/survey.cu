@@ -10,9 +10,10 @@ constexpr unsigned ALL_LANES = 0xffffffff;
 struct Problem {
   const double* arrays[4];  // the couplings, and extra
   double* copy;
-  double* figures;     // by block: minus the lowest diagonal, the highest, whether invalid, and whether each
-                       // axis wraps
-  double* anisotropy;  // by plane
+  double* figures;  // by figure and block: minus the lowest diagonal, the highest, whether invalid, and
+                    // whether each axis wraps
+  unsigned long long* patterns;  // by block. Their sum is the problem's
+  double* anisotropy;            // by plane
   int shape[3], axes;
 
   // A cell's couplings along one axis, to the cell before it and to the one after.
@@ -22,11 +23,19 @@ struct Problem {
   }
 };
 
+// SplitMix64's finalizer.
+__device__ unsigned long long hash(unsigned long long x) {
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
 __device__ void survey_cells(const Problem& p) {
   constexpr int FIGURES = 6;
   const double infinity = exp2(1e4);
   const unsigned cells = p.shape[0] * p.shape[1] * p.shape[2];
   double figures[FIGURES] = {-infinity};
+  unsigned long long pattern = 0;
   for (unsigned cell = blockIdx.x * THREADS + threadIdx.x; cell < cells; cell += gridDim.x * THREADS) {
     const int place[3] = {static_cast<int>(cell / p.shape[2] / p.shape[1]),
                           static_cast<int>(cell / p.shape[2] % p.shape[1]),
@@ -45,6 +54,7 @@ __device__ void survey_cells(const Problem& p) {
     for (int row = 0; row < 4; ++row) {
       if (!p.arrays[row]) continue;
       if (!(values[row] >= 0 && values[row] < infinity)) figures[2] = 1;
+      if (values[row] == 0) pattern += hash(4ull * cell + row + 1);
       p.copy[static_cast<long long>(row + p.axes - 3) * cells + cell] =
           row < 3 && p.shape[row] == 1 ? 0 : values[row];
     }
@@ -53,6 +63,9 @@ __device__ void survey_cells(const Problem& p) {
   }
 
   __shared__ double by_warp[THREADS / WARP][FIGURES];
+  __shared__ unsigned long long patterns[THREADS / WARP];
+  for (int step = WARP / 2; step; step /= 2) pattern += __shfl_xor_sync(ALL_LANES, pattern, step);
+  if (threadIdx.x % WARP == 0) patterns[threadIdx.x / WARP] = pattern;
 #pragma unroll
   for (int n = 0; n < FIGURES; ++n) {
     for (int step = WARP / 2; step; step /= 2)
@@ -63,7 +76,10 @@ __device__ void survey_cells(const Problem& p) {
   if (threadIdx.x >= FIGURES) return;
   double largest = -infinity;
   for (int warp = 0; warp < THREADS / WARP; ++warp) largest = fmax(largest, by_warp[warp][threadIdx.x]);
-  p.figures[blockIdx.x * FIGURES + threadIdx.x] = largest;
+  p.figures[threadIdx.x * gridDim.x + blockIdx.x] = largest;
+  if (threadIdx.x) return;
+  for (int warp = 1; warp < THREADS / WARP; ++warp) pattern += patterns[warp];
+  p.patterns[blockIdx.x] = pattern;
 }
 
 __device__ void survey_plane(const Problem& p, int axis, int index, double* result) {
@@ -95,7 +111,12 @@ __device__ void survey_plane(const Problem& p, int axis, int index, double* resu
   if (count ? isfinite(value) && rank == (count - 1) / 2 : lane == 0) *result = count ? value : nan("");
 }
 
-extern "C" __global__ void survey(const Problem p) {
+// The arrays come apart from the rest, which is the same for every problem of one shape.
+extern "C" __global__ void survey(Problem p, double* copy, const double* extra, const double* x,
+                                  const double* y, const double* z) {
+  p.copy = copy, p.arrays[0] = p.axes == 3 ? z : nullptr, p.arrays[1] = y, p.arrays[2] = x,
+  p.arrays[3] = extra;
+  await_earlier_kernels();
   const int first_y = p.axes == 3 ? p.shape[0] : 0, first_x = first_y + p.shape[1];
   for (long long plane = (blockIdx.x * THREADS + threadIdx.x) / WARP; plane < first_x + p.shape[2];
        plane += gridDim.x * THREADS / WARP) {

@@ -27,6 +27,7 @@ class Survey(NamedTuple):
     highest: float
     periodic: tuple[bool, ...]  # whether any coupling joins an axis's last plane to its first
     anisotropy: np.ndarray
+    pattern: int | None = None  # on the GPU, a 64-bit hash of which coefficients are zero
 
 
 def survey(arrays: Sequence[Array]) -> Survey:

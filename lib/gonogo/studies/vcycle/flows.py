@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -96,21 +97,30 @@ def _fixed_cases(name: str, title: str, made: Callable[[], Any], n: int, axes: i
 
 
 class _MovingBubble(Inputs):
-    """Before each call, off the clock, the bubble jumps to its mirror image in x = 0.6, in the trial too."""
+    """Before each call, off the clock, the bubble jumps to its mirror image in x = 0.6, where its arrays are."""
 
     def load(self, trial: Any) -> None:
         super().load(trial)
-        self._trial = trial
-
-    def restore(self) -> None:
-        nx = self._trial.inputs[0].shape[1]
+        nx = trial.inputs[0].shape[1]
         start, stop = round(0.19 * nx), round(0.29 * nx)
         windows = np.s_[:, start:stop], np.s_[:, start : stop - 1]  # of north, and of east, which lies between columns
-        for checked, own, window in zip(self._trial.inputs, self.arguments, windows, strict=False):
-            checked[window] = moved = checked[window][:, ::-1].copy()
-            own[window] = self.case.library.upload(moved) if self.case.placement is RESIDENT else moved
+        self._checked, self._own = (list(map(getitem, arrays, windows)) for arrays in (trial.inputs, self.arguments))
+        self._positions = [[window[:, ::way].copy() for window in self._checked] for way in (1, -1)]
+        move = self.case.library.upload if self.case.placement is RESIDENT else np.asarray
+        self._copies, self._now = [list(map(move, position)) for position in self._positions], 0
+
+    def restore(self) -> None:
+        self._now = 1 - self._now
+        for window, values in zip(self._own, self._copies[self._now], strict=True):
+            window[...] = values
         if self.case.needs_gpu:
             clocks.wait()
+
+    def read(self, result: Any) -> Any:
+        """The trial's bubble catches up."""
+        for window, values in zip(self._checked, self._positions[self._now], strict=True):
+            window[...] = values
+        return super().read(result)
 
 
 def _step_cases(nx: int, ny: int, rtol: float, seed: int) -> Iterator[Case]:
