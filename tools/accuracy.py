@@ -123,9 +123,10 @@ def row(path: Path, port: HandPort, worker: Worker) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    with closing(Worker()) as shared:
-        names = sys.argv[2:] or HAND_PORTS
-        table = pd.DataFrame(row(PROGRAMS / f"{name}.py", HAND_PORTS[name], shared) for name in names)
     Path(sys.argv[1]).parent.mkdir(exist_ok=True)
-    table.to_csv(sys.argv[1], index=False, float_format="%.4g")
-    print(table.to_string())
+    rows = []
+    with closing(Worker()) as shared:
+        for name in sys.argv[2:] or HAND_PORTS:
+            rows.append(row(PROGRAMS / f"{name}.py", HAND_PORTS[name], shared))
+            pd.DataFrame(rows).to_csv(sys.argv[1], index=False, float_format="%.4g")
+    print(pd.DataFrame(rows).to_string())

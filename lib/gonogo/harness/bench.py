@@ -137,7 +137,8 @@ class Bench:
         work, best_us = case.workload, self._best_us.get(case.placement.name, math.inf)
         # A batch of one, say, runs other code than a larger one, so each is rehearsed.
         code_path = work.name, case.impl, *(value == 1 for value in work.params.values())
-        outcome = measure(case, trials, code_path not in self._rehearsed, best_us)
+        rehearse = case.implementation.library.compiles and code_path not in self._rehearsed
+        outcome = measure(case, trials, rehearse, best_us)
         self._rehearsed.add(code_path)
         if outcome["status"] == "ok" and not work.rebuild_every:  # with it, a slow call may win on its set-up
             self._best_us[case.placement.name] = min(best_us, statistics.median(outcome["samples_us"]))

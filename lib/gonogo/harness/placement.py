@@ -39,6 +39,7 @@ class Library:
     """What an implementation loads, and how its arrays cross PCIe. This is CuPy's way, which others change in part."""
 
     takes_host_arrays = False
+    compiles = True  # so that a first set-up takes longer than the rest
     remedy = ""  # of a tuned CPU library that may be missing: the command that installs it
 
     def load(self) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import Literal, TypeVar
 
 import numba
@@ -20,6 +19,7 @@ from threadpoolctl import ThreadpoolController
 from gonogo.harness import cgroups
 
 _LONGEST_WAIT_S = 0.3
+_STAT_BYTES = 64  # of a line in /proc, enough for a thread's number, name and state
 _SMALLEST_PART = 2**18
 T = TypeVar("T")
 _followers: list[Callable[[int], object]] = []
@@ -106,9 +106,9 @@ def wait_until_idle() -> None:
 
 
 def _others_running() -> bool:
-    for task in Path("/proc/self/task").glob("*"):
-        with suppress(OSError):  # the thread has ended
-            state = (task / "stat").read_bytes().rpartition(b")")[2].split()[0]
-            if state == b"R" and int(task.name) != threading.get_native_id():
+    """It runs thousands of times over a hundred threads, and `pathlib` would triple its time."""
+    for task in set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}:  # noqa: PTH208
+        with suppress(OSError), open(f"/proc/self/task/{task}/stat", "rb", 0) as stat:  # noqa: PTH123
+            if stat.read(_STAT_BYTES).rpartition(b")")[2].startswith(b" R"):
                 return True
     return False

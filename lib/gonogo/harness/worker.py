@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -13,6 +13,8 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+import numpy as np
 
 from gonogo.gpu.device import why_no_gpu
 from gonogo.harness.bench import Bench, without_folders
@@ -22,6 +24,7 @@ from gonogo.harness.placement import Library
 from gonogo.results.record import Entry
 
 _SHARED_FOLDER = "GONOGO_SHARED_FOLDER"
+_MOST_SHARED_BYTES = 2**27
 _ENDED = {"status": "failed", "reason": "the process ended during this case"}
 
 
@@ -128,6 +131,17 @@ def _shared_folder() -> str:
 def shared_file(*key: object) -> Path:
     """For what a process and its workers share, such as FFTW's wisdom. It lasts as long as that process."""
     return Path(_shared_folder(), hashlib.sha256(repr(key).encode()).hexdigest())
+
+
+def shared_array(make: Callable[[], np.ndarray], *key: object) -> np.ndarray:
+    """For a reference that takes longer than a round's timings. The first process to need it saves it for the rest."""
+    saved = shared_file(*key)
+    with suppress(OSError, ValueError, EOFError):  # not saved yet, or only in part
+        return np.load(saved)
+    if (array := make()).nbytes <= _MOST_SHARED_BYTES:
+        with suppress(OSError), saved.open("wb") as file:  # a full disk only costs time
+            np.save(file, array)
+    return array
 
 
 def _preload(module: str, libraries: list[type[Library]]) -> None:

@@ -13,6 +13,7 @@ from gonogo.gpu.transfer import to_host, upload
 from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload
 from gonogo.harness.clocks import typical_us, waited
 from gonogo.harness.placement import CPU, HOST, PINNED, RESIDENT, Step
+from gonogo.harness.worker import shared_array
 from gonogo.studies import upstream
 from gonogo.studies.checks import relative_l2, widen
 from gonogo.studies.fft import TRANSFORMS_1D, TRANSFORMS_2D
@@ -99,9 +100,14 @@ def _trial(name: str, shape: Shape, dtype: str, seed: int, variant: int) -> Tria
     x = uniform(shape, np.finfo(dtype).dtype.name if "rfft" in name else dtype, seed, variant)
     if name == "irfft":
         x = scipy.fft.rfft(x)
-    reference = widen(x)
-    for call in _CALLS.get(name, (name,)):
-        reference = IMPLEMENTATIONS["scipy"](call, shape, False)(reference)
+    (call, *undone), wide = _CALLS.get(name, (name,)), partial(widen, x)
+    transform = IMPLEMENTATIONS["scipy"](call, shape, False)
+    if undone:
+        reference = x
+    elif len(shape) == 1:  # SciPy has only one thread for it
+        reference = shared_array(lambda: transform(wide()), call, shape, dtype, seed, variant)
+    else:
+        reference = transform(copy := wide(), overwrite_x=copy is not x)
     points = math.prod(shape[-_rank(name) :])
     return Trial((x,), relative_l2(reference), 2 * math.log2(points) * float(np.finfo(dtype).eps))
 

@@ -27,7 +27,7 @@ class Transform:
         hopeless = cut_off.exists() and like.size >= int(cut_off.read_text())
         pyfftw.forget_wisdom()
         author, earlier = pickle.loads(wisdom.read_bytes()) if wisdom.exists() else (os.getpid(), None)
-        if author != os.getpid():  # or a rehearsal would take the planning out of the timed set-up
+        if author != os.getpid():  # or an earlier workload would take the planning out of the timed set-up
             pyfftw.import_wisdom(earlier)
 
         start, self._input, self._out = time.perf_counter(), like, out

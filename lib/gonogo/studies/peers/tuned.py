@@ -17,6 +17,7 @@ class _Mkl(Library):
 class _Fftw(Library):
     """FFTW is under the GPL, so only the studies import it, and never the library."""
 
+    compiles = False
     remedy = "pip install pyfftw"
 
     def load(self) -> None:

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from scipy.linalg.blas import dnrm2
 
 from gonogo.files.grids import COUPLINGS, read_mask, read_problem
-from gonogo.harness.worker import shared_file
+from gonogo.harness.worker import shared_array
 from gonogo.multigrid import gallery, reference, regions
 from gonogo.multigrid.poisson import Poisson
 from gonogo.multigrid.solver import check_range
@@ -64,14 +63,8 @@ class Domain:
         return (regions.centred(self.labels, b) if self.name else b,)
 
     def reference_cycle(self, b: np.ndarray) -> np.ndarray:
-        """It takes longer than a round's timings, so the first process to need it saves it for the others."""
-        saved = shared_file("vcycle", b.shape, self._checksum, zlib.crc32(b.tobytes()))
-        with suppress(OSError, ValueError, EOFError):  # not saved yet, or only in part
-            return np.load(saved)
-        z = reference.vcycle(self.problem, b)
-        with suppress(OSError), saved.open("wb") as file:  # a full disk only costs time
-            np.save(file, z)
-        return z
+        key = "vcycle", b.shape, self._checksum, zlib.crc32(b.tobytes())
+        return shared_array(lambda: reference.vcycle(self.problem, b), *key)
 
     @cached_property
     def _checksum(self) -> int:
