@@ -1,5 +1,6 @@
 """`decide` on a user's functions. Where no GPU is needed, a port is tried at the CPU placement."""
 
+import functools
 import re
 import time
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ import scipy.sparse
 import gonogo
 import stand_in
 from gonogo.gpu.device import cp, why_no_gpu
-from gonogo.harness import clocks, threads
+from gonogo.harness import ceilings, clocks, threads
 from gonogo.harness import placement as where
 from gonogo.harness.case import Case, Implementation, Workload
 from gonogo.harness.measure import measure
@@ -24,9 +25,16 @@ from simulated import CEILINGS, MACHINE, case, run_of
 PLACEMENTS = ["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("host", "resident"))]
 
 
+@functools.cache
+def ceilings_once():
+    """Beside other tests they count as disturbed, and every `decide` would measure them again."""
+    return {"ceilings": ceilings.measure()}
+
+
 @pytest.fixture(autouse=True)
 def brief_sampling(monkeypatch, gpu_to_ourselves):
     monkeypatch.setattr(clocks, "BUDGET_S", 0.005)
+    monkeypatch.setattr(ceilings, "undisturbed", ceilings_once)
 
 
 def vector(n, rng):
