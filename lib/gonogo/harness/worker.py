@@ -156,7 +156,7 @@ def serve(descriptor: int) -> None:
     pipe, bench = Connection(descriptor), Bench()
     os.set_inheritable(descriptor, False)
     jobs: dict[str, Job] = {}
-    with suppress(EOFError):
+    with suppress(EOFError, ConnectionError):  # the parent has gone
         while True:
             method, arguments = pipe.recv()
             try:
