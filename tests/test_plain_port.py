@@ -123,12 +123,12 @@ class Twisted(twins.Port):
 
 @pytest.fixture
 def tried(copied, monkeypatch):
-    def run(call, port=None, seconds=0.01):
+    def run(call, port=None, seconds=0.01, **facts):
         if isinstance(port, Twisted):
             stand_in.install(monkeypatch.setattr)
             monkeypatch.setattr(trial, "copies_s", lambda *_: 0)
         call = call if isinstance(call, Call) else Call(call, (np.linspace(0, 1, 1000),), {})
-        return trial.Trial(trial.Request(copied(call), seconds, 2), model.load(), port).finding()
+        return trial.Trial(trial.Request(copied(call), seconds, 2, **facts), model.load(), port).finding()
 
     return run
 
@@ -209,6 +209,22 @@ def test_a_slow_port_is_cut_off_with_a_figure(tried):
     found = tried(sines, Twisted(sin=slow_sin), 0.1)
     assert (found.basis, found.cut_off) == ("measured", True)
     assert 0 < found.speedup < 1
+
+
+def partitions(x):
+    for k in range(2000):
+        if not __gonogo_more__():  # noqa: F821  # as a region's loop is compiled
+            break
+        x = np.partition(x, k)
+    return x
+
+
+def test_a_fast_port_is_timed_on_the_whole_loop_and_checked_on_its_start(tried):
+    reached = []
+    port = Twisted(partition=lambda x, k: reached.append(k) or x)
+    found = tried(Call(partitions, (np.zeros(2**21),), {}), port, 2.0, is_loop=True)
+    assert found.iterations < 2000 and max(reached) == 1999
+    assert f"checked on its first {found.iterations} iterations" in found.reason(2)
 
 
 def sines(x):

@@ -43,6 +43,7 @@ class Finding:
     gpu_s: float = math.nan  # likewise, transfers included
     iterations: int | None = None  # of a loop that was tried on only its first
     scale: float = 1  # the whole loop's time over theirs
+    timed_whole: bool = False  # whether the port was then timed on all of that loop
     trace: "Trace | None" = None
     traced_part: float = 1  # of the call's time
     reads: frozenset[int] = frozenset()
@@ -114,11 +115,11 @@ class Finding:
     def _remarks(self) -> list[str]:
         """How it was tried, where that is less than in full."""
         facts = {
-            f"tried on its first {self.iterations} iterations": self.iterations,
+            f"{'checked' if self.timed_whole else 'tried'} on its first {self.iterations} iterations": self.iterations,
             "cut off for being slow, so its result is unchecked": self.cut_off,
             f"predicted from its first {text.percent(self.traced_part)}": self.basis == "predicted"
             and self.traced_part < 1,
-            "the program’s own time is its one CPU sample": self.one_sample,
+            "the program’s own time is its one CPU sample": self.one_sample or self.timed_whole,
             f"could not check {self.unchecked}": self.unchecked,
             f"its result differs too: {self.differs}": self.differs and self.speedup <= 1,
         }

@@ -21,7 +21,7 @@ from gonogo.harness.placement import CPU, RESIDENT
 from gonogo.report import text
 from gonogo.results import rounds
 from gonogo.user_code.port import sources
-from gonogo.user_code.port.finding import Finding
+from gonogo.user_code.port.finding import FAR, Finding
 from gonogo.user_code.port.model import Model
 from gonogo.user_code.port.outcome import Results, Watch, written_buffers
 from gonogo.user_code.port.replay import Replay, Stored
@@ -134,7 +134,7 @@ class Trial:
         """A new copy, in place of the last one."""
         if self._loaded:
             self._loaded.release()
-        if self._iterations is not None:
+        if self._iterations is not None and more is None:
             more = partial(next, iter(range(self._iterations, -1, -1)))
         self._loaded = Replay(self._stored, library, ticks, more)
         return self._loaded
@@ -267,7 +267,25 @@ class Trial:
         found = replace(found, compile_s=found.compile_s + max(self._first_s - gpu_s, 0))
         uploads = [self._stored.buffers[number].copy() for number in found.reads]
         once, appended = ([x for x in arrays if on_gpu(x)] for arrays in self._downloads)
-        return self._concluded(found, gpu_s, copies_s(uploads, once), copies_s([], appended))
+        transfers = copies_s(uploads, once), copies_s([], appended)
+        gains_much = self._cpu_s > FAR * self._request.threshold * gpu_s
+        if self._iterations and gains_much and found.scale * gpu_s < LONG_S and not appended:  # they might not fit
+            gpu_s, found = self._whole_loop_s() / found.scale, replace(found, timed_whole=True)
+        return self._concluded(found, gpu_s, *transfers)
+
+    def _whole_loop_s(self) -> float:
+        """A fast port does the first iterations so soon that starting and waiting take much of the time.
+
+        Scaling that time would count them many times over. A loop that is stopped gives a lower bound.
+        """
+        assert self._port
+
+        def run(port: Host) -> float:
+            replay = self._load(port, None, lambda: perf_counter() < end)
+            end = perf_counter() + 2 * LONG_S
+            return self._run(replay).seconds
+
+        return min(run(self._port) for _ in range(2))
 
     def _note_varying(self, results: Results) -> None:
         if self._port:
