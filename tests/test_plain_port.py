@@ -255,7 +255,7 @@ def until_small(x):
     ],
 )
 def test_reasons_name_the_cause(tried, function, words):
-    assert words in tried(function).reason(2)
+    assert words in tried(function, seconds=1e-3).reason(2)  # which limits what a preemption can add to Python's time
 
 
 def test_a_large_gain_is_not_called_launch_bound(tried):
