@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import scipy.fft
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gonogo
@@ -14,6 +14,7 @@ from gonogo.gpu.device import cp
 from gonogo.gpu.launch import Launch
 
 gpu = pytest.mark.gpu
+SEVERAL_AXES = [kind + rank for kind in ("fft", "ifft", "rfft", "irfft") for rank in "2n"]
 
 
 def signal(shape, dtype):
@@ -46,6 +47,41 @@ def test_agrees_with_numpy(name, data):
     assert_like_numpy(name, x[::-1], transform(on_gpu[::-1], *arguments).get(), *arguments)
     assert_like_numpy(name, x, transform(on_gpu, *arguments).get(), *arguments)
     assert np.array_equal(on_gpu.get(), x)
+
+
+@gpu
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # NumPy's, for s without axes
+@pytest.mark.parametrize("name", SEVERAL_AXES)
+@settings(max_examples=60)
+@given(data=st.data())
+def test_any_axes_agree_with_numpy(name, data):
+    """Axes may repeat, and a spectrum need not be Hermitian."""
+    shape = data.draw(st.lists(st.sampled_from([2, 3, 4, 7]), min_size=2, max_size=5))
+    types = ["float32", "float64", "int64"] + ([] if name.startswith("r") else ["complex64", "complex128"])
+    x = signal(shape, data.draw(st.sampled_from(types))).copy(data.draw(st.sampled_from("CF")))
+    axes = data.draw(st.none() | st.lists(st.integers(-len(shape), len(shape) - 1), min_size=1, max_size=5))
+    count = len(axes) if axes else data.draw(st.integers(1, len(shape)))
+    s = data.draw(st.none() | st.lists(st.sampled_from([-1, 1, 2, 5, 6]), min_size=count, max_size=count))
+    arguments = s, axes, data.draw(st.sampled_from([None, "ortho", "forward"]))
+    transform, on_gpu = getattr(gonogo.fft, name), cp.asarray(x)
+    result = transform(x, *arguments)
+    assert_like_numpy(name, x, result, *arguments)
+    assert_like_numpy(name, x, transform(on_gpu, *arguments, cp.empty(result.shape, result.dtype)).get(), *arguments)
+    assert np.array_equal(on_gpu.get(), x)
+
+
+@gpu
+@pytest.mark.parametrize("name", SEVERAL_AXES)
+@pytest.mark.parametrize("shape", [(6, 9), (5, 4, 8), (3, 4, 5, 6), (256, 64, 65)])
+def test_the_default_axes(name, shape):
+    x = signal(shape, "float64" if name.startswith("r") else "complex64")
+    assert_like_numpy(name, x, getattr(gonogo.fft, name)(x))
+    assert_like_numpy(name, x, getattr(gonogo.fft, name)(cp.asarray(x)).get())
+
+
+@gpu
+def test_no_axes_leave_the_values():
+    assert gonogo.fft.fftn([[1, 2]], axes=()).tolist() == [[1, 2]] and gonogo.fft.ifftn(3.0) == 3
 
 
 @gpu
@@ -200,11 +236,15 @@ COVERED = [
     lambda x: scipy.fft.fft2(x, (64, -1)),
     lambda x: scipy.fft.ifftn(x),
     lambda x: scipy.fft.rfftn(x.real, axes=0),
+    lambda x: scipy.fft.rfft2(x.real),
+    lambda x: scipy.fft.irfft2(x, (-1, -1)),
+    lambda x: scipy.fft.fftn(x.reshape(10, 3, 5, -1)),
+    lambda x: scipy.fft.irfftn(x.reshape(10, 15, -1), axes=(2, 0, 1)),
 ]
 LEFT_TO_SCIPY = [
     lambda x: scipy.fft.dct(x.real),
-    lambda x: scipy.fft.rfft2(x.real),
-    lambda x: scipy.fft.fftn(x.reshape(10, 15, -1)),
+    lambda x: scipy.fft.hfft2(x),
+    lambda x: scipy.fft.fftn(x.real, axes=()),
     lambda x: scipy.fft.fft(x.astype(np.clongdouble)),
     lambda x: scipy.fft.fft(x[0]),
     lambda x: scipy.fft.fft([1, 2, 3]),
@@ -222,6 +262,20 @@ def test_as_a_scipy_backend(call):
             scipy.fft.rfft(x)
     assert bool(plans._cache) == (call in COVERED)
     assert result.dtype == expected.dtype and np.allclose(result, expected)
+
+
+@gpu
+@pytest.mark.parametrize("call", COVERED)
+def test_as_a_scipy_backend_for_cupy_arrays(call):
+    x = signal((150, 16), "complex128")
+    with scipy.fft.set_backend(gonogo.fft):
+        result = call(cp.asarray(x))
+    assert np.allclose(result.get(), call(x))
+
+
+def test_a_repeated_axis_gets_scipys_own_error():
+    with scipy.fft.set_backend(gonogo.fft), pytest.raises(ValueError, match="unique"):
+        scipy.fft.fftn(np.ones((2, backend.SMALLEST)), axes=(1, -1))
 
 
 @pytest.mark.parametrize("way", ["only", "global"])
@@ -250,7 +304,10 @@ def test_what_is_not_ours_goes_to_the_users_next_backend():
     [
         (lambda: gonogo.fft.fft([]), "at least one point"),
         (lambda: gonogo.fft.fft([1], 8.0), "n takes whole numbers"),
-        (lambda: gonogo.fft.fft2(np.ones((2, 2, 2)), axes=None), "two entries"),
+        (lambda: gonogo.fft.fft([1, 2], -1), "at least one point"),
+        (lambda: gonogo.fft.fft2(np.ones((2, 2, 2)), (2, 2, 2)), "as many entries"),
+        (lambda: gonogo.fft.fftn([1, 2], axes=0), "sequences of whole numbers"),
+        (lambda: gonogo.fft.rfftn([1, 2], axes=()), "at least one axis"),
         (lambda: gonogo.fft.fft([1], norm="unit"), "'unit'"),
         (lambda: gonogo.fft.fft2([1, 2]), "out of bounds"),
         (lambda: gonogo.fft.rfft([1j]), "real input"),

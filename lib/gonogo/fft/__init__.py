@@ -6,7 +6,21 @@ for `scipy.fft.set_backend`.
 
 from gonogo.fft.backend import dispatch as __ua_function__  # noqa: F401
 from gonogo.fft.plans import clear_plans
-from gonogo.fft.transforms import fft, fft2, ifft, ifft2, irfft, rfft
+from gonogo.fft.transforms import fft, fft2, fftn, ifft, ifft2, ifftn, irfft, irfft2, irfftn, rfft, rfft2, rfftn
 
-__all__ = ["clear_plans", "fft", "fft2", "ifft", "ifft2", "irfft", "rfft"]
+__all__ = [
+    "clear_plans",
+    "fft",
+    "fft2",
+    "fftn",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftn",
+]
 __ua_domain__ = "numpy.scipy.fft"

@@ -7,13 +7,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from gonogo.fft import transforms
 from gonogo.gpu.device import on_gpu, why_no_gpu
 
 SMALLEST = 2**14  # points; below this, SciPy is faster than a round trip to the GPU
-_ONE_AXIS = {"fft": transforms.fft, "ifft": transforms.ifft, "rfft": transforms.rfft, "irfft": transforms.irfft}
-_TWO_AXES = {"fft": transforms.fft2, "ifft": transforms.ifft2}
+_COVERED = {kind + rank for kind in ("fft", "ifft", "rfft", "irfft") for rank in ("", "2", "n")}
 _signature = cache(inspect.signature)
 
 
@@ -39,9 +39,9 @@ def dispatch(method: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) ->
 
 def _transform(method: Callable[..., Any], x: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
     """The GPU's result, or NotImplemented."""
-    name = method.__name__.rstrip("2n")
+    name = method.__name__
     suitable = on_gpu(x) or (type(x) is np.ndarray and x.size >= SMALLEST)
-    if name not in _ONE_AXIS or not suitable or x.dtype.char not in "?bBhHiIlLqQefdFD" or why_no_gpu():
+    if name not in _COVERED or not suitable or x.dtype.char not in "?bBhHiIlLqQefdFD" or why_no_gpu():
         return NotImplemented
 
     bound = _signature(method).bind(*args, **kwargs)
@@ -49,14 +49,12 @@ def _transform(method: Callable[..., Any], x: Any, args: tuple, kwargs: dict[str
     given = bound.arguments
     if given.get("plan") is not None:
         return NotImplemented
-    sizes, axes = (_as_sequence(given[key]) for key in (("n", "axis") if "n" in given else ("s", "axes")))
-    if axes is None:
-        axes = range(-(x.ndim if sizes is None else len(sizes)), 0)
     try:
-        if len(axes) == 1 and (sizes is None or len(sizes) == 1):
-            return _ONE_AXIS[name](x, None if sizes is None else sizes[0], axes[0], given["norm"])
-        if len(axes) == 2 and name in _TWO_AXES:
-            return _TWO_AXES[name](x, sizes, axes, given["norm"])
+        if "n" in given:
+            return getattr(transforms, name)(x, given["n"], given["axis"], given["norm"])
+        sizes, axes = _as_sequence(given["s"]), _as_sequence(given["axes"])
+        if x.ndim and (axes is None or normalize_axis_tuple(axes, x.ndim)):  # SciPy refuses a repeated axis
+            return getattr(transforms, name)(x, sizes, axes, given["norm"])
     except (ValueError, MemoryError):  # SciPy either can do it, or has an error of its own for it
         if on_gpu(x):
             raise

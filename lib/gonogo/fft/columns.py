@@ -44,7 +44,7 @@ def passes(layout: Layout, device: int) -> tuple[Shape, Launch] | None:
     lengths, batch, char = layout.plan.lengths, layout.plan.batch, layout.source_type.char
     is_1d = len(lengths) == 1
     length = _row_count(lengths[0], list(_COLUMNS[char])) if is_1d else lengths[0]
-    if length not in _COLUMNS[char] or (is_1d and batch > 1):
+    if len(lengths) > 2 or length not in _COLUMNS[char] or (is_1d and batch > 1):
         return None
     width, columns = lengths[-1] // length if is_1d else lengths[-1], _COLUMNS[char][length]
     launch = Launch(

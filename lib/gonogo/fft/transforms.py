@@ -22,6 +22,7 @@ KERNELS = Kernels(
     Path(__file__).with_name("scaling.cu"),
     [f"{kernel}<{C_TYPES[char]}>" for kernel in ("rescale", "copy_spectrum") for char in "FD"],
 )
+Integers = Sequence[int] | None
 
 
 def fft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = None, out: Array | None = None) -> Array:
@@ -45,25 +46,59 @@ def irfft(a: Array, n: int | None = None, axis: int = -1, norm: str | None = Non
 
 
 def fft2(
-    a: Array,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = (-2, -1),
-    norm: str | None = None,
-    out: Array | None = None,
+    a: Array, s: Integers = None, axes: Integers = (-2, -1), norm: str | None = None, out: Array | None = None
 ) -> Array:
-    """The discrete Fourier transform over two axes."""
-    return call(_transform, a, out, "fft", *_two_axes(a, s, axes), norm)
+    """The discrete Fourier transform over the last two axes, or over `axes`."""
+    return call(_transform, a, out, "fft", *_several_axes(a, s, axes), norm)
 
 
 def ifft2(
-    a: Array,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = (-2, -1),
-    norm: str | None = None,
-    out: Array | None = None,
+    a: Array, s: Integers = None, axes: Integers = (-2, -1), norm: str | None = None, out: Array | None = None
 ) -> Array:
     """The inverse of `fft2`."""
-    return call(_transform, a, out, "ifft", *_two_axes(a, s, axes), norm)
+    return call(_transform, a, out, "ifft", *_several_axes(a, s, axes), norm)
+
+
+def rfft2(
+    a: Array, s: Integers = None, axes: Integers = (-2, -1), norm: str | None = None, out: Array | None = None
+) -> Array:
+    """As `rfftn`, over the last two axes by default."""
+    return call(_transform, a, out, "rfft", *_several_axes(a, s, axes), norm)
+
+
+def irfft2(
+    a: Array, s: Integers = None, axes: Integers = (-2, -1), norm: str | None = None, out: Array | None = None
+) -> Array:
+    """The inverse of `rfft2`. An odd last length must be given in `s`."""
+    return call(_transform, a, out, "irfft", *_several_axes(a, s, axes), norm)
+
+
+def fftn(
+    a: Array, s: Integers = None, axes: Integers = None, norm: str | None = None, out: Array | None = None
+) -> Array:
+    """The discrete Fourier transform over all axes, or over `axes`."""
+    return call(_transform, a, out, "fft", *_several_axes(a, s, axes), norm)
+
+
+def ifftn(
+    a: Array, s: Integers = None, axes: Integers = None, norm: str | None = None, out: Array | None = None
+) -> Array:
+    """The inverse of `fftn`."""
+    return call(_transform, a, out, "ifft", *_several_axes(a, s, axes), norm)
+
+
+def rfftn(
+    a: Array, s: Integers = None, axes: Integers = None, norm: str | None = None, out: Array | None = None
+) -> Array:
+    """The transform of real input, with only the non-negative frequencies along the last of `axes`."""
+    return call(_transform, a, out, "rfft", *_several_axes(a, s, axes), norm)
+
+
+def irfftn(
+    a: Array, s: Integers = None, axes: Integers = None, norm: str | None = None, out: Array | None = None
+) -> Array:
+    """The inverse of `rfftn`. An odd last length must be given in `s`."""
+    return call(_transform, a, out, "irfft", *_several_axes(a, s, axes), norm)
 
 
 def _integer(value: Any, name: str) -> int:
@@ -74,18 +109,22 @@ def _integer(value: Any, name: str) -> int:
 
 
 def _one_axis(n: int | None, axis: int) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
-    return (None if n is None else _integer(n, "n"),), (axis if type(axis) is int else _integer(axis, "axis"),)
+    if n is not None and (n := _integer(n, "n")) < 1:
+        raise ValueError(f"A transform needs at least one point, not {n}")
+    return (n,), (axis if type(axis) is int else _integer(axis, "axis"),)
 
 
-def _two_axes(
-    a: Array, s: Sequence[int] | None, axes: Sequence[int] | None
-) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
-    if axes is None:
-        axes = range(-np.ndim(a), 0) if s is None else (-2, -1)
-    if len(axes) != 2 or (s is not None and len(s) != 2):
-        raise ValueError(f"s and axes must have two entries each, not {s} and {tuple(axes)}")
-    sizes = (None, None) if s is None else tuple(None if n in (-1, None) else _integer(n, "s") for n in s)
-    return sizes, (_integer(axes[0], "axes"), _integer(axes[1], "axes"))
+def _several_axes(a: Array, s: Integers, axes: Integers) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
+    try:
+        sizes = None if s is None else tuple(None if n is None else operator.index(n) for n in s)
+        chosen = None if axes is None else tuple(map(operator.index, axes))
+    except TypeError:
+        raise ValueError(f"s and axes take sequences of whole numbers, not {s!r} and {axes!r}") from None
+    if chosen is None:
+        chosen = tuple(range(-(np.ndim(a) if sizes is None else len(sizes)), 0))
+    if sizes is not None and len(sizes) != len(chosen):
+        raise ValueError(f"s and axes must have as many entries, not {sizes} and {chosen}")
+    return sizes or (None,) * len(chosen), chosen
 
 
 def _transform(
@@ -121,8 +160,8 @@ def _transform(
 
 
 def _rearranged(layout: Layout, a: Array) -> Array:
-    """For input that must be cropped or padded, or whose transformed axes are not its last."""
-    given = to_gpu(a, layout.source_type)
+    """For input that must be cropped or padded, needs several plans, or whose transformed axes are not its last."""
+    given = _rearranged(layout.earlier, a) if layout.earlier else to_gpu(a, layout.source_type)
     if layout.permutation:
         given = given.transpose(layout.permutation)
     if given.shape == layout.source_shape:
@@ -166,6 +205,6 @@ def _scaling(layout: Layout, device: int) -> Launch:
     lengths, _, types, _ = layout.plan
     char = types[0].upper()
     count = layout.nbytes // np.dtype(char).itemsize
-    name, *others = ("copy_spectrum", lengths[0]) if layout.kind == "irfft" else ("rescale",)
+    name, *others = ("copy_spectrum", *(1, 1, *lengths)[-3:]) if layout.kind == "irfft" else ("rescale",)
     kernel = KERNELS[f"{name}<{C_TYPES[char]}>"]
     return Launch(kernel, (blocks(count, _THREADS),), (_THREADS,), count, layout.factor, *others)
