@@ -49,6 +49,11 @@ def _solve(name, prepare, shape, dtype="float64"):
     return Call(make, shape, dtype, lambda b: np.linalg.solve(matrix(name), b))
 
 
+def _solve_stack(name, n, shape):
+    stack = np.arange(1, 7).reshape(2, 1, 3, 1, 1) * matrix("Cholesky")[:n, :n]
+    return Call(lambda: getattr(gonogo, name)(stack).solve, shape, "float64", lambda b: np.linalg.solve(stack, b))
+
+
 def _transform(name, shape, dtype, **options):
     def call(x, **out):
         return getattr(gonogo.fft, name)(x, **options, **out)
@@ -67,11 +72,15 @@ CALLS = {
     "cholesky, prepared": _solve("Cholesky", True, (90, 3)),
     "lu, prepared": _solve("LU", True, (90,)),
     "lu, prepared, complex b": _solve("LU", True, (90,), "complex128"),
+    "lu, stack": _solve_stack("LU", 7, (2, 1, 3, 7, 1)),
+    "cholesky, broadcast stack": _solve_stack("Cholesky", 40, (2, 4, 1, 40, 5)),
     "fft": _transform("fft", (4096,), "complex64"),
     "fft, prime": _transform("fft", (10007,), "complex128"),
     "ifft, padded": _transform("ifft", (30, 20), "float32", n=64, axis=0),
     "irfft": _transform("irfft", (2049,), "complex64"),
     "fft2": _transform("fft2", (64, 48), "float64"),
+    "irfft2": _transform("irfft2", (20, 17), "complex64"),
+    "rfftn, two plans": _transform("rfftn", (3, 4, 5, 6), "float32"),
     "vcycle": _cycle("float32", "C"),
     "vcycle, float64": _cycle("float64", "C"),
     "vcycle, Fortran order": _cycle("float32", "F"),

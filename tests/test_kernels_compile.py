@@ -12,7 +12,7 @@ import gonogo
 from gonogo.dense import factor
 from gonogo.gpu.kernels import OPTIONS, Kernels
 
-PARTS = {"dense/lu.cu": 2}  # how many tests share a file that is slow to compile
+PARTS = {"dense/lu.cu": 2, "dense/stacks.cu": 2}  # how many tests share a file that is slow to compile
 QUICK = {"fft/scaling.cu", "memory/compare.cu", "memory/passes.cu", "memory/scale.cu"}  # the rest take seconds each
 MODULES = [m.name for m in pkgutil.walk_packages(gonogo.__path__, "gonogo.") if m.name != "gonogo.__main__"]
 FILES = {k.path: k for name in MODULES for k in vars(import_module(name)).values() if isinstance(k, Kernels)}

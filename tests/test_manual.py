@@ -19,7 +19,7 @@ from gonogo.results.folders import PROJECT, RECORDED
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 NEW_STUDY = PROJECT / "docs/adding-a-study.md"
-NEEDS_GPU = re.compile(r'cupy|gonogo\.(Cholesky|LU|fft|upload)|device="gpu"')
+NEEDS_GPU = re.compile(r'cupy|gonogo\.(Cholesky|LU|solve|fft|upload)|device="gpu"')
 OTHER_PROGRAMS = ("pip", "python3 -m venv", "conda", "jupyter", "nsys", "ncu")
 OTHER_MACHINES = ("text", "yaml")  # blocks for a cluster or a CI service
 

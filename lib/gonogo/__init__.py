@@ -21,6 +21,7 @@ _MODULES = {
     "read_mask": "files.grids",
     "read_matrix": "files.matrix",
     "set_pinned_limit": "gpu.pinned",
+    "solve": "dense.solvers",
     "upload": "gpu.transfer",
 }
 _PACKAGES = ("fft", "multigrid")

@@ -40,6 +40,18 @@ class Factored(NamedTuple):
     subnormal: bool  # whether a pivot of LU is too small to have a reciprocal
 
 
+def place_in_stack(index: tuple[int, ...]) -> str:
+    return f", at index {index[0] if len(index) == 1 else index} of the stack" if index else ""
+
+
+def failure(lu: bool, pivot: int, n: int, index: tuple[int, ...] = ()) -> ValueError:
+    """The error for a 1-based pivot that failed, or with pivot 0 for a matrix that is not finite."""
+    if not pivot:
+        return ValueError(f"The matrix holds NaN or infinity{place_in_stack(index)}")
+    kind, fault = ("singular", "zero") if lu else ("not positive definite", "not positive")
+    return np.linalg.LinAlgError(f"The matrix is {kind}: pivot {pivot} of {n} is {fault}{place_in_stack(index)}")
+
+
 def _lu_shape(n: int) -> tuple[int, int, int] | None:
     """Rows per thread, threads per block and blocks per cluster, or None if the panel does not fit."""
     if n > _MAX_ORDER:

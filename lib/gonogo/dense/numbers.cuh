@@ -28,6 +28,15 @@ __device__ inline Complex<R> conjugate(Complex<R> a) {
 }
 
 template <typename R>
+__device__ inline bool is_finite(R a) {
+  return isfinite(a);
+}
+template <typename R>
+__device__ inline bool is_finite(Complex<R> a) {
+  return isfinite(a.re) && isfinite(a.im);
+}
+
+template <typename R>
 __device__ inline R exchange(R a, int lane_bits) {
   return __shfl_xor_sync(ALL_LANES, a, lane_bits);
 }

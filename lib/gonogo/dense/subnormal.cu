@@ -8,14 +8,6 @@ template <typename R>
 __device__ inline bool is_tiny(Complex<R> a) {
   return is_tiny(a.re) && is_tiny(a.im);
 }
-template <typename R>
-__device__ inline bool is_finite(R a) {
-  return isfinite(a);
-}
-template <typename R>
-__device__ inline bool is_finite(Complex<R> a) {
-  return isfinite(a.re) && isfinite(a.im);
-}
 
 // Smith's division, which squares nothing. The comparison is of a quotient, since a plain one would flush.
 template <typename R>

@@ -1,14 +1,19 @@
-"""PyTorch's and JAX's GPU arrays, which become CuPy's and back through DLPack. Neither library is imported here."""
+"""PyTorch's and JAX's GPU arrays, which become CuPy's and back through DLPack. gonogo needs neither library."""
 
 import sys
 from functools import cache
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-from gonogo.gpu.device import Array, cp
+import numpy as np
+
+from gonogo.gpu.device import Array, cp, on_gpu
 
 
 class _Torch:
+    name = "torch"
+
     def stream(self, tensor: Any) -> Any:
         return _external_stream(sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream)
 
@@ -24,6 +29,8 @@ class _Torch:
 
 
 class _Jax:
+    name = "jax"
+
     def stream(self, array: Any) -> Any:
         """JAX's own stream is private. DLPack orders the current one after it, and it after the current one."""
         return cp.cuda.Stream.null
@@ -62,6 +69,20 @@ def library_of(value: object) -> _Torch | _Jax | None:
     if jax and isinstance(value, jax.Array) and [device.platform for device in value.devices()] == ["gpu"]:
         return JAX
     return None
+
+
+def kind_of(value: object) -> str:
+    """The name of the library whose arrays a call on this value returns."""
+    return "cupy" if on_gpu(value) else library.name if (library := library_of(value)) else "numpy"
+
+
+def sample_of(kind: str) -> Any:
+    """An array of that library, for a call that has no input of its own."""
+    if kind == "numpy":
+        return np.empty(1)
+    import_module(kind)  # for a solver that another process pickled
+    sample = cp.empty(1, np.float32)
+    return sample if kind == "cupy" else (TORCH if kind == TORCH.name else JAX).from_cupy(sample)
 
 
 def as_cupy(value: Any, writes: bool = False) -> Any:

@@ -5,7 +5,8 @@ stage one piece at a time through their own pinned buffer, and one thread's memc
 """
 
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import suppress
 from functools import cache
@@ -23,10 +24,28 @@ _TO_GPU, _TO_HOST = 1, 2  # cudaMemcpyKind
 Piece = tuple[np.ndarray, int, int]
 """A part of the host array, its address on the GPU, and its row pitch there in bytes (0 if it is contiguous)."""
 
+Copied = Callable[[int, int], None]
+"""Takes the address on the GPU and the bytes of a piece that has crossed."""
+
 
 def send(host: np.ndarray, device: Array, lower_only: bool = False) -> None:
     """Copies into a contiguous array of any type, and waits. `lower_only` skips a matrix's upper triangle."""
     _move(_triangle_pieces(host, device) if lower_only else _array_pieces(host, device), device.dtype, _TO_GPU)
+
+
+def send_and_tell(host: np.ndarray, device: Array, arrived: Callable[[int], None]) -> None:
+    """As `send`. After each piece one thread at a time calls `arrived`, with the bytes that have come without a gap."""
+    lock, ends, reached = threading.Lock(), {}, device.data.ptr
+
+    def copied(address: int, nbytes: int) -> None:
+        nonlocal reached
+        with lock:
+            ends[address] = address + nbytes
+            while reached in ends:
+                reached = ends.pop(reached)
+            arrived(reached - device.data.ptr)
+
+    _move(_array_pieces(host, device), device.dtype, _TO_GPU, copied)
 
 
 def receive(device: Array, host: np.ndarray) -> None:
@@ -66,23 +85,23 @@ def _workers() -> futures.Executor:
     return futures.ThreadPoolExecutor(_THREADS, "gonogo-staging")
 
 
-def _move(pieces: Iterator[Piece], dtype: np.dtype, kind: int) -> None:
+def _move(pieces: Iterator[Piece], dtype: np.dtype, kind: int, copied: Copied | None = None) -> None:
     listed = list(pieces)
     queue, device = iter(listed), cp.cuda.runtime.getDevice()
     cp.cuda.get_current_stream().synchronize()  # earlier work may still use this memory
     helpers = []
     with suppress(RuntimeError):  # once the main thread has ended, pools take no work, and this thread does it all
         for _ in range(min(_THREADS, len(listed)) - 1):
-            helpers.append(_workers().submit(_copy_pieces, queue, dtype, kind, device))
+            helpers.append(_workers().submit(_copy_pieces, queue, dtype, kind, device, copied))
     try:
-        _copy_pieces(queue, dtype, kind, device)
+        _copy_pieces(queue, dtype, kind, device, copied)
     finally:
         futures.wait(helpers)
     for helper in helpers:
         helper.result()
 
 
-def _copy_pieces(queue: Iterator[Piece], dtype: np.dtype, kind: int, device: int) -> None:
+def _copy_pieces(queue: Iterator[Piece], dtype: np.dtype, kind: int, device: int, copied: Copied | None) -> None:
     runtime, stream = cp.cuda.runtime, cp.cuda.Stream.ptds.ptr  # the per-thread default stream
     runtime.setDevice(device)
     if (buffer := borrow((_PIECE,), np.uint8, staging=True)) is None:
@@ -100,3 +119,5 @@ def _copy_pieces(queue: Iterator[Piece], dtype: np.dtype, kind: int, device: int
         runtime.streamSynchronize(stream)
         if kind == _TO_HOST:
             np.copyto(part, staged)
+        if copied:
+            copied(gpu, staged.nbytes)

@@ -1,6 +1,7 @@
 """Moves arrays between the host and the GPU, on CuPy's current stream."""
 
 import os
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from gonogo.gpu.phases import phase
 from gonogo.gpu.pinned import borrow, is_pinned
 
 _SMALL_BYTES = 2**16  # these cross PCIe in the time of a kernel launch
+_PARTS = 4  # in which work follows an upload. More would be too small to fill the GPU
 _PROCESS = os.getpid()  # a forked child cannot use CUDA
 
 
@@ -66,6 +68,35 @@ def to_gpu(array: Array, dtype: DTypeLike, order: str = "", lower_only: bool = F
         copy.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
         if not matches:
             stream.synchronize()
+    return copy
+
+
+@phase("upload")
+def to_gpu_while(
+    array: Array, dtype: DTypeLike, count: int, work_on: Callable[[Array], Callable[[int, int], None]]
+) -> Array:
+    """As `to_gpu`, and calls `work_on(copy)(begin, end)` for ranges that cover the array's `count` equal items.
+
+    On a large pageable array, work on the items that have arrived overlaps the upload of the rest.
+    """
+    if on_gpu(array) or array.nbytes < staging.SMALLEST or is_pinned(array):
+        work_on(copy := to_gpu(array, dtype))(0, count)
+        return copy
+    copy, begun = cp.ndarray(array.shape, dtype), 0
+    work, stream = work_on(copy), _copy_stream(copy.device.id)  # work on the default stream would hold up the copies
+
+    def arrived(nbytes: int) -> None:
+        nonlocal begun
+        ready = nbytes // (copy.nbytes // count)
+        if ready > begun and (ready == count or _PARTS * (ready - begun) >= count):
+            with stream:
+                work(begun, ready)
+            begun = ready
+
+    try:
+        staging.send_and_tell(array, copy, arrived)
+    finally:
+        stream.synchronize()
     return copy
 
 
