@@ -1,4 +1,4 @@
-"""1D and 2D transforms, with plans that are reused and with a new one in each call."""
+"""1D, 2D and 3D transforms, with plans that are reused and with a new one in each call."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from gonogo.harness.placement import CPU, HOST, PINNED, RESIDENT, Step
 from gonogo.harness.worker import shared_array
 from gonogo.studies import upstream
 from gonogo.studies.checks import relative_l2, widen
-from gonogo.studies.fft import TRANSFORMS_1D, TRANSFORMS_2D
+from gonogo.studies.fft import TRANSFORMS_1D, TRANSFORMS_2D, rank_of
 from gonogo.studies.fft.peers import IMPLEMENTATIONS, by_fftw, by_mkl, scipy_in_place
 from gonogo.studies.peers.libraries import ON_GPU
 from gonogo.studies.peers.tuned import FFTW, MKL
@@ -33,10 +33,13 @@ _WORKLOADS = {
     "fft_prime": ("A 1D transform of prime length", ""),
     "fft2": ("A 2D Fourier transform", "GpuFFT_2D_C2C_Fwd"),
     "fft2_roundtrip": ("A 2D transform and its inverse", "GpuFFT_2D_C2C_Roundtrip"),
+    "rfft2": ("A real 2D transform", ""),
+    "rfftn": ("A real 3D transform", ""),
 }
 _CALLS = {"fft_cold": ("fft",), "fft_prime": ("fft",), "fft2_roundtrip": ("fft2", "ifft2")}
 _LARGEST_COLD = 2**20
 _PRIMES = (1021, 65521, 1048573)  # the largest below 2¹⁰, 2¹⁶ and 2²⁰
+_REAL_SIDES = {"rfft2": (256, 1024, 4096), "rfftn": (64, 128, 256)}
 _BATCH, _BATCHED = 64, (2**10, 2**14)
 _ALL_THREADS_POINTS = 2**18  # from here fewer threads are far behind, and not worth the time that FFTW takes to plan
 _PAGE_FAULT_BYTES = 2**21  # from this size a new result array may cost the CPU rival much of its time
@@ -64,7 +67,7 @@ def jobs(
         chosen = _defaults(quick)
     chosen = [(name, shape) for name, shape in dict.fromkeys(chosen) if not transforms or name in transforms]
     if not chosen:
-        raise ValueError("None of these transforms applies: sizes are for the 1D ones, and sides for the 2D ones")
+        raise ValueError("None of these transforms applies: sizes are for 1D, sides for 2D, and shapes for any")
     for name, shape in chosen:
         yield from _cases(name, shape, dtype, seed, planning_s)
     if lengths := sorted(shape[0] for name, shape in chosen if name == "fft" and len(shape) == 1):
@@ -77,19 +80,17 @@ def _defaults(quick: bool) -> list[tuple[str, Shape]]:
         *((name, (n,)) for name in TRANSFORMS_1D for n in lengths if name != "fft_cold" or n <= _LARGEST_COLD),
         *(("fft_prime", (n,)) for n in _PRIMES[: 1 if quick else None]),
         *(("fft", (_BATCH, n)) for n in _BATCHED[: 1 if quick else None]),
-        *((name, (n, n)) for name in TRANSFORMS_2D for n in sides),
+        *((name, (n, n)) for name in TRANSFORMS_2D if name not in _REAL_SIDES for n in sides),
+        *((name, (n,) * rank_of(name)) for name, own in _REAL_SIDES.items() for n in own[: 1 if quick else None]),
     ]
-
-
-def _rank(name: str) -> int:
-    return 2 if name in TRANSFORMS_2D else 1
 
 
 def _batched_shape(name: str, shape: Sequence[int]) -> Shape:
     """A user's shape, with the axes before the transformed ones as one batch."""
-    text, rank = "x".join(map(str, shape)), _rank(name)
+    text, rank = "x".join(map(str, shape)), rank_of(name)
     if len(shape) < rank or min(shape[-rank:]) < 2:
-        raise ValueError(f"{name} needs {('a last axis', 'two last axes')[rank - 1]} of 2 or more, which {text} lacks")
+        axes = ("a last axis", "two last axes", "three last axes")[rank - 1]
+        raise ValueError(f"{name} needs {axes} of 2 or more, which {text} lacks")
     if math.prod(shape) > LARGEST:
         raise ValueError(f"The shape {text} has {math.prod(shape)} points, and the limit is {LARGEST}")
     batch = math.prod(shape[:-rank])
@@ -108,16 +109,17 @@ def _trial(name: str, shape: Shape, dtype: str, seed: int, variant: int) -> Tria
         reference = shared_array(lambda: transform(wide()), call, shape, dtype, seed, variant)
     else:
         reference = transform(copy := wide(), overwrite_x=copy is not x)
-    points = math.prod(shape[-_rank(name) :])
+    points = math.prod(shape[-rank_of(name) :])
     return Trial((x,), relative_l2(reference), 2 * math.log2(points) * float(np.finfo(dtype).eps))
 
 
 def _cases(name: str, shape: Shape, dtype: str, seed: int, planning_s: float) -> Iterator[Case]:
     calls, n, item = _CALLS.get(name, (name,)), shape[-1], np.dtype(dtype).itemsize
-    points, batch = math.prod(shape[-_rank(name) :]), math.prod(shape[: -_rank(name)])
-    params = {"n": n} | ({"rows": shape[-2]} if name in TRANSFORMS_2D and shape[-2] != n else {})
+    points, batch = math.prod(shape[-rank_of(name) :]), math.prod(shape[: -rank_of(name)])
+    others = zip(("rows", "planes"), shape[-2 : -rank_of(name) - 1 : -1], strict=False)
+    params = {"n": n} | {axis: length for axis, length in others if length != n}
     params |= {"batch": batch} if batch > 1 else {}
-    one_call = n * item // 2 + (n // 2 + 1) * item if "rfft" in name else 2 * points * item
+    one_call = points * item // 2 + points // n * (n // 2 + 1) * item if "rfft" in name else 2 * points * item
     title, benchmark = _WORKLOADS[name]
     eigen_sizes = _SIDES if name in TRANSFORMS_2D else _LENGTHS[:-1] if name == "fft_cold" else _LENGTHS
     work = Workload(

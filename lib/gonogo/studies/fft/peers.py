@@ -13,12 +13,14 @@ from gonogo.gpu.device import Array, cp
 from gonogo.harness import threads
 from gonogo.harness.inputs import aligned
 from gonogo.harness.placement import Step
-from gonogo.studies.fft import fftw
+from gonogo.studies.fft import fftw, rank_of
 from gonogo.studies.peers import mkl
 from gonogo.studies.peers.libraries import TORCH
 
 
 def _from(namespace: Any, name: str, shape: tuple[int, ...]) -> Step:
+    if name == "rfftn":  # by position, as PyTorch has another name for the axes
+        return lambda x, **options: namespace.rfftn(x, None, (-3, -2, -1), **options)
     return partial(namespace.irfft, n=shape[-1]) if name == "irfft" else getattr(namespace, name)
 
 
@@ -42,9 +44,9 @@ def _forget_cupy_plans() -> None:
 
 
 def _vendor(name: str, shape: tuple[int, ...], cold: bool) -> Step:
-    lengths = shape[-2:] if name.endswith("2") else shape[-1:]
+    lengths, inverse = shape[-rank_of(name) :], name.startswith("i")
     batch, scale = math.prod(shape) // math.prod(lengths), 1 / math.prod(lengths)
-    result_shape, inverse = (*shape[:-1], shape[-1] // 2 + 1) if name == "rfft" else shape, name.startswith("i")
+    result_shape = (*shape[:-1], shape[-1] // 2 + 1) if name.startswith("rfft") else shape
     direction = () if "rfft" in name else (plans.INVERSE if inverse else plans.FORWARD,)
     plan = None
 
@@ -78,7 +80,7 @@ def _arrays(name: str, shape: tuple[int, ...], dtype: str) -> tuple[tuple[int, .
     """The transformed lengths, and empty arrays for the input and the result."""
     signal = aligned(shape, np.finfo(dtype).dtype if "rfft" in name else dtype)
     spectrum = aligned((*shape[:-1], shape[-1] // 2 + 1) if "rfft" in name else shape, dtype)
-    lengths = shape[-2:] if name.endswith("2") else shape[-1:]
+    lengths = shape[-rank_of(name) :]
     return (lengths, spectrum, signal) if name.startswith("i") else (lengths, signal, spectrum)
 
 

@@ -1,6 +1,7 @@
 """Intel's MKL through ctypes: from the `mkl` package, or else the copy that is linked into PyTorch."""
 
 import ctypes
+import math
 import os
 import sys
 import weakref
@@ -131,7 +132,8 @@ class Descriptor:
         if len(lengths) == 1:
             _succeeded(getattr(mkl, f"{create}_1d")(*domain, ctypes.c_long(lengths[0])))
         else:
-            _succeeded(getattr(mkl, f"{create}_md")(*domain, ctypes.c_long(2), (ctypes.c_long * 2)(*lengths)))
+            rank = len(lengths)
+            _succeeded(getattr(mkl, f"{create}_md")(*domain, ctypes.c_long(rank), (ctypes.c_long * rank)(*lengths)))
         weakref.finalize(self, mkl.DftiFreeDescriptor, ctypes.byref(self.handle))
 
         storage = {_CONJUGATE_EVEN_STORAGE: _COMPLEX_COMPLEX} if real else {}
@@ -150,14 +152,21 @@ def one_plane(source: np.ndarray, target: np.ndarray) -> Descriptor:
     return Descriptor(real.shape, real.dtype, True, settings)
 
 
+def _steps(shape: tuple[int, ...]) -> list[int]:
+    """The size of an array in C order, and then its strides."""
+    return [math.prod(shape[axis:]) for axis in range(len(shape) + 1)]
+
+
 class Transform:
     """A batch of contiguous transforms, and the array that they write to."""
 
     def __init__(self, lengths: tuple[int, ...], out: np.ndarray, real: bool, inverse: bool) -> None:
-        points = int(np.prod(lengths))
-        distances = (points, points // 2 + 1 if real else points)
-        source, target = distances[::-1] if inverse else distances
-        settings = {_NUMBER_OF_TRANSFORMS: out.size // target, _INPUT_DISTANCE: source, _OUTPUT_DISTANCE: target}
+        shapes = lengths, (*lengths[:-1], lengths[-1] // 2 + 1) if real else lengths
+        source, target = (_steps(shape) for shape in (shapes[::-1] if inverse else shapes))
+        settings: dict[int, Any] = {_NUMBER_OF_TRANSFORMS: out.size // target[0]}
+        settings |= {_INPUT_DISTANCE: source[0], _OUTPUT_DISTANCE: target[0]}
+        if real and len(lengths) > 1:
+            settings |= {_INPUT_STRIDES: (0, *source[1:]), _OUTPUT_STRIDES: (0, *target[1:])}
         self._out, self._descriptor = out, Descriptor(lengths, out.dtype, real, settings)
         self._compute = library().DftiComputeBackward if inverse else library().DftiComputeForward
         self._input: np.ndarray | None = None

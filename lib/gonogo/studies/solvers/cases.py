@@ -16,7 +16,8 @@ from gonogo.studies.peers.tuned import MKL
 from gonogo.studies.solvers.exhibits import accuracy, anatomy, profile
 from gonogo.studies.systems import System
 
-_FACTOR_SIZES = (64, 128, 256, 512, 1024, 2048, 4096)
+_EIGEN_SIZES = (64, 128, 256, 512, 1024, 2048, 4096)
+_FACTOR_SIZES = (*_EIGEN_SIZES, 8192)
 _SOLVE_SIZES = (64, 256, 1024, 4096)
 _QUICK_SIZES = (64, 256, 1024)
 _TITLES = {"cholesky": "Cholesky", "lu": "LU"}
@@ -88,7 +89,7 @@ def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
         bytes=system.nbytes * (1 if system.kind == "cholesky" else 2),
         copies=10 if system.kind == "cholesky" else 5,
         read=solution,
-        upstream=upstream.eigen(params, _EIGEN[name], n=_FACTOR_SIZES),
+        upstream=upstream.eigen(params, _EIGEN[name], n=_EIGEN_SIZES),
         title=f"{_TITLES[system.kind]} factorization",
         size=Size("n"),
     )
