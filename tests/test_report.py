@@ -16,10 +16,11 @@ from gonogo.gpu.device import why_no_gpu
 from gonogo.results.folders import PROJECT, RECORDED
 
 PAGES = ["index.html", *(f"{study.notebook}.html" for study in studies.find().values())]
+RECORDED_PAGES = [name for name in PAGES if name != "07_batches.html"]  # that study is not in the recorded run
 
 
-def assert_self_contained(folder):
-    for name in PAGES:
+def assert_self_contained(folder, pages):
+    for name in pages:
         html = (folder / name).read_text()
         assert not re.search(r"<script[^>]*src=", html)
         assert str(folder) not in html and str(PROJECT) not in html
@@ -41,13 +42,16 @@ def test_every_notebook_runs_at_quick(quick_run):
     assert set(timings.study) == set(studies.names())
     assert set(timings[timings.placement == "cpu"].status) == {"ok"}
     assert set(timings[timings.placement != "cpu"].status) == {"skipped" if why_no_gpu() else "ok"}
-    assert_self_contained(quick_run)
+    assert_self_contained(quick_run, PAGES)
 
 
 @pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
 def test_without_a_gpu_pages_say_so_and_label_the_recorded_run(quick_run):
     assert gonogo.load(quick_run).verdicts.empty
-    for name in set(PAGES) - {"00_machine.html"}:
+    assert all(
+        "This machine gets no verdict" in (quick_run / name).read_text() for name in {*PAGES} - {*RECORDED_PAGES}
+    )
+    for name in set(RECORDED_PAGES) - {"00_machine.html"}:
         html = (quick_run / name).read_text()
         assert (
             html.index("This machine gets no verdict") < html.index("Recorded on another machine") < html.index("H100")
@@ -97,8 +101,8 @@ def test_the_recorded_run_renders_to_its_own_tables(rendered):
     for name in ("timings.csv", "verdicts.csv"):
         assert (rendered / name).read_bytes() == (RECORDED / name).read_bytes()
     for folder in (rendered, RECORDED):
-        assert_self_contained(folder)
-    assert not any("no timings for this part" in (rendered / name).read_text() for name in PAGES)
+        assert_self_contained(folder, RECORDED_PAGES)
+    assert not any("no timings for this part" in (rendered / name).read_text() for name in RECORDED_PAGES)
     assert sum(path.stat().st_size for path in RECORDED.iterdir()) < 8e6
 
 
@@ -107,7 +111,7 @@ def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(
     cards = re.findall(
         r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><div.*?<figure><img', opening
     )
-    assert cards == studies.names()
+    assert cards == [name for name in studies.names() if f"{studies.find()[name].notebook}.html" in RECORDED_PAGES]
     assert rest.index("Warnings") < rest.index("01_solvers.html")
     assert opening.index("With tuned code, the GPU that was timed pays") < opening.index("<section>")
     assert opening.count("<th>a plain port</th><th>gonogo’s kernels</th>") == len(cards)

@@ -59,6 +59,8 @@ def test_the_default_cases():
         *(("fft", {"sizes": 15, "sides": 6, "dtype": dtype}) for dtype in ("complex64", "float64")),
         ("fft", {"sides": 512}),
         ("fft", {"shapes": "2x3x10,7x4", "transforms": "ifft,rfft,irfft,fft2,fft2_roundtrip"}),
+        ("fft", {"shapes": "2x3x4x9,5x6x8", "transforms": "rfft2,rfftn"}),
+        *(("batches", {"sizes": "1,3,9,33", "batch": "1,37", "dtype": dtype}) for dtype in ("float32", "float64")),
         ("vcycle", {"sizes": 99, "batch": 3}),
     ],
     ids=str,
@@ -72,7 +74,7 @@ def test_other_types_and_odd_sizes(study, parameters, side):
 @pytest.mark.parametrize("study", studies.names())
 @pytest.mark.slow
 def test_no_trial_accepts_zeros_nan_or_the_other_trials_answer(study):
-    small = {"sizes": 64} | ({"sides": 8} if study == "fft" else {})
+    small = {"sizes": 64} | {"fft": {"sides": 8}, "batches": {"batch": 5}}.get(study, {})
     for case in cases(study, **small):
         if case.needs_gpu:
             continue
@@ -87,6 +89,7 @@ def test_a_users_shapes():
     names = {case.name for case in cases("fft", shapes=[(2, 3, 10), 64]) if case.impl == "scipy"}
     assert names == {"fft/scipy/cpu/complex64/n=10/batch=6", "fft/scipy/cpu/complex64/n=64"}
     assert cases("fft", shapes="2x3x10", transforms="fft2")[0].name.endswith("/n=10/rows=3/batch=2")
+    assert cases("fft", shapes="5x2x3x10", transforms="rfftn")[0].name.endswith("/n=10/rows=3/planes=2/batch=5")
 
 
 @pytest.mark.parametrize(

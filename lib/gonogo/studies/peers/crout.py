@@ -52,7 +52,7 @@ def _factor_panel(m: np.ndarray, first: int, columns: np.ndarray, rows: np.ndarr
 
 
 @_step
-def _factor(
+def factor_in_place(
     m: np.ndarray,
     flat: np.ndarray,
     upper: np.ndarray,
@@ -99,25 +99,33 @@ def _finish_rows(m: np.ndarray, first: int, start: int, sums: np.ndarray, block:
             result[c] = given[c] = given[c] - total[c]
 
 
+def padded(n: int, dtype: str) -> tuple[int, int]:
+    """The shape of a matrix in whole panels. Rows of a power of two would put a column in one set of the cache."""
+    width = panel_height(np.dtype(dtype))
+    size = -(-n // width) * width
+    return size, size + width // 2
+
+
+def workspace(n: int, dtype: str, *leading: int) -> tuple:
+    """`upper`, `sums` and `columns` for `factor_in_place`, with these leading axes, and then its `shape`."""
+    (size, stride), width = padded(n, dtype), panel_height(np.dtype(dtype))
+    shapes = (size // width, size * width), (size * width,), (width, stride)
+    return *(aligned((*leading, *shape), dtype) for shape in shapes), (0,) * width
+
+
 class Crout:
     """`factor(a)` returns the solve. The matrix is padded to whole panels with the identity."""
 
     def __init__(self, n: int, dtype: str) -> None:
-        self._n, width = n, panel_height(np.dtype(dtype))
-        size = -(-n // width) * width
-        stride = size + width // 2  # or a power of two would put a column in one set of the cache
+        self._n, (size, stride) = n, padded(n, dtype)
         self._m, self._rows = aligned((size, stride), dtype), np.arange(size)
         self._padding, self._m[...] = np.eye(size - n, stride, n), 0
-        work = (
-            aligned((size // width, size * width), dtype),
-            aligned((size * width,), dtype),
-            aligned((width, stride), dtype),
-        )
-        self._arguments = self._m, self._m.reshape(-1), *work, self._rows, (0,) * width
+        *work, shape = workspace(n, dtype)
+        self._arguments = self._m, self._m.reshape(-1), *work, self._rows, shape
 
     def factor(self, a: np.ndarray) -> Solve:
         self._m[: self._n, : self._n], self._m[self._n :], self._rows[:] = a.T, self._padding, np.arange(len(self._m))
-        if _factor(*self._arguments):
+        if factor_in_place(*self._arguments):
             raise np.linalg.LinAlgError("the matrix is singular")
         return self._solve
 

@@ -21,13 +21,13 @@ from gonogo.studies.peers.dense import Lapack
 from gonogo.studies.peers.inverse import Prepacked
 
 # A tile's sums take half the vector registers: 16 of AVX-512's 32, or 8 of AVX2's 16.
-_VECTOR_BYTES, _TILE_COLUMNS = (64, 8) if binding.get_host_cpu_features().get("avx512f") else (32, 4)
+VECTOR_BYTES, _TILE_COLUMNS = (64, 8) if binding.get_host_cpu_features().get("avx512f") else (32, 4)
 NARROW = 4  # the fewest columns that keep the multipliers busy
 _RUN = 64  # terms that are summed before they join the result. One long sum would round too much for the guard
 
 
 def panel_height(dtype: np.dtype) -> int:
-    return 2 * _VECTOR_BYTES // dtype.itemsize
+    return 2 * VECTOR_BYTES // dtype.itemsize
 
 
 @intrinsic(prefer_literal=True)
@@ -39,7 +39,7 @@ def _tile(context: Any, panel: Any, depth: Any, b: Any, out: Any, stride_b: Any,
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         a, x, y = (context.make_array(signature.args[k])(context, builder, arguments[k]).data for k in (0, 2, 3))
-        index, lanes = arguments[1].type, 2 * 8 * _VECTOR_BYTES // panel.dtype.bitwidth
+        index, lanes = arguments[1].type, 2 * 8 * VECTOR_BYTES // panel.dtype.bitwidth
         vector = ir.VectorType(context.get_value_type(panel.dtype), lanes)
         first_lane = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
         zero = ir.Constant(vector, None)
