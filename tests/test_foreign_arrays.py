@@ -96,6 +96,18 @@ def test_a_jax_array_comes_back_as_one(jax, case):
 
 
 @in_one_process
+@pytest.mark.parametrize("library", ["torch", "jax"])
+@pytest.mark.parametrize("shape", [(9, 9), (2, 9, 9)])
+def test_solve_slogdet_and_lower_give_the_matrixs_kind(request, library, shape):
+    module, a = request.getfixturevalue(library), np.broadcast_to(matrix("Cholesky")[:9, :9], shape).astype("f")
+    given = module.from_numpy(a).cuda() if library == "torch" else module.numpy.asarray(a)
+    solver = gonogo.Cholesky(given)
+    results = gonogo.solve(given, given), solver.lower(), *solver.slogdet()
+    for result, expected in zip(results, (np.eye(9), np.linalg.cholesky(a), *np.linalg.slogdet(a)), strict=True):
+        assert type(result) is type(given) and np.allclose(result.tolist(), expected, atol=1e-4)
+
+
+@in_one_process
 def test_jax_arrays_are_never_changed_or_rounded(jax):
     a = jax.numpy.asarray(matrix("Cholesky"))
     solver = gonogo.Cholesky(a, overwrite=True)

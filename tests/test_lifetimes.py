@@ -129,6 +129,7 @@ def test_a_call_that_waits_refuses_a_capture_and_leaves_it_valid():
     b, grid = cp.ones(90), cp.ones(problem().shape)
     waiting = [
         lambda: gonogo.LU(a),
+        lambda: gonogo.solve(a[None], b),
         solver.prepare,
         lambda: copy.deepcopy(solver),
         lambda: solver.solve(np.ones(90)),
