@@ -307,7 +307,8 @@ def test_a_gpu_that_cuda_13_cannot_compile_for_gets_cuda_12(capabilities, status
 def test_a_value_runs_the_studies_that_take_it_and_names_the_rest():
     request = Request([], ["dtype=complex64"], True, None)
     assert [plan.study for plan in request.plans] == ["solvers", "chaining", "fft"]
-    assert request.left_out == {"memory": "dtype cannot be complex64", "vcycle": "no parameter dtype"}
+    refused = dict.fromkeys(["memory", "batches"], "dtype cannot be complex64")
+    assert request.left_out == refused | {"vcycle": "no parameter dtype"}
     assert [plan.study for plan in Request([], ["dtype=int32"], True, None).plans] == ["memory"]
     with pytest.raises(ValueError, match="'complex64' is not a value of dtype"):
         Request(["fft", "memory"], ["dtype=complex64"], True, None)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gonogo import studies
 
-STUDIES = tuple(studies.names())
+STUDIES = tuple(name for name in studies.names() if name != "batches")  # those of gonogo 0.1, and a user's own
 
 
 def module(study: str) -> Any:
