@@ -7,8 +7,8 @@ import numpy as np
 from gonogo.dense.determinant import Determinant
 from gonogo.dense.factor import place_in_stack
 from gonogo.dense.stacks import own_index
-from gonogo.gpu.device import Array, cp
-from gonogo.gpu.transfer import to_gpu
+from gonogo.gpu.device import Array, cp, on_gpu
+from gonogo.gpu.transfer import to_gpu, to_host
 
 
 class Solvers:
@@ -32,12 +32,12 @@ class Solvers:
         return source
 
     def solve(self, b: Array, trans: int, x: Array) -> None:
-        given, solved = to_gpu(b, self._dtype), cp.empty(x.shape, x.dtype) if isinstance(x, np.ndarray) else x
+        given, solved = to_gpu(b, self._dtype), x if on_gpu(x) else cp.empty(x.shape, x.dtype)
         for index in np.ndindex(x.shape[: -min(b.ndim, 2)]):
             member = self._members[own_index(index, self._shape[:-2])]
             member._solve(given[own_index(index, b.shape[:-2])], solved[index], trans)
         if solved is not x:
-            solved.get(out=x)
+            to_host(solved, x)
 
     def slogdet(self) -> Determinant:
         leading, char = self._shape[:-2], self._dtype.char

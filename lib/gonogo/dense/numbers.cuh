@@ -1,6 +1,8 @@
 // Arithmetic on real and Complex numbers, so that one kernel serves both. As in instructions.cuh, no
 // operation flushes a subnormal number to zero.
 
+constexpr int PLAIN = 0, ADJOINT = 2;  // LAPACK's `trans`, as paths.py numbers it
+
 template <typename R>
 __device__ inline R plus(R a, R b) {
   return fused(a, R(1), b);

@@ -10,7 +10,7 @@
 
 constexpr int STRIP = 16;
 constexpr int MAX_STEPS = 6;
-constexpr int PLAIN = 0, ADJOINT = 2, INPUT = 0, NOTHING = -1;
+constexpr int INPUT = 0, NOTHING = -1;
 
 struct Step {
   int lower, trans, unit, inverted, source, target, addend;

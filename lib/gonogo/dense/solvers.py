@@ -75,7 +75,9 @@ class _Solver:
         if self._dtype.char in "fF" and not (overwrite and on_gpu(a)):
             self._matrix = duplicate(a, "F" if a.flags.f_contiguous else "C") if source is a else source
         if self._stack:
-            return cp.cuda.get_current_stream().synchronize()  # the caller may now change `a`
+            if self._matrix is not None:  # it is copied after the factorization's wait, and `a` may change next
+                cp.cuda.get_current_stream().synchronize()
+            return
         in_place = self._matrix is None and (overwrite or source is not a)
         self._factor, self._swaps, pivot, finite, self._subnormal = factorize(source, self._lu, in_place, self._device)
         if pivot or not finite:
@@ -267,7 +269,7 @@ def solve(a: Array, b: Array) -> Array:
 
 
 def _solve(b: Array, out: None, a: Array) -> Array:
-    a, b = _as_matrices(a if on_gpu(a) else foreign.as_cupy(a)), as_array(b, "b")
+    a, b = _as_matrices(foreign.as_cupy(a)), as_array(b, "b")
     shape = stacks.solution_shape(a.shape, b.shape)
     dtype = _working_type(np.promote_types(_working_type(a.dtype), _working_type(b.dtype)))
     if thread.capturing:

@@ -9,7 +9,6 @@
 // multiply-add takes one operand from a shuffle or from shared memory, which bounds all but the smallest
 // orders. Those are bound by memory bandwidth.
 
-constexpr int PLAIN = 0, ADJOINT = 2;
 constexpr int NEVER = 1 << 14;  // the step of a row that has not been a pivot
 constexpr int AHEAD = 8;        // the earlier columns that a thread loads at once
 

@@ -74,12 +74,15 @@ def _member_strides(shape: Shape, strides: Shape, leading: Shape) -> tuple[tuple
 
 
 class _Operand:
-    """A GPU array of shape (..., rows, columns), broadcast to the `leading` axes without a copy."""
+    """A GPU array of shape (..., rows, columns), broadcast to the `leading` axes without a copy.
+
+    It does not keep the array alive.
+    """
 
     def __init__(self, array: Array, leading: Shape) -> None:
         size, strides = array.itemsize, array.strides
         axes = _member_strides(array.shape[:-2], strides[:-2], leading)
-        self._array, self._offsets = array, None
+        self._offsets = None
         if len(axes) > 1:
             self._offsets = cp.zeros((), np.int64)
             for length, stride in axes:

@@ -2,7 +2,7 @@
 // subnormal pivot, so it is plain: a block takes one right-hand side, its threads spread over the rows, and
 // there is no shared memory. The two barriers for each column bound it.
 
-constexpr int PLAIN = 0, ADJOINT = 2, SUBNORMAL = 1, LOST = 2;
+constexpr int SUBNORMAL = 1, LOST = 2;
 
 template <typename R>
 __device__ inline bool is_tiny(Complex<R> a) {

@@ -63,12 +63,12 @@ def layout_of(
 def _stages(kind: str, lengths: Axes, axes: Axes) -> list[tuple[str, Axes, Axes]]:
     """Transforms of one plan each. They take the axes in NumPy's order, which matters where one is repeated."""
 
-    def one_plan(start: int) -> bool:
+    def fits_a_plan(start: int) -> bool:
         count = len(axes) - start
         degenerate = "rfft" in kind and count > 1 and 1 in lengths[start:]
         return count <= _MOST_AXES and len(set(axes[start:])) == count and not degenerate
 
-    start = next(start for start in range(len(axes) + 1) if one_plan(start))
+    start = next(start for start in range(len(axes) + 1) if fits_a_plan(start))
     last = kind, lengths[start:], axes[start:]
     if not start:
         return [last]

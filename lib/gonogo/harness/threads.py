@@ -83,9 +83,12 @@ def pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores())
 
 
-def in_parts(work: Callable[[slice], T], length: int) -> list[T]:
-    """`work` on one slice of a long array for each core. Serial checks would take longer than the timings."""
-    part = max(-(-length // cores()), _SMALLEST_PART)
+def in_parts(work: Callable[[slice], T], length: int, item_size: int = 1) -> list[T]:
+    """`work` on one slice of a long array for each core. Serial checks would take longer than the timings.
+
+    Each of its `length` items has `item_size` numbers.
+    """
+    part = max(-(-length // cores()), -(-_SMALLEST_PART // item_size))
     parts = [slice(start, start + part) for start in range(0, length, part)]
     return list(pool().map(work, parts) if len(parts) > 1 else map(work, parts))
 

@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
+from gonogo.dense.cusolver import PREFIXES
 from gonogo.harness import threads
 from gonogo.harness.inputs import aligned
 from gonogo.studies.batches.rival import FACTOR, SUBSTITUTE, Rival
@@ -74,7 +75,7 @@ class Lapack(Rival):
 
     def __init__(self, kind: str, n: int, batch: int, dtype: str, by_mkl: bool = False) -> None:
         super().__init__(kind, n, batch, dtype)
-        prefix = {"float32": "s", "float64": "d"}[dtype] + ("ge" if self.is_lu else "po")
+        prefix = PREFIXES[np.dtype(dtype)] + ("ge" if self.is_lu else "po")
         names = f"{prefix}trf", f"{prefix}trs"
         if by_mkl:
             routines = [

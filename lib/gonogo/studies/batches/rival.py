@@ -13,7 +13,7 @@ class Rival:
     """For stacks of shape (batch, n, n) in C order, with one column each."""
 
     def __init__(self, kind: str, n: int, batch: int, dtype: str) -> None:
-        self.is_lu, self.n, self.batch, self.x = kind == "lu", n, batch, aligned((batch, n, 1), dtype)
+        self.is_lu, self.batch, self.x = kind == "lu", batch, aligned((batch, n, 1), dtype)
 
     def run(self, steps: int, a: np.ndarray, b: np.ndarray) -> int:
         """Writes any solution to `x`. Returns 0, unless a member is singular or not positive definite."""
