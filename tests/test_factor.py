@@ -7,7 +7,7 @@ import pytest
 import scipy.linalg
 
 import gonogo
-from gonogo.dense import factor
+from gonogo.dense import blocked, factor
 from gonogo.gpu import launch
 from gonogo.gpu.device import cp, generation
 from gonogo.gpu.kernels import Kernels
@@ -25,9 +25,9 @@ def any_path(request, monkeypatch):
     if older := {"no clusters": 80, "cuSOLVER": 75}.get(request.param):
         monkeypatch.setattr(factor, "generation", lambda: min(older, generation()))
         monkeypatch.setattr(launch, "overlaps", lambda: False)
-    factor._launch.cache_clear()
+    factor._launches.cache_clear()
     yield request.param
-    factor._launch.cache_clear()
+    factor._launches.cache_clear()
 
 
 def factorize(a, lu):
@@ -68,7 +68,7 @@ def test_every_path_solves_and_is_taken_where_it_fits(any_path, name, n):
 @both_solvers
 def test_a_gpu_without_the_shared_memory_uses_cusolver(monkeypatch, name):
     monkeypatch.setattr(launch.Launch, "fits", lambda _: False)
-    monkeypatch.setattr(factor, "_launch", factor._launch.__wrapped__)
+    monkeypatch.setattr(factor, "_launches", factor._launches.__wrapped__)
     a, b = system(name, 100)
     assert_solves(a, getattr(gonogo, name)(a).solve(b), b)
     assert factor.last_profile() is None
@@ -81,7 +81,7 @@ def test_the_product_without_tensor_cores(monkeypatch, name):
     source = kernels.source.replace("#if __CUDA_ARCH__ >= 900", "#if 0")
     older = type("Older", (Kernels,), {"source": source})(kernels.path, kernels.names, singly=True)
     monkeypatch.setattr(factor, name.upper(), older)
-    monkeypatch.setattr(factor, "_launch", factor._launch.__wrapped__)
+    monkeypatch.setattr(factor, "_launches", factor._launches.__wrapped__)
     monkeypatch.setattr(launch, "overlaps", lambda: False)
     a, b = system(name, 201)
     assert_solves(a, getattr(gonogo, name)(a).solve(b), b)
@@ -194,3 +194,46 @@ def test_the_substitution_for_subnormal_pivots_solves_any_system(dtype, trans):
     factored, x = factorize(a, lu=True), cp.asarray(np.asfortranarray(b))
     subnormal.substitute(factored.factor, factored.swaps, x, trans)
     assert_solves(a, x.get(), b, trans)
+
+
+@pytest.fixture
+def narrow_blocks(monkeypatch):
+    """The blocked LU of large matrices, at orders that are quick to check."""
+    monkeypatch.setattr(blocked, "_WIDTH", 96)
+    monkeypatch.setattr(blocked, "_WIDEST_LAST", 100)
+    monkeypatch.setattr(factor, "_launches", factor._launches.__wrapped__)
+
+
+@real
+@pytest.mark.parametrize("n", [101, 193, 515, 1138])
+def test_lu_by_blocks_of_columns(narrow_blocks, n, dtype):
+    assert len(blocked.column_blocks(n)) > 1
+    test_lu_reproduces_the_matrix_with_true_partial_pivoting(n, dtype)
+
+
+@real
+@pytest.mark.parametrize("n", [1030, 2051])
+def test_lu_with_the_narrow_panels_of_the_tallest_matrices(monkeypatch, narrow_blocks, n, dtype):
+    shape = factor._lu_shape
+    monkeypatch.setattr(factor, "_lu_shape", lambda m: shape(m) and ((4, 128, -(-m // 512)) if m > 512 else shape(m)))
+    test_lu_reproduces_the_matrix_with_true_partial_pivoting(n, dtype)
+
+
+def test_lu_by_blocks_names_the_first_bad_pivot_and_nan(narrow_blocks):
+    a, _ = system("LU", 400)
+    a[:, [200, 399]] = 0
+    with pytest.raises(np.linalg.LinAlgError, match="singular: pivot 201 of 400 "):
+        gonogo.LU(a)
+    a[3, 390] = np.inf
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        gonogo.LU(a)
+
+
+@pytest.mark.parametrize("n", [6001, 9219])
+def test_large_lu_has_cusolvers_pivots(n):
+    from cupyx.scipy.linalg import lu_factor
+
+    a = cp.random.default_rng(n).standard_normal((n, n))
+    found, (expected, swaps) = factorize(a, lu=True), lu_factor(a)
+    assert cp.array_equal(found.swaps - 1, swaps)
+    assert abs(found.factor - expected).max() <= 1e-9 * abs(expected).max()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gonogo.dense import cusolver, subnormal
+from gonogo.dense import blocked, cusolver, subnormal
 from gonogo.dense.columns import to_columns
 from gonogo.gpu.device import Array, cp, generation
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
@@ -17,14 +17,20 @@ from gonogo.gpu.pinned import empty_pinned
 OLDEST_GENERATION = 80  # the kernels copy asynchronously, which came with Ampere
 _REAL = ("f", "d")  # the kernels take no complex matrix
 _HEADERS = ["instructions.cuh", "schedule.cuh"]
-_WARP, _THREADS, _TILE, _PAD, _PANEL_WIDTH, _SCHEDULE_WORDS = 32, 256, 64, 4, 32, 1029
-_MAX_ORDER = 8192  # the tallest panel that a cluster of 16 blocks holds, and the largest order measured
+_WARP, _THREADS, _TILE, _PAD, _SCHEDULE_WORDS = 32, 256, 64, 4, 1029
+_MAX_CHOLESKY = 8192  # the largest order measured
+_PANEL_WIDTHS = {1: 32, 2: 32, 4: 16}  # by rows per thread
+_MAX_CLUSTER = 16
 CHOLESKY = Kernels(
     Path(__file__).with_name("cholesky.cu"), [f"cholesky<{C_TYPES[t]}>" for t in _REAL], headers=_HEADERS, singly=True
 )
 LU = Kernels(
     Path(__file__).with_name("lu.cu"),
-    [f"lu<{C_TYPES[t]}, {rows}, {cluster}>" for t in _REAL for rows in (1, 2) for cluster in ("false", "true")],
+    [
+        f"lu<{C_TYPES[t]}, {shape}>"
+        for t in _REAL
+        for shape in ("1, false", "2, false", "1, true", "2, true", "4, true")
+    ],
     headers=[*_HEADERS, "pivot.cuh"],
     singly=True,
 )
@@ -52,29 +58,30 @@ def failure(lu: bool, pivot: int, n: int, index: tuple[int, ...] = ()) -> ValueE
     return np.linalg.LinAlgError(f"The matrix is {kind}: pivot {pivot} of {n} is {fault}{place_in_stack(index)}")
 
 
-def _lu_shape(n: int) -> tuple[int, int, int] | None:
-    """Rows per thread, threads per block and blocks per cluster, or None if the panel does not fit."""
-    if n > _MAX_ORDER:
-        return None
-    rows = 1 if n <= 2048 and not 128 < n <= 256 else 2
-    threads = 128 if n <= 1024 else 256
+def _lu_shape(m: int) -> tuple[int, int, int] | None:
+    """Rows per thread, threads per block and blocks per cluster, or None if a panel of m rows does not fit."""
+    rows = 4 if m > 8192 else 1 if m <= 2048 and not 128 < m <= 256 else 2
+    threads = 128 if m <= 1024 else 256
     if generation() < 90:  # no clusters
-        return (rows, threads, 1) if n <= 256 else (2, 256, 1) if n <= 512 else None
-    return rows, threads, blocks(n, rows * threads)
+        return (rows, threads, 1) if m <= 256 else (2, 256, 1) if m <= 512 else None
+    cluster_size = blocks(m, rows * threads)
+    return (rows, threads, cluster_size) if cluster_size <= _MAX_CLUSTER else None
 
 
-def _lu_launch(n: int, char: str) -> Launch | None:
-    if (shape := _lu_shape(n)) is None:
+def _lu_launch(m: int, n: int, order: int, char: str) -> Launch | None:
+    """For m rows and n columns of a matrix of this order."""
+    if (shape := _lu_shape(m)) is None:
         return None
     rows, threads, cluster_size = shape
     kernel = LU[f"lu<{C_TYPES[char]}, {rows}, {str(cluster_size > 1).lower()}>"]
-    grid = (2 * blocks(n, _PANEL_WIDTH) * cluster_size,)  # two jobs per panel: to factor it, and to gather it
-    shared = threads * (rows * _WARP + _PAD) * np.dtype(char).itemsize
-    return Launch(kernel, grid, (threads,), np.int32(n), np.int32(cluster_size), cluster=cluster_size, shared=shared)
+    width, sizes = _PANEL_WIDTHS[rows], np.array([m, n, order, cluster_size], np.int32)
+    grid = (2 * blocks(n, width) * cluster_size,)  # two jobs per panel: to factor it, and to gather it
+    shared = threads // _WARP * width * (rows * _WARP + _PAD) * np.dtype(char).itemsize
+    return Launch(kernel, grid, (threads,), *sizes, cluster=cluster_size, shared=shared)
 
 
 def _cholesky_launch(n: int, char: str) -> Launch | None:
-    if n > _MAX_ORDER:
+    if n > _MAX_CHOLESKY:
         return None
     tiles, shared = blocks(n, _TILE), 2 * _TILE * (_TILE + _PAD) * np.dtype(char).itemsize
     kernel = CHOLESKY[f"cholesky<{C_TYPES[char]}>"]
@@ -82,11 +89,16 @@ def _cholesky_launch(n: int, char: str) -> Launch | None:
 
 
 @lru_cache(maxsize=64)
-def _launch(lu: bool, n: int, char: str, device: int) -> Launch | None:
-    if char not in _REAL or generation() < OLDEST_GENERATION:
-        return None
-    launch = (_lu_launch if lu else _cholesky_launch)(n, char)
-    return launch if launch and launch.fits() else None
+def _launches(lu: bool, n: int, char: str, device: int) -> list[Launch]:
+    """One for the whole matrix, one for each block of a large LU's columns, or none where cuSOLVER must do it."""
+    if char not in _REAL or generation() < OLDEST_GENERATION or (lu and not _lu_shape(n)):
+        return []
+    if lu:
+        wanted = [_lu_launch(n - first, end - first, n, char) for first, end in blocked.column_blocks(n)]
+    else:
+        wanted = [_cholesky_launch(n, char)]
+    fitting = [launch for launch in wanted if launch and launch.fits()]
+    return fitting if fitting == wanted else []
 
 
 class Workspace:
@@ -116,7 +128,8 @@ def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
     report[0] = report[1] = report[2] = report[4] = 0
     memory = a.data if overwrite and (a.flags.f_contiguous or a.flags.c_contiguous) else cp.cuda.alloc(n * n * itemsize)
     indices = cp.cuda.alloc(3 * 4 * n) if lu else None
-    if launch := _launch(lu, n, a.dtype.char, device):
+    launches = _launches(lu, n, a.dtype.char, device)
+    if launch := launches[0] if len(launches) == 1 else None:
         row_stride, column_stride = a.strides
         arguments = *workspace.addresses, a.data.ptr, row_stride // itemsize, column_stride // itemsize, memory.ptr
         if indices is None:
@@ -133,7 +146,9 @@ def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
         cp.cuda.get_current_stream().synchronize()
         return Factored(factor, swaps, report[0], not report[1], bool(report[4]))
     to_columns(a, factor, not lu, workspace.addresses[1] + 4)
-    if lu:
+    if launches:
+        pivot, report[2], report[3], report[4] = blocked.lu(factor, swaps, launches, workspace.addresses[0])
+    elif lu:
         inspect = partial(subnormal.inspect, factor, workspace.addresses[1] + 16)
         pivot = routines.getrf(factor, swaps, routines.getrf_workspace(factor), inspect)
     else:

@@ -8,7 +8,9 @@
 // KiB at most beside it. The search for each pivot bounds it, until at some thousands of rows the reading of
 // earlier panels does.
 
-constexpr int WIDTH = 32, GROUPS = WIDTH / GROUP;
+// A panel of four rows a thread fits the registers at half the width.
+template <int ROWS>
+constexpr int PANEL_WIDTH = ROWS > 2 ? 16 : 32;
 // Panels more than this many columns back are loaded evict-first, so that recent ones, which every block
 // waits for, stay in L2.
 constexpr int RECENT = 512;
@@ -16,6 +18,7 @@ constexpr int PAD = 4;  // spreads the four rows or columns that a warp reads at
 
 template <typename T, int ROWS, bool CLUSTER>
 struct Shared {
+  static constexpr int WIDTH = PANEL_WIDTH<ROWS>;
   using Square = T[WIDTH][WIDTH + PAD];
   alignas(16) Square corner;         // an earlier panel's unit triangle
   alignas(16) Square pivot_rows[2];  // this panel's, which then become its rows of U, negated
@@ -30,7 +33,7 @@ struct Shared {
 // `work` has the factor's values in the matrix's row order. `rows` has the row at each position.
 template <typename T>
 struct Arrays {
-  int n, pitch;
+  int m, n, pitch;
   T* work;
   int *swaps, *rows;
   unsigned* places;
@@ -38,6 +41,7 @@ struct Arrays {
 
 template <typename T, int ROWS, bool CLUSTER>
 struct Panel {
+  static constexpr int WIDTH = PANEL_WIDTH<ROWS>, GROUPS = WIDTH / GROUP;
   static constexpr int HEIGHT = ROWS * WARP, HELD = 4 * ROWS, VECTOR = sizeof(uint4) / sizeof(T);
   using Column = T[HEIGHT + PAD];
 
@@ -65,7 +69,7 @@ struct Panel {
 #pragma unroll
       for (int c = 0; c < 2 * GROUPS; ++c) {
         const int i = top + row(r), j = left + column(c);
-        at[r][c] = i < arrays.n && j < arrays.n ? source[i * row_stride + j * column_stride] : 0;
+        at[r][c] = i < arrays.m && j < arrays.n ? source[i * row_stride + j * column_stride] : 0;
         finite &= isfinite(at[r][c]);
       }
     }
@@ -85,9 +89,11 @@ struct Panel {
   }
 
   __device__ void fetch_multipliers(int from, int first, bool wanted = true) {
-    constexpr int LANES = HEIGHT / VECTOR;
-    const int i = lane % LANES * VECTOR, k = first + lane / LANES;
-    if (wanted && top + i < arrays.n) {
+    constexpr int LANES = HEIGHT / VECTOR < WARP ? HEIGHT / VECTOR : WARP;
+#pragma unroll
+    for (int part = 0; part < HEIGHT; part += LANES * VECTOR) {
+      const int i = part + lane % LANES * VECTOR, k = first + lane / LANES;
+      if (!wanted || top + i >= arrays.m) continue;
       const auto policy = cache_policy(from < left - RECENT);
       const T* source = arrays.work + ((from + k) * arrays.pitch + top + i);
 #pragma unroll
@@ -99,8 +105,8 @@ struct Panel {
     commit_copies();
   }
 
-  // Gives every block this panel's part of COUNT pivot rows. Lane (from + p) % 32 knows the row of column
-  // from + p.
+  // Gives every block this panel's part of COUNT pivot rows. Lane from % WIDTH + p knows the row of
+  // column from + p.
   template <int COUNT>
   __device__ auto& share_pivot_rows(int from, int pivot_row) {
     const int parity = round & 1;
@@ -181,7 +187,7 @@ struct Panel {
 #pragma unroll
       for (int i = 0; i < COUNT / 4; ++i) {
         if (!(stored_row_groups >> i & 1)) continue;
-        const int matrix_row = __shfl_sync(ALL_LANES, pivot_row, from + 4 * i + quarter);
+        const int matrix_row = __shfl_sync(ALL_LANES, pivot_row, from % WIDTH + 4 * i + quarter);
         if (start + c < min(left + WIDTH, arrays.n))
           arrays.work[(start + c) * arrays.pitch + matrix_row] = negated(x[i]);
       }
@@ -332,7 +338,7 @@ struct Panel {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       const int i = top + r * WARP + lane;
-      places[r] = i >= arrays.n ? NOWHERE : left ? __ldcg(arrays.places + i) : i << 16 | i;
+      places[r] = i >= arrays.m ? NOWHERE : left ? __ldcg(arrays.places + i) : i << 16 | i;
     }
     const int end = min(left + WIDTH, arrays.n);
 #pragma unroll 1
@@ -362,16 +368,17 @@ struct Panel {
     }
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      if (const int i = top + r * WARP + lane; i < arrays.n) arrays.places[i] = places[r];
+      if (const int i = top + r * WARP + lane; i < arrays.m) arrays.places[i] = places[r];
+      if (end == arrays.n && places[r] != NOWHERE) arrays.rows[places[r] >> 16] = places[r] & 0xffff;
     }
   }
 
-  __device__ void gather(T* factor) {
-    const int n = arrays.n;
+  __device__ void gather(T* factor, int stride) {
+    const int m = arrays.m, n = arrays.n;
     const T* sources[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r)
-      sources[r] = arrays.work + __ldcg(arrays.rows + min(top + r * WARP + lane, n - 1));
+      sources[r] = arrays.work + __ldcg(arrays.rows + min(top + r * WARP + lane, m - 1));
     T values[ROWS][WIDTH];
 #pragma unroll
     for (int c = 0; c < WIDTH; ++c) {
@@ -382,21 +389,23 @@ struct Panel {
     for (int c = 0; c < WIDTH; ++c) {
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
-        if (const int i = top + r * WARP + lane; i < n && left + c < n)
-          factor[(left + c) * n + i] = values[r][c];
+        if (const int i = top + r * WARP + lane; i < m && left + c < n)
+          factor[(left + c) * stride + i] = values[r][c];
       }
     }
   }
 };
 
 // The grid has two jobs for each panel: to factor it, and once all are factored, to gather it. A block has at
-// least four warps. The source's strides are in elements. The factor is in Fortran order, and may be the
-// source's memory. `work` has n columns, padded to a multiple of four. `indices` holds 3n numbers, of which
-// the first n become LAPACK's interchanges.
+// least four warps. The matrix has m rows and n <= m columns, and strides are in elements. The factor is in
+// Fortran order, and may be the source's memory. `work` has n columns, padded to a multiple of four.
+// `indices` holds 3m numbers: LAPACK's interchanges from 0 on, and from m on the row at each position.
 template <typename T, int ROWS, bool CLUSTER>
 __global__ void __launch_bounds__(MAX_WARPS* WARP, 1)
-    lu(int n, int cluster_size, Schedule* schedule, Report* report, const T* source, long long row_stride,
-       long long column_stride, T* factor, T* work, int* indices) {
+    lu(int m, int n, int factor_stride, int cluster_size, Schedule* schedule, Report* report, const T* source,
+       long long row_stride, long long column_stride, T* factor, T* work, int* indices) {
+  using ThisPanel = Panel<T, ROWS, CLUSTER>;
+  constexpr int WIDTH = ThisPanel::WIDTH, GROUPS = ThisPanel::GROUPS;
   __shared__ Shared<T, ROWS, CLUSTER> shared;
   const int ranks = CLUSTER ? cluster_size : 1, rank = blockIdx.x % ranks;
   await_earlier_kernels();
@@ -407,9 +416,8 @@ __global__ void __launch_bounds__(MAX_WARPS* WARP, 1)
   const int job = CLUSTER ? *in_block(&shared.ticket, 0) : shared.ticket, panels = (n + WIDTH - 1) / WIDTH;
   if (CLUSTER) cluster_barrier();  // block 0 must not end before the others have read that
 
-  using ThisPanel = Panel<T, ROWS, CLUSTER>;
-  const Arrays<T> arrays = {n,       (n + 3) / 4 * 4, work,
-                            indices, indices + n,     reinterpret_cast<unsigned*>(indices) + 2 * n};
+  unsigned* const places = reinterpret_cast<unsigned*>(indices) + 2 * m;
+  const Arrays<T> arrays = {m, n, (m + 3) / 4 * 4, work, indices, indices + m, places};
   auto* multipliers = dynamic_shared<typename ThisPanel::Column>() + threadIdx.x / WARP * WIDTH;
   ThisPanel panel = {arrays, schedule, report, shared, multipliers, job % panels * WIDTH, rank, ranks};
   if (job < panels) {
@@ -422,7 +430,7 @@ __global__ void __launch_bounds__(MAX_WARPS* WARP, 1)
     if (rank == 0) count_panel(schedule, begun);
   } else {
     panel.await_group(n - 1, GROUPS - 1);
-    panel.gather(factor);
+    panel.gather(factor, factor_stride);
   }
   if (threadIdx.x == 0) finish(schedule, report, GROUPS);
 }

@@ -12,7 +12,7 @@ constexpr unsigned NOWHERE = ~0u;  // of a row that has been a pivot, or lies pa
 
 // Magnitudes compare as their bits do, and NaN is then simply the largest. A key has the sign's bit set, or
 // is 0 for no row.
-constexpr unsigned PRESENT = 1u << 31, TIED = 64, INDEX = TIED - 1, LEADING = ~(TIED | INDEX);
+constexpr unsigned PRESENT = 1u << 31, TIED = 128, INDEX = TIED - 1, LEADING = ~(TIED | INDEX);
 __device__ inline unsigned high_bits(double a) { return __double2hiint(a) | PRESENT; }
 __device__ inline unsigned high_bits(float a) { return __float_as_uint(a) | PRESENT; }
 __device__ inline unsigned low_bits(double a) { return __double2loint(a); }
@@ -78,7 +78,7 @@ struct Search {
                                int ranks) {
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP,
               parity = round & 1;
-    static_assert(ROWS <= 2, "a key can index at most 64 rows");
+    static_assert(ROWS * WARP <= TIED, "a key must index the rows of a warp");
     T values[ROWS], inverses[ROWS];
     unsigned keys[ROWS], best = 0;
 #pragma unroll
@@ -96,12 +96,14 @@ struct Search {
 
     Candidate<T> offer;
     bool won = false;
+    unsigned leading = keys[0];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       const bool wins = EXACT ? places[r] == best && (best != NOWHERE || r + lane == 0) : keys[r] == best;
       won |= wins;
-      if (r > 0 && !(EXACT ? wins : keys[r] > keys[0]))
+      if (r > 0 && !(EXACT ? wins : keys[r] > leading))
         continue;  // the rough choice need not wait for `best`
+      leading = keys[r];
       offer.inverse = inverses[r], offer.place = places[r];
 #pragma unroll
       for (int c = 0; c < GROUP; ++c) offer.row[c] = a[r][c];
