@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import gonogo
 from gonogo.fft import backend, columns, plans, transforms
 from gonogo.gpu import pinned
-from gonogo.gpu.device import cp
+from gonogo.gpu.device import cp, generation
 from gonogo.gpu.launch import Launch
 
 gpu = pytest.mark.gpu
@@ -156,10 +156,22 @@ def test_scaling_fused_into_the_last_pass(monkeypatch, shape, dtype):
 
 
 @gpu
-def test_a_gpu_with_too_little_shared_memory_scales_in_a_separate_pass(monkeypatch):
+@pytest.mark.parametrize(("char", "n"), [(char, n) for char, sizes in columns._FIRST_LENGTHS.items() for n in sizes])
+def test_long_signals_in_two_passes_of_our_kernel(monkeypatch, char, n):
+    if generation() == 90:
+        monkeypatch.setattr(plans, "run", None)
+    x = signal((n,), np.dtype(char).name)
+    for name in ("fft", "ifft"):
+        assert_like_numpy(name, x, getattr(gonogo.fft, name)(cp.asarray(x)).get())
+
+
+@gpu
+@pytest.mark.parametrize(("name", "shape"), [("ifft2", (1024, 1025)), ("ifft", (2**22,))])
+def test_a_gpu_with_too_little_shared_memory_scales_in_a_separate_pass(monkeypatch, name, shape):
     monkeypatch.setattr(Launch, "fits", lambda _: False)
-    x = signal((1024, 1025), "complex64")
-    assert_like_numpy("ifft2", x, gonogo.fft.ifft2(x))
+    monkeypatch.setattr(columns, "passes", columns.passes.__wrapped__)
+    x = signal(shape, "complex64")
+    assert_like_numpy(name, x, getattr(gonogo.fft, name)(x))
 
 
 @gpu

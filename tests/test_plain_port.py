@@ -211,6 +211,12 @@ def test_a_slow_port_is_cut_off_with_a_figure(tried):
     assert 0 < found.speedup < 1
 
 
+@pytest.mark.parametrize(("raced", "given"), [(0.9, 0.9), (1.05, 1), (3, 3)])
+def test_a_port_that_was_cut_off_shows_no_slight_gain(monkeypatch, tried, raced, given):
+    monkeypatch.setattr(trial.Trial, "_race", lambda _: raced)
+    assert tried(plate_call(), Twisted()).speedup == given
+
+
 def partitions(x):
     for k in range(2000):
         if not __gonogo_more__():  # noqa: F821  # as a region's loop is compiled

@@ -92,7 +92,10 @@ class Routines:
         """Factors the lower triangle and waits. Returns 0, or the 1-based index of a non-positive pivot."""
         handle, n = self._handle(), len(a)
         self._potrf(handle.pointer, _LOWER, n, a.data.ptr, n, workspace.data.ptr, workspace.size, handle.info.ptr)
-        return self._info(handle)
+        if (pivot := self._info(handle)) > 1:  # it may go on past a failure, and then name a later one
+            failed = np.flatnonzero(~(a.diagonal()[:pivot].get().real > 0))
+            return int(failed[0]) + 1 if failed.size else pivot
+        return pivot
 
     def getrf(self, a: Array, pivots: Array, workspace: Array, then: Callable[[], None] | None = None) -> int:
         """Factors with partial pivoting, calls `then`, and waits. Returns 0, or the 1-based index of a zero pivot."""

@@ -269,6 +269,8 @@ def solve(a: Array, b: Array) -> Array:
 
 
 def _solve(b: Array, out: None, a: Array) -> Array:
+    if on_gpu(a) and on_gpu(b) and not thread.capturing and (x := stacks.solve_as_given(a, b)) is not None:
+        return x
     a, b = _as_matrices(foreign.as_cupy(a)), as_array(b, "b")
     shape = stacks.solution_shape(a.shape, b.shape)
     dtype = _working_type(np.promote_types(_working_type(a.dtype), _working_type(b.dtype)))

@@ -12,15 +12,26 @@
 constexpr int NEVER = 1 << 14;  // the step of a row that has not been a pivot
 constexpr int AHEAD = 8;        // the earlier columns that a thread loads at once
 
-// Strides count elements. `offsets` is null, unless no one stride leads from member to member.
-template <typename T>
-struct Strided {
-  const T* data;
-  const long long* offsets;
-  long long member_stride, row_stride, column_stride;
-
-  __device__ long long start(long long m) const { return offsets ? offsets[m] : m * member_stride; }
+// Strides count bytes.
+struct Strides {
+  long long member, row, column;
 };
+
+// What all calls with operands of one shape have in common. `trans` is LAPACK's.
+struct Problem {
+  long long order, columns, trans;
+  Strides a, b;
+};
+
+// `offsets` is null, unless no one stride leads from member to member.
+__device__ inline long long start_of(long long member, const Strides& strides, const long long* offsets) {
+  return offsets ? offsets[member] : member * strides.member;
+}
+
+template <typename T>
+__device__ inline const T* advanced(const T* pointer, long long bytes) {
+  return reinterpret_cast<const T*>(reinterpret_cast<const char*>(pointer) + bytes);
+}
 
 // The host gets the first member that failed, and its 1-based pivot, which is 0 for NaN or infinity.
 __device__ inline void report(unsigned long long* failure, long long member, int pivot) {
@@ -31,26 +42,26 @@ __device__ inline void report(unsigned long long* failure, long long member, int
 // Reads this thread's row from column `first` on, with zeros outside the matrix. Returns whether it is
 // finite.
 template <bool LOWER, typename Team, typename T>
-__device__ inline bool read_panel(const Team& team, const Strided<T>& a, long long member, int n, int first,
+__device__ inline bool read_panel(const Team& team, const T* matrix, const Strides& strides, int n, int first,
                                   T (&x)[Team::WIDTH]) {
   constexpr int WIDTH = Team::WIDTH;
-  const T* matrix = a.data + a.start(member);
-  const auto at = [&](int i, int j) {
-    return i < n && j < n && (!LOWER || j <= i) ? matrix[i * a.row_stride + j * a.column_stride] : T{};
-  };
-  if (Team::IS_BLOCK || llabs(a.row_stride) <= llabs(a.column_stride)) {
+  const int row = team.row, count = row < n ? n : 0;
+  const auto read = [&](const T* next, long long stride, int begin, int end) {
 #pragma unroll
-    for (int j = 0; j < WIDTH; ++j) x[j] = at(team.row, first + j);
+    for (int j = 0; j < WIDTH; ++j, next = advanced(next, stride)) x[j] = begin <= j && j < end ? *next : T{};
+  };
+  if (Team::IS_BLOCK || llabs(strides.row) <= llabs(strides.column)) {
+    const int end = LOWER ? min(count, row + 1) : count;
+    read(advanced(matrix, row * strides.row + first * strides.column), strides.column, 0, end - first);
   } else if constexpr (!Team::IS_BLOCK) {  // the lanes read along the rows, and then transpose
     __shared__ T tiles[Team::THREADS / WIDTH][WIDTH][WIDTH + 1];
     auto& tile = tiles[threadIdx.x / WIDTH];
+    read(advanced(matrix, row * strides.column), strides.row, LOWER ? row : 0, count);
 #pragma unroll
-    for (int i = 0; i < WIDTH; ++i) x[i] = at(i, team.row);
-#pragma unroll
-    for (int i = 0; i < WIDTH; ++i) tile[i][team.row] = x[i];
+    for (int i = 0; i < WIDTH; ++i) tile[i][row] = x[i];
     __syncwarp();
 #pragma unroll
-    for (int j = 0; j < WIDTH; ++j) x[j] = tile[team.row][j];
+    for (int j = 0; j < WIDTH; ++j) x[j] = tile[row][j];
   }
   bool finite = true;
 #pragma unroll
@@ -79,48 +90,51 @@ __device__ inline void for_earlier_columns(const T* own, bool wanted, int n, int
   }
 }
 
-// Substitutes with the factor that the lanes hold in `x`, and returns unknown number `step`.
+// Substitutes with the factor that the lanes hold in `x`, and returns unknown number `step`. `pivots` has a
+// byte for each step's row.
 template <typename Team, typename T>
-__device__ inline T substitute_held(Team& team, const T (&x)[Team::WIDTH], int n, int step,
-                                    const Divisor<T>& diagonal, T b) {
-  T y[1] = {b};
+__device__ inline T substitute_held(const T (&x)[Team::WIDTH], const unsigned (&pivots)[Team::WIDTH / 4],
+                                    int n, int step, const Divisor<T>& diagonal, T y) {
+  const auto from_pivot = [&](T value, int k) {
+    return shuffle(value, pivots[k / 4] >> k % 4 * 8, Team::WIDTH);
+  };
 #pragma unroll
   for (int k = 0; k < Team::WIDTH - 1; ++k) {
     if (k >= n) break;
-    team.broadcast(y, 0, step == k);
-    const T known = team.taken(y, 0);
-    if (step > k) y[0] = fused(negated(x[k]), known, y[0]);
+    if (const T known = from_pivot(y, k); step > k) y = fused(negated(x[k]), known, y);
   }
 #pragma unroll
   for (int k = Team::WIDTH - 1; k > 0; --k) {
     if (k >= n) continue;
-    const T solved[1] = {diagonal.quotient(y[0])};
-    team.broadcast(solved, 0, step == k);
-    const T known = team.taken(solved, 0);
-    if (step < k) y[0] = fused(negated(x[k]), known, y[0]);
+    if (const T known = from_pivot(diagonal.quotient(y), k); step < k) y = fused(negated(x[k]), known, y);
   }
-  return diagonal.quotient(y[0]);
+  return diagonal.quotient(y);
 }
 
 // Factors the members from `begin` to `end`, with partial pivoting. Of equal candidates the first row wins.
 // A row's entry in `steps` is twice its step, plus one if an odd number of later rows were pivots before it.
-// If `factors` is null, teams of lanes instead solve for the columns of b, into the C-ordered `solutions`.
-template <typename Team, typename T = typename Team::Value>
+// With SOLVES, teams of lanes store no factor, and `result` gets the C-ordered solutions for b instead.
+template <typename Team, bool SOLVES, typename T = typename Team::Value>
 __global__ void __launch_bounds__(Team::THREADS)
-    lu(long long begin, long long end, long long order, Strided<T> a, unsigned long long* failure, T* factors,
-       short* steps, Strided<T> b, long long columns, T* solutions) {
+    lu(Problem problem, long long begin, long long end, unsigned long long* failure, const T* a,
+       const long long* a_offsets, T* result, short* steps, const T* b, const long long* b_offsets) {
   constexpr int WIDTH = Team::WIDTH;
   Team team;
-  const int n = order, row = team.row;
+  const int n = problem.order, row = team.row;
   const long long member = min(begin + team.index, end - 1);  // spare lanes repeat the last member
   const bool writes = row < n && begin + team.index < end;
-  T* const own = factors + (member * n * n + row);
-  T x[WIDTH], diagonal{1};
-  int step = NEVER, overtaken = 0;
+  await_earlier_kernels();
+  const T* matrix = advanced(a, start_of(member, problem.a, a_offsets));
+  const T* given =
+      SOLVES ? advanced(b, start_of(member, problem.b, b_offsets) + row * problem.b.row) : nullptr;
+  T* const own = result + (member * n * n + row);
+  T x[WIDTH], diagonal{1}, side = SOLVES && row < n ? *given : T{};
+  int step = row < n ? NEVER : -1, overtaken = 0;
+  unsigned pivots[WIDTH / 4] = {};
   bool finite = true;
 
   for (int first = 0; first < (Team::IS_BLOCK ? n : 1); first += WIDTH) {
-    finite &= read_panel<false>(team, a, member, n, first, x);
+    finite &= read_panel<false>(team, matrix, problem.a, n, first, x);
     for_earlier_columns(own, row < n, n, first, [&](int k, T value) {
       team.broadcast(x, 0, step == k);
       const T multiplier = step > k ? negated(value) : T{};
@@ -132,29 +146,33 @@ __global__ void __launch_bounds__(Team::THREADS)
       if (first + k >= n) break;
       using Key = decltype(magnitude(x[k]));
       constexpr Key CANDIDATE = ~(~Key(0) >> 1);
-      const int pivot = team.row_of_largest(step == NEVER && row < n ? magnitude(x[k]) | CANDIDATE : Key(0));
+      const int pivot = team.row_of_largest(step == NEVER ? magnitude(x[k]) | CANDIDATE : Key(0));
       if (row == pivot) step = first + k, diagonal = x[k];
       overtaken += step == NEVER && row < pivot;
-      team.broadcast(x, k, row == pivot);
+      pivots[k / 4] += pivot << k % 4 * 8;
+      team.broadcast_from(x, k, pivot);
       const T quotient = Divisor<T>(team.taken(x, k)).quotient(x[k]);
       const T multiplier = step == NEVER ? negated(quotient) : T{};
       if (step == NEVER) x[k] = quotient;
 #pragma unroll
       for (int j = k + 1; j < WIDTH; ++j) x[j] = fused(multiplier, team.taken(x, j), x[j]);
     }
-    if (factors && writes) write_panel(own, n, first, x);
+    if (!SOLVES && writes) write_panel(own, n, first, x);
   }
   // A zero pivot turns the rows that remain into NaN, so only the first one is reported.
   if (writes && !(finite && magnitude(diagonal))) report(failure, member, finite ? step + 1 : 0);
-  if (factors) {
-    if (writes) steps[member * n + row] = 2 * step + overtaken % 2;
-  } else if constexpr (!Team::IS_BLOCK) {
+  if constexpr (SOLVES) {
     const Divisor<T> divisor(diagonal);
-    const T* given = b.data + (b.start(member) + row * b.row_stride);
-    for (long long c = 0; c < columns; ++c) {
-      const T y = substitute_held(team, x, n, step, divisor, row < n ? given[c * b.column_stride] : T{});
-      if (writes) solutions[(member * n + step) * columns + c] = y;
+    T* solution = result + (member * n + step) * problem.columns;
+#pragma unroll 1
+    for (long long c = 1;; ++c, ++solution) {
+      const T y = substitute_held<Team>(x, pivots, n, step, divisor, side);
+      if (writes) *solution = y;
+      if (c == problem.columns) break;
+      if (row < n) side = *advanced(given, c * problem.b.column);
     }
+  } else if (writes) {
+    steps[member * n + row] = 2 * step + overtaken % 2;
   }
 }
 
@@ -167,20 +185,22 @@ __device__ inline double inverse_root(double a) { return rsqrt(a); }  // it take
 // is scaled, so that one exchange serves for both the pivot and the update.
 template <typename Team, typename T = typename Team::Value>
 __global__ void __launch_bounds__(Team::THREADS)
-    cholesky(long long begin, long long end, long long order, Strided<T> a, unsigned long long* failure,
-             T* factors) {
+    cholesky(Problem problem, long long begin, long long end, unsigned long long* failure, const T* a,
+             const long long* a_offsets, T* factors) {
   constexpr int WIDTH = Team::WIDTH;
   Team team;
-  const int n = order, row = team.row;
+  const int n = problem.order, row = team.row;
   const long long member = min(begin + team.index, end - 1);
   const bool writes = row < n && begin + team.index < end;
+  await_earlier_kernels();
+  const T* matrix = advanced(a, start_of(member, problem.a, a_offsets));
   T* const own = factors + (member * n * n + row);
   T x[WIDTH];
   bool finite = true, positive = true;
 
   for (int first = 0; first < (Team::IS_BLOCK ? n : 1); first += WIDTH) {
     const bool unfinished = first <= row && row < n;
-    finite &= read_panel<true>(team, a, member, n, first, x);
+    finite &= read_panel<true>(team, matrix, problem.a, n, first, x);
     for_earlier_columns(own, unfinished, n, first, [&](int, T value) {
       const T* column = team.gather(conjugate(value), first);
       if (!unfinished) return;
@@ -205,28 +225,32 @@ __global__ void __launch_bounds__(Team::THREADS)
 }
 
 // Solves for `count` members, into the C-ordered `solutions`. A team takes GROUP columns of one. `steps` is
-// null for Cholesky's factors, and `trans` is LAPACK's.
+// null for Cholesky's factors.
 template <typename Team, int GROUP, typename T = typename Team::Value>
 __global__ void __launch_bounds__(Team::THREADS)
-    substitute(long long count, long long order, Strided<T> factors, const short* steps, long long trans,
-               Strided<T> b, long long columns, T* solutions) {
+    substitute(Problem problem, long long count, const T* factors, const long long* offsets,
+               const short* steps, const T* b, const long long* b_offsets, T* solutions) {
   Team team;
-  const int n = order, row = team.row;
-  const long long groups = (columns + GROUP - 1) / GROUP, first = team.index % groups * GROUP;
-  const long long member = min(team.index / groups, count - 1), start = factors.start(member);
+  await_earlier_kernels();
+  const int n = problem.order, trans = problem.trans, row = team.row;
+  const long long columns = problem.columns, groups = (columns + GROUP - 1) / GROUP,
+                  first = team.index % groups * GROUP;
+  const long long member = min(team.index / groups, count - 1);
+  const long long start = start_of(member, problem.a, offsets) / sizeof(T);
   const bool present = row < n, is_lu = steps != nullptr, transposed = trans != PLAIN;
   const int step = !present ? NEVER : is_lu ? steps[start / n + row] / 2 : row;
-  const T* factor = factors.data + start;
+  const T* factor = factors + start;
   const auto entry = [&](int column, int i, bool conjugated) {
     return conjugated ? conjugate(factor[column * n + i]) : factor[column * n + i];
   };
   const Divisor<T> diagonal(present ? entry(step, row, trans == ADJOINT) : T{1});
 
   T y[GROUP];
-  const T* given = b.data + (b.start(member) + (transposed ? step : row) * b.row_stride);
+  const T* given =
+      advanced(b, start_of(member, problem.b, b_offsets) + (transposed ? step : row) * problem.b.row);
 #pragma unroll
   for (int c = 0; c < GROUP; ++c) {
-    y[c] = present && first + c < columns ? given[(first + c) * b.column_stride] : T{};
+    y[c] = present && first + c < columns ? *advanced(given, (first + c) * problem.b.column) : T{};
   }
   for (int backward = 0; backward < 2; ++backward) {
     const bool divides = !is_lu || backward != transposed;

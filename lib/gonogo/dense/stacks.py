@@ -13,7 +13,7 @@ from gonogo.dense import determinant
 from gonogo.dense.factor import failure
 from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
-from gonogo.gpu.launch import address
+from gonogo.gpu.launch import Launch, address
 from gonogo.gpu.pinned import empty_pinned
 from gonogo.gpu.transfer import to_gpu, to_gpu_while, writable
 
@@ -21,26 +21,27 @@ LARGEST = 512  # a thread block has a thread for each row
 _WARP, _LANES_BLOCK, _GROUP, _NO_FAILURE = 32, 128, 4, 2**64 - 1
 # The orders for which lanes hold a whole member in registers. The last is also the width of a block's panels.
 _WIDTHS = {"f": (4, 8, 16, 32), "d": (4, 8, 16, 32), "F": (4, 8, 16), "D": (4, 8, 16)}
-_STRIDED = np.dtype("i8, i8, i8, i8, i8")  # stacks.cu's Strided
-_NO_OPERAND = np.zeros((), _STRIDED)
+_LU, _SOLVE, _CHOLESKY = "lu<{}, false>", "lu<{}, true>", "cholesky<{}>"
+_SUBSTITUTE = {group: f"substitute<{{}}, {group}>" for group in (1, _GROUP)}
 Shape = tuple[int, ...]
+Layout = tuple[Shape, Shape]  # an array's shape and strides
 
 
-@lru_cache(maxsize=256)
-def _team(char: str, n: int) -> tuple[str, int, int]:
-    """Its type in teams.cuh, the threads in a block, and the teams in a block."""
+def _team(kernel: str, char: str, n: int) -> tuple[str, int, int]:
+    """The kernel's name for its team in teams.cuh, the threads in a block, and the teams in a block."""
     if width := next((width for width in _WIDTHS[char] if n <= width), 0):
-        return f"Lanes<{C_TYPES[char]}, {width}>", _LANES_BLOCK, _LANES_BLOCK // width
-    return f"Block<{C_TYPES[char]}, {_WIDTHS[char][-1]}>", blocks(n, _WARP) * _WARP, 1
+        return kernel.format(f"Lanes<{C_TYPES[char]}, {width}>"), _LANES_BLOCK, _LANES_BLOCK // width
+    width = 16 if (kernel, char) == (_LU, "d") else _WIDTHS[char][-1]  # a wider panel would spill its registers
+    return kernel.format(f"Block<{C_TYPES[char]}, {width}>"), blocks(n, _WARP) * _WARP, 1
 
 
 KERNELS = Kernels(
     Path(__file__).with_suffix(".cu"),
     [
-        kernel.format(_team(char, n)[0])
-        for kernel in ("lu<{}>", "cholesky<{}>", "substitute<{}, 1>", f"substitute<{{}}, {_GROUP}>")
+        _team(kernel, char, n)[0]
+        for kernel in (_LU, _SOLVE, _CHOLESKY, *_SUBSTITUTE.values())
         for char, widths in _WIDTHS.items()
-        for n in (*widths, LARGEST)
+        for n in (widths if kernel == _SOLVE else (*widths, LARGEST))
     ],
     headers=["instructions.cuh", "numbers.cuh", "division.cuh", "teams.cuh"],
     singly=True,
@@ -60,7 +61,6 @@ def solution_shape(a: Shape, b: Shape) -> Shape:
         raise ValueError(f"The leading axes of the matrices, {a[:-2]}, and of b, {b[:-2]}, do not broadcast") from None
 
 
-@lru_cache(maxsize=256)
 def _member_strides(shape: Shape, strides: Shape, leading: Shape) -> tuple[tuple[int, int], ...]:
     """The length and the stride of each leading axis after broadcasting, merged wherever one stride serves two."""
     own = [stride if length > 1 else 0 for length, stride in zip(shape, strides, strict=True)]
@@ -74,56 +74,92 @@ def _member_strides(shape: Shape, strides: Shape, leading: Shape) -> tuple[tuple
 
 
 class _Operand:
-    """A GPU array of shape (..., rows, columns), broadcast to the `leading` axes without a copy.
+    """The layout of a vector, or of a stack of shape (..., rows, columns), broadcast to the `leading` axes."""
 
-    It does not keep the array alive.
-    """
+    def __init__(self, shape: Shape, strides: Shape, leading: Shape) -> None:
+        if len(shape) == 1:
+            shape, strides = (*shape, 1), (*strides, 0)
+        self._axes = _member_strides(shape[:-2], strides[:-2], leading)
+        self.columns, self.strides = shape[-1], (self._axes[0][1], *strides[-2:])
+        self.is_regular = len(self._axes) == 1  # whether one stride leads from member to member
 
-    def __init__(self, array: Array, leading: Shape) -> None:
-        size, strides = array.itemsize, array.strides
-        axes = _member_strides(array.shape[:-2], strides[:-2], leading)
-        self._offsets = None
-        if len(axes) > 1:
-            self._offsets = cp.zeros((), np.int64)
-            for length, stride in axes:
-                self._offsets = self._offsets[..., None] + cp.arange(length, dtype=np.int64) * (stride // size)
-        pointers = array.data.ptr, 0 if self._offsets is None else self._offsets.data.ptr
-        self.argument = np.array((*pointers, axes[0][1] // size, strides[-2] // size, strides[-1] // size), _STRIDED)
+    def offsets(self) -> Array | None:
+        """Of each member in bytes, unless it is regular."""
+        if self.is_regular:
+            return None
+        offsets = cp.zeros((), np.int64)
+        for length, stride in self._axes:
+            offsets = offsets[..., None] + cp.arange(length, dtype=np.int64) * stride
+        return offsets
 
 
-def _launcher(kernel: str, char: str, n: int) -> Callable[..., None]:
-    """A function of the number of teams and the kernel's arguments."""
-    team, threads, per_block = _team(char, n)
-    compiled = KERNELS[kernel.format(team)]
-    return lambda teams, *arguments: compiled((blocks(teams, per_block),), (threads,), arguments)
+class _Kernel:
+    """A kernel of stacks.cu, configured for operands of these layouts."""
+
+    def __init__(self, kernel: str, dtype: np.dtype, device: int, a: Layout, b: Layout | None, trans: int) -> None:
+        self.shape = solution_shape(a[0], b[0]) if b else a[0]  # of the result
+        self._own, self._leading = a[0][:-2], self.shape[: -min(len((b or a)[0]), 2)]
+        self._n, self._lu = a[0][-1], kernel != _CHOLESKY
+        self.a, self.b = _Operand(*a, self._leading), _Operand(*(b or a), self._leading)
+        self.count, self.nbytes = math.prod(self._leading), math.prod(self.shape) * dtype.itemsize
+        name, threads, self._per_block = _team(kernel, dtype.char, self._n)
+        problem = np.array([self._n, self.b.columns, trans, *self.a.strides, *self.b.strides], np.int64)
+        self._launch = Launch(KERNELS[name], (1,), (threads,), problem)
+
+    def launch(self, teams: int, *words: int) -> None:
+        self._launch.over(blocks(teams, self._per_block), *words)
+
+    def wait(self) -> None:
+        """Raises if a member failed."""
+        cp.cuda.get_current_stream().synchronize()
+        if (code := _thread.report[0]) != _NO_FAILURE:
+            index = own_index(np.unravel_index(code >> 16, self._leading), self._own)
+            raise failure(self._lu, code & 0xFFFF, self._n, index)
+
+
+_kernel = lru_cache(maxsize=256)(_Kernel)
+
+
+def _pointer(array: Array | None) -> int:
+    return 0 if array is None else array.data.ptr
 
 
 class _Thread(threading.local):
-    report: Any = None  # the pinned word in which a kernel names a failure. Each factorization waits, so one will do
+    """The pinned word in which a kernel names a failure. Each factorization waits, so one will do."""
+
+    report: Any = None
+
+    def cleared(self) -> int:
+        """Its address."""
+        if self.report is None:
+            word = empty_pinned(1, np.uint64)
+            self.report, self._address = word.data, address(word)
+        self.report[0] = _NO_FAILURE
+        return self._address
 
 
 _thread = _Thread()
 
 
-def _factor_all(a: Array, dtype: np.dtype, lu: bool, leading: Shape, *outputs: Any) -> Array:
-    """Runs the kernel on `a` broadcast to `leading`, waits, and raises if a member failed. Returns `a` on the GPU."""
-    n, count, own = a.shape[-1], math.prod(leading), a.shape[:-2]
-    launch = _launcher("lu<{}>" if lu else "cholesky<{}>", dtype.char, n)
-    if (report := _thread.report) is None:
-        report = _thread.report = empty_pinned(1, np.uint64)
-    report[0], reported_at = _NO_FAILURE, address(report)
+def _factor_all(name: str, a: Array, dtype: np.dtype, b: Array | None, result: int, steps: int) -> Array:
+    """Runs the kernel on every member, waits, and raises if one failed. Returns `a` on the GPU."""
+    found: list[Any] = []  # the kernel, and the arrays that it reads
 
     def work_on(source: Array) -> Callable[[int, int], None]:
-        operand = _Operand(source, leading)
-        return lambda begin, end: launch(end - begin, begin, end, n, operand.argument, reported_at, *outputs)
+        memory, sides = source.data, None if b is None else (b.shape, b.strides)
+        kernel = _kernel(name, dtype, memory.device_id, (source.shape, source.strides), sides, 0)
+        a_offsets, b_offsets = kernel.a.offsets(), None if b is None else kernel.b.offsets()
+        found.extend((kernel, a_offsets, b_offsets))
+        words = _thread.cleared(), memory.ptr, _pointer(a_offsets), result, steps, _pointer(b), _pointer(b_offsets)
+        return lambda begin, end: kernel.launch(end - begin, begin, end, *words)
 
-    if count == math.prod(own):
+    own = math.prod(a.shape[:-2])
+    count = own if b is None else math.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+    if count == own:
         source = to_gpu_while(a, dtype, count, work_on)
     else:
         work_on(source := to_gpu(a, dtype))(0, count)
-    cp.cuda.get_current_stream().synchronize()
-    if (code := int(report[0])) != _NO_FAILURE:
-        raise failure(lu, code & 0xFFFF, n, own_index(np.unravel_index(code >> 16, leading), own))
+    found[0].wait()
     return source
 
 
@@ -139,16 +175,12 @@ def empty_solution(shape: Shape, dtype: np.dtype, b: Array, out: Array | None = 
     return writable(shape, dtype, b, out)
 
 
-def _as_columns(b: Array, dtype: np.dtype) -> Array:
-    return to_gpu(b[:, None] if b.ndim == 1 else b, dtype)
-
-
 class Factors:
     """The factors of a stack, as stacks.cu stores them."""
 
     def __init__(self, shape: Shape, dtype: np.dtype, lu: bool) -> None:
-        self._by_columns = cp.empty(shape, dtype)
-        self._steps = cp.empty(shape[:-1], np.int16) if lu else None
+        self._by_columns = cp.ndarray(shape, dtype)
+        self._steps = cp.ndarray(shape[:-1], np.int16) if lu else None
 
     @property
     def device(self) -> int:
@@ -156,22 +188,20 @@ class Factors:
 
     def factor(self, a: Array) -> Array:
         """Waits, and returns `a` on the GPU."""
-        dtype, steps = self._by_columns.dtype, self._steps
+        factors, steps = self._by_columns, self._steps
         if not a.size:
-            return to_gpu(a, dtype)
-        outputs = () if steps is None else (steps, _NO_OPERAND, 0, 0)
-        return _factor_all(a, dtype, steps is not None, a.shape[:-2], self._by_columns, *outputs)
+            return to_gpu(a, factors.dtype)
+        name = _CHOLESKY if steps is None else _LU
+        return _factor_all(name, a, factors.dtype, None, factors.data.ptr, _pointer(steps))
 
     def solve(self, b: Array, trans: int, x: Array) -> None:
         """Into an x that is in C order and not empty. The caller keeps a NumPy b until it has waited."""
-        leading, given = x.shape[: -min(b.ndim, 2)], _as_columns(b, x.dtype)
-        (n, columns), count = given.shape[-2:], math.prod(leading)
-        group = 1 if columns == 1 else _GROUP
-        factors, sides = _Operand(self._by_columns, leading), _Operand(given, leading)
-        steps = 0 if self._steps is None else self._steps
-        launch = _launcher(f"substitute<{{}}, {group}>", x.dtype.char, n)
-        arguments = count, n, factors.argument, steps, trans, sides.argument, columns, address(x)
-        launch(count * blocks(columns, group), *arguments)
+        factors, b = self._by_columns, to_gpu(b, x.dtype)
+        columns = b.shape[-1] if b.ndim > 1 else 1
+        group, layouts = 1 if columns == 1 else _GROUP, ((factors.shape, factors.strides), (b.shape, b.strides))
+        kernel = _kernel(_SUBSTITUTE[group], x.dtype, factors.data.device_id, *layouts, trans)
+        arrays = factors, kernel.a.offsets(), self._steps, b, kernel.b.offsets()
+        kernel.launch(kernel.count * blocks(columns, group), kernel.count, *map(_pointer, arrays), address(x))
 
     def slogdet(self) -> determinant.Determinant:
         return determinant.slogdet(self._by_columns, steps=self._steps)
@@ -186,6 +216,28 @@ def fits_registers(n: int, dtype: np.dtype) -> bool:
 
 def solve_in_registers(a: Array, b: Array, x: Array) -> None:
     """Factors and solves in one kernel, with no workspace, and waits. x is in C order and not empty."""
-    leading, given = x.shape[: -min(b.ndim, 2)], _as_columns(b, x.dtype)
-    sides = _Operand(given, leading)
-    _factor_all(a, x.dtype, True, leading, 0, 0, sides.argument, given.shape[-1], address(x))
+    _factor_all(_SOLVE, a, x.dtype, to_gpu(b, x.dtype), address(x), 0)
+
+
+@lru_cache(maxsize=256)
+def _kernel_as_given(dtype: np.dtype, device: int, a: Layout, b: Layout) -> _Kernel | None:
+    shape = a[0]
+    is_stack = len(shape) > 2 and shape[-2] == shape[-1] and 0 not in shape + b[0]
+    if not (is_stack and dtype.char in _WIDTHS and fits_registers(shape[-1], dtype)):
+        return None
+    kernel = _kernel(_SOLVE, dtype, device, a, b, 0)
+    return kernel if kernel.a.is_regular and kernel.b.is_regular else None
+
+
+def solve_as_given(a: Array, b: Array) -> Array | None:
+    """The fast path of `solve_in_registers`, for CuPy arrays that need no conversion. It gives None for others."""
+    dtype, matrices, sides, device = a.dtype, a.data, b.data, cp.cuda.runtime.getDevice()
+    if dtype != b.dtype or not matrices.device_id == sides.device_id == device:
+        return None
+    if not (kernel := _kernel_as_given(dtype, device, (a.shape, a.strides), (b.shape, b.strides))):
+        return None
+    memory = cp.cuda.alloc(kernel.nbytes)
+    kernel.launch(kernel.count, 0, kernel.count, _thread.cleared(), matrices.ptr, 0, memory.ptr, 0, sides.ptr, 0)
+    x = cp.ndarray(kernel.shape, dtype, memory)  # made while the GPU works
+    kernel.wait()
+    return x

@@ -30,17 +30,15 @@ __device__ inline int first_lane(unsigned ballot) {
   return __ffs(ballot >> (threadIdx.x % WARP / WIDTH * WIDTH)) - 1;
 }
 
-// The first lane with the largest key. The low words are compared only if the high ones leave a tie.
+// The first lane with the largest key. Its leading bits almost always decide, and leave room for the lane.
 template <int WIDTH, typename Key>
 __device__ inline int lane_of_largest(Key key) {
   const unsigned high = key >> (8 * sizeof(Key) - 32), low = key;
+  const unsigned rough = (high | (WIDTH - 1)) ^ threadIdx.x % WIDTH, best = lanes_max<WIDTH>(rough);
+  if (__builtin_expect(!__any_sync(ALL_LANES, (rough ^ best) - 1 < WIDTH - 1), 1)) return ~best % WIDTH;
   const bool leads = high == lanes_max<WIDTH>(high);
-  unsigned leaders = __ballot_sync(ALL_LANES, leads);
-  if (sizeof(Key) > 4 && __popc(leaders) > WARP / WIDTH) {
-    const unsigned best = lanes_max<WIDTH>(leads ? low : 0);
-    leaders = __ballot_sync(ALL_LANES, leads && low == best);
-  }
-  return first_lane<WIDTH>(leaders);
+  const unsigned best_low = lanes_max<WIDTH>(leads ? low : 0);
+  return first_lane<WIDTH>(__ballot_sync(ALL_LANES, leads && low == best_low));
 }
 
 template <typename T, int COLUMNS>
@@ -61,6 +59,10 @@ struct Lanes {
   template <int COUNT>
   __device__ void broadcast(const T (&)[COUNT], int, bool gives) {
     source = first_lane<WIDTH>(__ballot_sync(ALL_LANES, gives));
+  }
+  template <int COUNT>
+  __device__ void broadcast_from(const T (&)[COUNT], int, int giver) {
+    source = giver;
   }
   template <int COUNT>
   __device__ T taken(const T (&values)[COUNT], int j) const {
@@ -116,6 +118,10 @@ struct Block {
     }
     __syncthreads();
     source = sources[turn];
+  }
+  template <int COUNT>
+  __device__ void broadcast_from(const T (&values)[COUNT], int start, int giver) {
+    broadcast(values, start, row == giver);
   }
   template <int COUNT>
   __device__ T taken(const T (&)[COUNT], int j) const {

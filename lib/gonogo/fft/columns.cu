@@ -1,5 +1,5 @@
-// The last pass of a transform, with the scaling that cuFFT would leave to a pass of its own: transforms of a
-// power-of-two length down the columns of C-ordered matrices, in place.
+// A pass of a transform, with the scaling that cuFFT would leave to a pass of its own: transforms of a
+// power-of-two length down the columns of C-ordered matrices.
 //
 // A block takes COLUMNS adjacent columns. Thread (c, t) holds points t, t + LENGTH / 16, ... of column c.
 // Stockham stages of radix up to 16 run in registers, and exchange the tile through shared memory (17/16 of
@@ -87,29 +87,74 @@ __device__ inline void stages(Complex<Real> (&v)[POINTS], Complex<Real> (*tile)[
   }
 }
 
-// `sign` is 1 for the forward transform and -1 for the inverse. With `is_1d`, row r holds the transform of
-// the points r, r + LENGTH, ... of one long signal, and the result is the transform of that.
+// A tile's row is part of a cache line. L2 fetches the whole line, which the neighbouring blocks read next.
+__device__ inline Complex<float> load(const Complex<float>* point) {
+#if __CUDA_ARCH__ >= 750
+  Complex<float> v;
+  asm volatile("ld.global.L1::no_allocate.L2::128B.v2.f32 {%0, %1}, [%2];"
+               : "=f"(v.re), "=f"(v.im)
+               : "l"(point));
+  return v;
+#else
+  return *point;
+#endif
+}
+__device__ inline Complex<double> load(const Complex<double>* point) {
+#if __CUDA_ARCH__ >= 750
+  Complex<double> v;
+  asm volatile("ld.global.L1::no_allocate.L2::128B.v2.f64 {%0, %1}, [%2];"
+               : "=d"(v.re), "=d"(v.im)
+               : "l"(point));
+  return v;
+#else
+  return *point;
+#endif
+}
+
+// Evict-first, so that what the pass has yet to read stays in L2.
+__device__ inline void stream(Complex<float>* point, Complex<float> v) {
+  __stcs(reinterpret_cast<float2*>(point), {v.re, v.im});
+}
+__device__ inline void stream(Complex<double>* point, Complex<double> v) {
+  __stcs(reinterpret_cast<double2*>(point), {v.re, v.im});
+}
+
+// The four-step FFT takes one long signal as a matrix. Its FIRST pass writes each column's transform as a
+// row. Its SECOND applies the twiddle factors before it transforms. The other passes may work in place.
+enum Pass { OF_2D, FIRST, SECOND };
+
+// `sign` is 1 for the forward transform and -1 for the inverse.
 template <typename Real, int LENGTH, int COLUMNS>
 __global__ void __launch_bounds__(LENGTH / POINTS * COLUMNS, sizeof(Real) * LENGTH * COLUMNS <= 32768 ? 2 : 1)
-    transform_columns(int width, int is_1d, double sign, double factor, Complex<Real>* matrices) {
+    transform_columns(int width, Pass pass, double sign, double factor, const Complex<Real>* source,
+                      Complex<Real>* target) {
   constexpr int SPAN = LENGTH / POINTS;
   const unsigned tiles = (width + COLUMNS - 1) / COLUMNS, column = blockIdx.x % tiles * COLUMNS + threadIdx.x;
-  Complex<Real>* first_point = matrices + ((blockIdx.x / tiles * LENGTH + threadIdx.y) * width + column);
+  const unsigned first = (blockIdx.x / tiles * LENGTH + threadIdx.y) * width + column;
   const Real conjugation = sign, scale = factor;
   await_earlier_kernels();
 
   Complex<Real> v[POINTS];
 #pragma unroll
-  for (int m = 0; m < POINTS; ++m) v[m] = column < width ? first_point[m * SPAN * width] : Complex<Real>{};
+  for (int m = 0; m < POINTS; ++m) {
+    const Complex<Real>* point = source + first + m * SPAN * width;
+    v[m] = column >= width ? Complex<Real>{} : pass == FIRST ? load(point) : *point;
+  }
 #pragma unroll
   for (int m = 0; m < POINTS; ++m) v[m].im *= conjugation;
-  if (is_1d) {
+  if (pass == SECOND) {
     const Real turns = Real(column) / width;
     twiddle<POINTS, 1>(v, root(turns * threadIdx.y / LENGTH), turns / POINTS);
   }
   stages<LENGTH, COLUMNS, 1>(v, dynamic_shared<Complex<Real>[COLUMNS]>());
+  if (column >= width) return;
 #pragma unroll
-  for (int m = 0; m < POINTS; ++m) {
-    if (column < width) first_point[m * SPAN * width] = {v[m].re * scale, v[m].im * (scale * conjugation)};
+  for (int m = 0; m < POINTS; ++m) v[m] = {v[m].re * scale, v[m].im * (scale * conjugation)};
+  if (pass == FIRST) {
+#pragma unroll
+    for (int m = 0; m < POINTS; ++m) (target + (column * LENGTH + threadIdx.y))[m * SPAN] = v[m];
+  } else {
+#pragma unroll
+    for (int m = 0; m < POINTS; ++m) stream(target + first + m * SPAN * width, v[m]);
   }
 }

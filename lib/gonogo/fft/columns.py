@@ -1,15 +1,17 @@
-"""Scaled complex transforms whose last pass is our own kernel, so that the scaling costs no pass over memory.
+"""Large complex transforms in two passes over memory, of which the last is our own kernel and does the scaling.
 
-cuFFT transforms the rows and the kernel the columns. A long 1D signal is viewed as a matrix (the four-step FFT).
+A long 1D signal is viewed as a matrix (the four-step FFT). If both its sides suit the kernel, that does the first
+pass too. Otherwise cuFFT transforms the rows, which pays only where there is a scaling to save.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from gonogo.fft import plans
 from gonogo.fft.layout import Layout
-from gonogo.fft.plans import Shape
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch
 
@@ -21,6 +23,9 @@ _COLUMNS = {
 }
 SMALLEST = 2**23  # bytes; below this, a separate scaling pass runs in L2 and costs only its launch
 _MAX_ROW_LENGTH = 4096  # for a 1D signal: cuFFT needs more than one pass for longer rows
+_OF_2D, _FIRST, _SECOND = range(3)  # columns.cu's Pass
+# The first pass's length, by type and points, where two passes of the kernel are faster than cuFFT.
+_FIRST_LENGTHS = {"F": {2**22: 4096}, "D": {}}
 
 
 def _name(char: str, length: int) -> str:
@@ -38,23 +43,37 @@ def _row_count(points: int, lengths: list[int]) -> int:
     return min(fitting, key=lambda rows: rows + points // rows, default=0)
 
 
-@lru_cache(maxsize=64)
-def passes(layout: Layout, device: int) -> tuple[Shape, Launch] | None:
-    """cuFFT's plan for the rows and the launch for the columns, or None if the shape or the GPU does not suit."""
-    lengths, batch, char = layout.plan.lengths, layout.plan.batch, layout.source_type.char
-    is_1d = len(lengths) == 1
-    length = _row_count(lengths[0], list(_COLUMNS[char])) if is_1d else lengths[0]
-    if len(lengths) > 2 or length not in _COLUMNS[char] or (is_1d and batch > 1):
-        return None
-    width, columns = lengths[-1] // length if is_1d else lengths[-1], _COLUMNS[char][length]
-    launch = Launch(
+def _launch(layout: Layout, which: int, length: int, width: int) -> Launch:
+    char = layout.source_type.char
+    columns = _COLUMNS[char][length]
+    return Launch(
         KERNELS[_name(char, length)],
-        (batch * blocks(width, columns),),
+        (layout.plan.batch * blocks(width, columns),),
         (columns, length // _POINTS),
         np.int32(width),
-        np.int32(is_1d),
+        np.int32(which),
         1.0 if layout.kind == "fft" else -1.0,
-        layout.factor,
+        1.0 if which == _FIRST else layout.factor,
         shared=(length + length // _POINTS) * columns * np.dtype(char).itemsize,
     )
-    return (Shape((width,), batch * length, 2 * char, is_1d), launch) if launch.fits() else None
+
+
+@lru_cache(maxsize=64)
+def passes(layout: Layout, device: int) -> tuple[Callable[[int, int], None], Launch] | None:
+    """Each takes a source's address and a target's. None if the shape or the GPU does not suit, or cuFFT is as fast."""
+    lengths, batch, char = layout.plan.lengths, layout.plan.batch, layout.source_type.char
+    is_1d, points = len(lengths) == 1, lengths[-1]
+    if "rfft" in layout.kind or len(lengths) > 2 or (is_1d and batch > 1):
+        return None
+    if is_1d and (width := _FIRST_LENGTHS[char].get(points)):
+        both = _launch(layout, _FIRST, width, points // width), _launch(layout, _SECOND, points // width, width)
+        if all(launch.fits() for launch in both):
+            return both
+    length = _row_count(points, list(_COLUMNS[char])) if is_1d else lengths[0]
+    if layout.factor == 1 or length not in _COLUMNS[char]:
+        return None
+    width = points // length if is_1d else points
+    rows = plans.Shape((width,), batch * length, 2 * char, is_1d)
+    direction = plans.FORWARD if layout.kind == "fft" else plans.INVERSE
+    last = _launch(layout, _SECOND if is_1d else _OF_2D, length, width)
+    return (lambda source, target: plans.run(rows, device, source, target, direction), last) if last.fits() else None

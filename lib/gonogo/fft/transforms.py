@@ -178,12 +178,11 @@ def _rearranged(layout: Layout, a: Array) -> Array:
 
 def _execute(layout: Layout, device: int, source: int, target: int, target_on_gpu: bool = True) -> None:
     """Runs the transform. The memory at the addresses `source` and `target` must not overlap."""
+    if layout.nbytes >= columns.SMALLEST and (pair := columns.passes(layout, device)):
+        first, last = pair
+        first(source, target)
+        return last(target, target)
     kind, scaled = layout.kind, layout.factor != 1
-    direction = plans.FORWARD if kind == "fft" else plans.INVERSE
-    if scaled and layout.nbytes >= columns.SMALLEST and "rfft" not in kind and (pair := columns.passes(layout, device)):
-        row_shape, launch_columns = pair
-        plans.run(row_shape, device, source, target, direction)
-        return launch_columns(target)
     if kind == "irfft":
         spectrum = cp.cuda.alloc(layout.nbytes)
         _scaling(layout, device)(source, spectrum.ptr)
@@ -195,7 +194,7 @@ def _execute(layout: Layout, device: int, source: int, target: int, target_on_gp
     if kind == "rfft":
         plans.run(layout.plan, device, source, result)
     else:
-        plans.run(layout.plan, device, source, result, direction)
+        plans.run(layout.plan, device, source, result, plans.FORWARD if kind == "fft" else plans.INVERSE)
     if scaled:
         _scaling(layout, device)(result, target)
 

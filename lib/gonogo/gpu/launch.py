@@ -69,7 +69,7 @@ class Launch:
         pointers = [value.ctypes.data for value in self._first]
         self._pointers = np.array([*pointers, *(self._words.ctypes.data + 8 * np.arange(_MAX_WORDS))], np.int64)
         self._arguments, self._buffer = self._pointers.ctypes.data, self._words.data
-        self._lock, self._refused = threading.Lock(), False
+        self._lock, self._refused = threading.RLock(), False
 
         self._config = config = driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
@@ -118,6 +118,12 @@ class Launch:
             returned = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
         if returned[0]:
             checked(returned)
+
+    def over(self, block_count: int, *words: int) -> None:
+        """A call with a grid of its own, which stays for later calls."""
+        with self._lock:
+            self._config.gridDimX = block_count
+            self(*words)
 
     @cached_property
     def _node_parameters(self) -> Any:

@@ -33,6 +33,7 @@ _FEW_CALLS_S = 0.05  # and one this long gets the harness's fewest samples
 _LONG_LOOP_S, _FIRST_ITERATIONS_S, _FIRST_SHARE = 0.2, 0.05, 0.03
 _TRACE_S, _TRACE_SHARE = 2.0, 1.5
 _CUT_OFF_S, _CUT_OFF_MARGIN = 0.4, 1.6  # a port is cut off once it has taken this many times what a GO allows
+_NOISE = 1.25  # one run that was cut off cannot show a smaller gain
 _COMPILING_S = 0.03  # so long a gap between ticks may be a kernel's compilation, and does not count towards that
 _ON_CPU, _ON_GPU = Implementation("as_written", "cpu", "unlimited"), Implementation("cupy", "gpu", "unlimited")
 
@@ -127,7 +128,9 @@ class Trial:
         if self._port is None or not found.has_arrays:
             return found if whole or self._port is None else None
         if not request.earlier and (slower := self._race()) is not None:
-            return replace(found, basis="measured", speedups=(slower,), cut_off=True)
+            return replace(
+                found, basis="measured", speedups=(slower if slower > _NOISE else min(slower, 1),), cut_off=True
+            )
         return self._measured(found) if whole else None
 
     def _load(self, library: Host, ticks: Ticks | None = None, more: Callable[[], Any] | None = None) -> Replay:
