@@ -12,6 +12,7 @@ import pytest
 from gonogo.results.folders import PROJECT, RECORDED
 from gonogo.user_code.profile.answer import COLUMNS
 from gonogo.user_code.profile.command import record_script
+from gonogo.user_code.profile.recording import Sample, duration_bin
 
 PROGRAMS = PROJECT / "tools" / "programs"
 PREDICT = "--set", f"run={RECORDED}"
@@ -343,3 +344,11 @@ def test_a_gpu_measures(profile, program, region, verdicts):
     done, table = profile(PROGRAMS / f"{program}.py")
     assert (done.returncode, table.basis[region]) == (0, "measured"), done.stderr
     assert table.verdict[region] in verdicts or "in doubt" in table.reason[region]
+
+
+def test_a_short_call_that_was_copied_cold_stands_for_its_warm_fellows(tmp_path):
+    cold_s, usual_s, unlike_s = 154e-6, 9e-6, 1.0
+    counts = {duration_bin(cold_s): 1, duration_bin(usual_s): 999, duration_bin(unlike_s): 1}
+    seconds = {duration_bin(each): each * counts[duration_bin(each)] for each in (cold_s, usual_s, unlike_s)}
+    sample = Sample(tmp_path, 0, 0, cold_s)
+    assert sample.typical_s(seconds, counts, warm_s=32e-6) == pytest.approx(usual_s, rel=0.02)

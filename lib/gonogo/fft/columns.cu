@@ -123,38 +123,40 @@ __device__ inline void stream(Complex<double>* point, Complex<double> v) {
 // row. Its SECOND applies the twiddle factors before it transforms. The other passes may work in place.
 enum Pass { OF_2D, FIRST, SECOND };
 
-// `sign` is 1 for the forward transform and -1 for the inverse.
-template <typename Real, int LENGTH, int COLUMNS>
+// `sign` is 1 for the forward transform and -1 for the inverse. The FIRST pass has whole tiles, and no
+// factor.
+template <typename Real, int LENGTH, int COLUMNS, Pass PASS>
 __global__ void __launch_bounds__(LENGTH / POINTS * COLUMNS, sizeof(Real) * LENGTH * COLUMNS <= 32768 ? 2 : 1)
-    transform_columns(int width, Pass pass, double sign, double factor, const Complex<Real>* source,
-                      Complex<Real>* target) {
+    transform_columns(int width, Real sign, Real factor, const Complex<Real>* source, Complex<Real>* target) {
   constexpr int SPAN = LENGTH / POINTS;
-  const unsigned tiles = (width + COLUMNS - 1) / COLUMNS, column = blockIdx.x % tiles * COLUMNS + threadIdx.x;
-  const unsigned first = (blockIdx.x / tiles * LENGTH + threadIdx.y) * width + column;
-  const Real conjugation = sign, scale = factor;
+  const unsigned tiles = (width + COLUMNS - 1) / COLUMNS, matrix = PASS == OF_2D ? blockIdx.x / tiles : 0;
+  const unsigned column = (blockIdx.x - matrix * tiles) * COLUMNS + threadIdx.x;
+  const unsigned first = (matrix * LENGTH + threadIdx.y) * width + column;
+  const bool present = PASS == FIRST || column < width;
   await_earlier_kernels();
 
-  Complex<Real> v[POINTS];
+  Complex<Real> v[POINTS] = {};
+  if (present) {
 #pragma unroll
-  for (int m = 0; m < POINTS; ++m) {
-    const Complex<Real>* point = source + first + m * SPAN * width;
-    v[m] = column >= width ? Complex<Real>{} : pass == FIRST ? load(point) : *point;
+    for (int m = 0; m < POINTS; ++m) {
+      const Complex<Real>* point = source + (first + m * SPAN * width);
+      v[m] = PASS == FIRST ? load(point) : *point;
+    }
   }
 #pragma unroll
-  for (int m = 0; m < POINTS; ++m) v[m].im *= conjugation;
-  if (pass == SECOND) {
+  for (int m = 0; m < POINTS; ++m) v[m].im *= sign;
+  if (PASS == SECOND) {
     const Real turns = Real(column) / width;
     twiddle<POINTS, 1>(v, root(turns * threadIdx.y / LENGTH), turns / POINTS);
   }
   stages<LENGTH, COLUMNS, 1>(v, dynamic_shared<Complex<Real>[COLUMNS]>());
-  if (column >= width) return;
+  if (!present) return;
 #pragma unroll
-  for (int m = 0; m < POINTS; ++m) v[m] = {v[m].re * scale, v[m].im * (scale * conjugation)};
-  if (pass == FIRST) {
-#pragma unroll
-    for (int m = 0; m < POINTS; ++m) (target + (column * LENGTH + threadIdx.y))[m * SPAN] = v[m];
-  } else {
-#pragma unroll
-    for (int m = 0; m < POINTS; ++m) stream(target + first + m * SPAN * width, v[m]);
+  for (int m = 0; m < POINTS; ++m) {
+    if (PASS == FIRST) {
+      (target + (column * LENGTH + threadIdx.y))[m * SPAN] = {v[m].re, v[m].im * sign};
+    } else {
+      stream(target + (first + m * SPAN * width), {v[m].re * factor, v[m].im * (factor * sign)});
+    }
   }
 }

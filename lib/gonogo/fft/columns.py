@@ -23,17 +23,27 @@ _COLUMNS = {
 }
 SMALLEST = 2**23  # bytes; below this, a separate scaling pass runs in L2 and costs only its launch
 _MAX_ROW_LENGTH = 4096  # for a 1D signal: cuFFT needs more than one pass for longer rows
-_OF_2D, _FIRST, _SECOND = range(3)  # columns.cu's Pass
 # The first pass's length, by type and points, where two passes of the kernel are faster than cuFFT.
-_FIRST_LENGTHS = {"F": {2**22: 4096}, "D": {}}
+_FIRST_LENGTHS = {
+    "F": {2**20: 1024, 2**21: 2048, 2**22: 4096, 2**23: 4096},
+    "D": {2**19: 1024, 2**20: 4096, 2**21: 2048, 2**22: 4096, 2**23: 4096, 2**24: 4096},
+}
 
 
-def _name(char: str, length: int) -> str:
-    return f"transform_columns<{C_TYPES[char.lower()]}, {length}, {_COLUMNS[char][length]}>"
+def _name(char: str, length: int, which: str) -> str:
+    return f"transform_columns<{C_TYPES[char.lower()]}, {length}, {_COLUMNS[char][length]}, {which}>"
 
 
 KERNELS = Kernels(
-    Path(__file__).with_suffix(".cu"), [_name(char, n) for char in _COLUMNS for n in _COLUMNS[char]], singly=True
+    Path(__file__).with_suffix(".cu"),
+    [
+        _name(char, length, which)
+        for char, lengths in _COLUMNS.items()
+        for length in lengths
+        for which in ("OF_2D", "FIRST", "SECOND")
+        if which != "FIRST" or length in _FIRST_LENGTHS[char].values()
+    ],
+    singly=True,
 )
 
 
@@ -43,17 +53,15 @@ def _row_count(points: int, lengths: list[int]) -> int:
     return min(fitting, key=lambda rows: rows + points // rows, default=0)
 
 
-def _launch(layout: Layout, which: int, length: int, width: int) -> Launch:
+def _launch(layout: Layout, which: str, length: int, width: int) -> Launch:
     char = layout.source_type.char
     columns = _COLUMNS[char][length]
     return Launch(
-        KERNELS[_name(char, length)],
+        KERNELS[_name(char, length, which)],
         (layout.plan.batch * blocks(width, columns),),
         (columns, length // _POINTS),
         np.int32(width),
-        np.int32(which),
-        1.0 if layout.kind == "fft" else -1.0,
-        1.0 if which == _FIRST else layout.factor,
+        *np.array([1 if layout.kind == "fft" else -1, layout.factor], char.lower()),
         shared=(length + length // _POINTS) * columns * np.dtype(char).itemsize,
     )
 
@@ -66,7 +74,7 @@ def passes(layout: Layout, device: int) -> tuple[Callable[[int, int], None], Lau
     if "rfft" in layout.kind or len(lengths) > 2 or (is_1d and batch > 1):
         return None
     if is_1d and (width := _FIRST_LENGTHS[char].get(points)):
-        both = _launch(layout, _FIRST, width, points // width), _launch(layout, _SECOND, points // width, width)
+        both = _launch(layout, "FIRST", width, points // width), _launch(layout, "SECOND", points // width, width)
         if all(launch.fits() for launch in both):
             return both
     length = _row_count(points, list(_COLUMNS[char])) if is_1d else lengths[0]
@@ -75,5 +83,5 @@ def passes(layout: Layout, device: int) -> tuple[Callable[[int, int], None], Lau
     width = points // length if is_1d else points
     rows = plans.Shape((width,), batch * length, 2 * char, is_1d)
     direction = plans.FORWARD if layout.kind == "fft" else plans.INVERSE
-    last = _launch(layout, _SECOND if is_1d else _OF_2D, length, width)
+    last = _launch(layout, "SECOND" if is_1d else "OF_2D", length, width)
     return (lambda source, target: plans.run(rows, device, source, target, direction), last) if last.fits() else None

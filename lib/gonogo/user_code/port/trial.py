@@ -45,7 +45,7 @@ class Request:
     threshold: float
     is_loop: bool = False
     unused: frozenset[str] | None = None  # for a block of statements: the names that it binds and nothing else reads
-    typical_s: float = math.inf  # the mean of the program's calls that are like this one
+    typical_s: Callable[[float], float] | None = None  # of the program's calls like this one, given its warm time
     busy_cores: float = 1
     earlier: Finding | None = None  # in a later round
 
@@ -301,7 +301,8 @@ class Trial:
             self._cpu_s, found = min(seconds, self._cpu_s), replace(found, busy_cores=busy_cores)
         if self._iterations:
             return replace(found, scale=max(self._request.seconds / self._cpu_s, 1), one_sample=self._cpu_s > LONG_S)
-        self._cpu_s = min(self._cpu_s, self._request.typical_s)
+        if typical_s := self._request.typical_s:
+            self._cpu_s = min(self._cpu_s, typical_s(self._cpu_s))
         return replace(found, one_sample=self._cpu_s > LONG_S)
 
     def _concluded(self, found: Finding, gpu_s: float, once_s: float, appended_s: float) -> Finding:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+_COLD_S = 30e-6  # what a call may lose to cold caches each time that it is loaded from its copy
+
 
 def duration_bin(seconds: float) -> int:
     """Calls in one bin differ in time by less than a factor of two."""
@@ -25,10 +27,15 @@ class Sample:
 
     def covers(self, which: int, warm_s: float = math.inf) -> bool:
         """Copying cools the caches, so a short call is quicker when it is timed again: `warm_s`."""
-        return duration_bin(min(self.seconds, warm_s)) - 1 <= which <= duration_bin(self.seconds) + 2
+        least_s = max(min(self.seconds, warm_s) - _COLD_S, 1e-9)
+        return duration_bin(least_s) - 1 <= which <= duration_bin(self.seconds) + 2
 
     def covered(self, by_bin: Mapping[int, float], warm_s: float = math.inf) -> float:
         return sum(value for which, value in by_bin.items() if self.covers(which, warm_s))
+
+    def typical_s(self, seconds: Mapping[int, float], counts: Mapping[int, int], warm_s: float) -> float:
+        """The mean of the calls that it covers."""
+        return self.covered(seconds, warm_s) / self.covered(counts, warm_s)
 
 
 @dataclass(eq=False)

@@ -89,7 +89,7 @@ class Trials:
             return Finding.untried(_NO_TIME)
         request = Request(
             *(sample.folder, sample.seconds, self.threshold, site.kind == LOOP, site.unused),
-            typical_s=sample.covered(site.bins) / sample.covered(site.counts) if site.kind == FUNCTION else math.inf,
+            typical_s=partial(sample.typical_s, site.bins, site.counts) if site.kind == FUNCTION else None,
             busy_cores=sample.processor_s / sample.seconds,
             earlier=self.findings.get(site),
         )
