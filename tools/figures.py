@@ -83,7 +83,7 @@ def leads() -> str:
             [
                 "An FFT of 2²² points from NumPy",
                 ratio(_lead(*fft, "host")),
-                f"All from the transfers. With the data on the GPU it is cuFFT, at {ratio(_lead(*fft, 'resident'))}",
+                f"Nearly all from the transfers. On the GPU its kernel gains {ratio(_lead(*fft, 'resident'))}",
             ],
         ],
     )
@@ -117,7 +117,7 @@ def fft() -> str:
             *(_time_and_lead(name, f"n={n}", placement) for placement in ("host", "pinned", "resident")),
             number(_cases(name, f"n={n}", "cpu").median_us.min()),
         ]
-        for name, n, label in (*cases, ("fft2", 4096, "4096²"))
+        for name, n, label in (*cases, ("fft2", 4096, "4096²"), ("rfft2", 4096, "4096²"), ("rfftn", 256, "256³"))
     ]
     return _table(["Transform", "From the host", "Pinned", "Resident", "Fastest CPU"], rows)
 

@@ -14,7 +14,7 @@ from gonogo.results.record import Entry, Record
 
 _LIMIT = 2 * rounds.MOST  # a case that takes the lead late needs rounds of its own, but that must end
 _QUICK_US = 250  # such calls have small arrays, so a workload's can all be held at once and take turns
-_ROUND_KEYS = ("case", "round", "setup_us", "other_cores", "stolen_cores", "gpu_disturbed", "same_process")
+_CONDITIONS = ("other_cores", "stolen_cores", "gpu_disturbed", "same_process")
 
 
 def next_number(stored: Record) -> int:
@@ -74,5 +74,6 @@ def _line(entry: Entry) -> Entry:
     if entry["status"] != "ok":
         return entry
     figures = {"median_us": float(f"{rounds.of(entry)[0]['median_us']:.5g}"), "samples": len(entry["samples_us"])}
-    kept = {key: entry[key] for key in _ROUND_KEYS if key in entry and (key != "setup_us" or "rebuild_every" in entry)}
-    return {"kind": record.ROUND} | kept | figures
+    set_up = {"setup_us": entry["setup_us"]} if "rebuild_every" in entry else {}
+    conditions = {key: entry[key] for key in _CONDITIONS if entry.get(key)}
+    return {"kind": record.ROUND, "case": entry["case"], "round": entry["round"]} | set_up | conditions | figures

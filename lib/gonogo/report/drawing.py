@@ -95,9 +95,21 @@ def log_axis(axes: Any, label: str, unit: str = "") -> None:
 
 
 def _compact(svg: bytes) -> bytes:
-    """Without indentation, the groups' names or rotations by zero, and with coordinates to a hundredth of a point."""
+    """Without what draws nothing, with coordinates to a hundredth of a point, and with a class for each style."""
+    svg = re.sub(rb"<metadata>.*?</metadata>", b"", svg, flags=re.DOTALL)
     svg = re.sub(rb'(?<=>)\n\s*(?=<)|(?<=<g) id="[^"]*"| transform="rotate\(-0 [^"]*"', b"", svg)
-    return re.sub(rb' [xyd]="[^"]*"', lambda found: re.sub(rb"(\.\d\d)\d+", rb"\1", found[0]), svg)
+    svg = re.sub(rb' [xyd]="[^"]*"', lambda found: re.sub(rb"(\.\d\d)\d+| \n", rb"\1", found[0]), svg)
+    while (flatter := re.sub(rb"<g>((?:(?!</?g[ >]).)*)</g>", rb"\1", svg, flags=re.DOTALL)) != svg:
+        svg = flatter
+    classes: dict[bytes, int] = {}
+
+    def by_class(found: re.Match[bytes]) -> bytes:
+        style = found[2] + (b";clip-path:" + found[1] if found[1] else b"")
+        return b' class="s%d"' % classes.setdefault(style, len(classes))
+
+    svg = re.sub(rb'(?: clip-path="([^"]*)")? style="([^"]*)"(?=[^<>]*>)', by_class, svg)
+    rules = b"".join(b".s%d{%s}" % (number, style) for style, number in classes.items())
+    return svg.replace(b"</style>", rules + b"</style>", 1)
 
 
 class Plot:
