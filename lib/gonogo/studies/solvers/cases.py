@@ -8,6 +8,7 @@ import numpy as np
 
 from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload, as_numpy
 from gonogo.harness.placement import CPU, DOWNLOAD, HOST, RESIDENT, UPLOAD, UPLOAD_INPLACE, Library
+from gonogo.harness.worker import shared_array
 from gonogo.studies import systems, upstream
 from gonogo.studies.checks import backward_error
 from gonogo.studies.peers import crout, dense
@@ -61,20 +62,28 @@ def jobs(
     yield Exhibit("accuracy", partial(accuracy, chosen[0].dtype, seed), f"{kinds[0]}_solve", needs_gpu=False)
 
 
-def _trial(timed_input: np.ndarray, a: np.ndarray, b: np.ndarray, lapack: dense.Solve) -> Trial:
+def _trial(timed_input: np.ndarray, a: np.ndarray, b: np.ndarray, by_lapack: np.ndarray) -> Trial:
     error = backward_error(a, b)
-    return Trial((timed_input,), error, 10 * max(error(lapack(b)), float(np.finfo(a.dtype).eps)))
+    return Trial((timed_input,), error, 10 * max(error(by_lapack), float(np.finfo(a.dtype).eps)))
 
 
 def _solve_trial(system: System, nrhs: int, variant: int) -> Trial:
     b = system.rhs(nrhs, variant)
-    return _trial(b, system.matrix(), b, systems.factored(system))
+    return _trial(b, system.matrix(), b, systems.factored(system)(b))
+
+
+def _factor_trial(system: System, variant: int) -> Trial:
+    """A later round takes LAPACK's solution of a random system from the first, and so spares a factorization."""
+    a, b = system.matrix(variant), system.rhs(1, 0)
+    key = system.kind, system.n, system.dtype, system.seed, variant
+
+    def by_lapack() -> np.ndarray:
+        return system.lapack()(a)(b)
+
+    return _trial(a, a, b, shared_array(by_lapack, *key) if system.given is None else by_lapack())
 
 
 def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
-    def trials() -> list[Trial]:
-        return [_trial(a, a, system.rhs(1, 0), system.lapack()(a)) for a in map(system.matrix, (0, 1))]
-
     def solution(solve: dense.Solve, library: Library) -> np.ndarray:
         """A factor is checked by solving with it."""
         return as_numpy(solve(library.upload(system.rhs(1, 0))), library)
@@ -84,7 +93,7 @@ def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
         name,
         system.dtype,
         params,
-        trials,
+        lambda: [_factor_trial(system, variant) for variant in (0, 1)],
         flops=system.factor_flops,
         bytes=system.nbytes * (1 if system.kind == "cholesky" else 2),
         copies=10 if system.kind == "cholesky" else 5,
