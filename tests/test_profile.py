@@ -5,14 +5,16 @@ import signal
 import subprocess
 import sys
 import textwrap
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 
 from gonogo.results.folders import PROJECT, RECORDED
-from gonogo.user_code.profile.answer import COLUMNS
+from gonogo.user_code.port.finding import Finding
+from gonogo.user_code.profile.answer import COLUMNS, Answer, Judged
 from gonogo.user_code.profile.command import record_script
-from gonogo.user_code.profile.recording import Sample, duration_bin
+from gonogo.user_code.profile.recording import Node, Recording, Sample, duration_bin
 
 PROGRAMS = PROJECT / "tools" / "programs"
 PREDICT = "--set", f"run={RECORDED}"
@@ -352,3 +354,12 @@ def test_a_short_call_that_was_copied_cold_stands_for_its_warm_fellows(tmp_path)
     seconds = {duration_bin(each): each * counts[duration_bin(each)] for each in (cold_s, usual_s, unlike_s)}
     sample = Sample(tmp_path, 0, 0, cold_s)
     assert sample.typical_s(seconds, counts, warm_s=32e-6) == pytest.approx(usual_s, rel=0.02)
+
+
+@pytest.mark.parametrize(("region_s", "cores"), [(9.7, 1), (5, 2.2)])
+def test_threads_that_spin_after_an_import_are_not_the_programs_work(tmp_path, region_s, cores):
+    site, root = Mock(), Node()
+    root.seconds, root.add(site).seconds = 10, region_s
+    region = Judged(site, Finding("measured", speedups=(0.5,)), 2, 16)
+    recording = Recording(root, 0, 10, 2.2, tmp_path, [])
+    assert Answer("program.py", recording, [region], 2, 16, "measured", "", 0).busy_cores == cores

@@ -26,7 +26,7 @@ _MAX_ROW_LENGTH = 4096  # for a 1D signal: cuFFT needs more than one pass for lo
 # The first pass's length, by type and points, where two passes of the kernel are faster than cuFFT.
 _FIRST_LENGTHS = {
     "F": {2**20: 1024, 2**21: 2048, 2**22: 4096, 2**23: 4096},
-    "D": {2**19: 1024, 2**20: 4096, 2**21: 2048, 2**22: 4096, 2**23: 4096, 2**24: 4096},
+    "D": {2**19: 1024, 2**20: 4096, 2**21: 2048, 2**22: 4096, 2**23: 4096},
 }
 
 

@@ -128,7 +128,7 @@ class Bench:
         outcomes = measure_again(cases, trials) if again else [self._first_round(cases[0], trials)]
         if outcomes[0]["status"] != "ok":
             return outcomes
-        conditions = self._load.figures()
+        conditions = {name: cores for name, cores in self._load.figures().items() if cores}
         if any(case.needs_gpu for case in cases) and (reason := load.gpu_disturbance()):
             conditions["gpu_disturbed"] = reason
         return [outcome | conditions for outcome in outcomes]

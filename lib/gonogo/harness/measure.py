@@ -198,7 +198,7 @@ class _Measurement:
             figures |= {"rebuild_every": work.rebuild_every, "setup_samples_us": list(map(_rounded, set_ups))}
         error, tolerance = max(self._checks, key=lambda check: check[0] / (check[1] or 1))
         self._step = self._call = self._call_and_wait = lambda: None
-        return {"status": "ok", "error": error, "tolerance": tolerance} | figures
+        return {"status": "ok", "error": _rounded(error), "tolerance": _rounded(tolerance)} | figures
 
     def _next_input(self) -> None:
         if self._needs_unseen:
@@ -269,4 +269,4 @@ class _Measurement:
 
 
 def _rounded(value: float) -> float:
-    return float(f"{value:.5g}")
+    return float(f"{value:.4g}")

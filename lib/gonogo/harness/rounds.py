@@ -75,5 +75,5 @@ def _line(entry: Entry) -> Entry:
         return entry
     figures = {"median_us": float(f"{rounds.of(entry)[0]['median_us']:.5g}"), "samples": len(entry["samples_us"])}
     set_up = {"setup_us": entry["setup_us"]} if "rebuild_every" in entry else {}
-    conditions = {key: entry[key] for key in _CONDITIONS if entry.get(key)}
+    conditions = {key: entry[key] for key in _CONDITIONS if key in entry}
     return {"kind": record.ROUND, "case": entry["case"], "round": entry["round"]} | set_up | conditions | figures

@@ -168,6 +168,13 @@ class Answer:
         return verdict_of(low, high, self.threshold, is_certain)
 
     @property
+    def busy_cores(self) -> float:
+        """BLAS's threads spin when it is imported. So if the regions are the whole program, the busiest bounds it."""
+        of_regions = [max(region.finding.busy_cores, 1) for region in self.regions if region.is_known]
+        bound = max(of_regions) if of_regions and self.untried_share < 1 - _NEARLY_ALL else self.cores
+        return min(self.recording.busy_cores, bound, self.cores)
+
+    @property
     def on_all_cores(self) -> float:
         """The speed-up that is left if the CPU code of the regions that move were to scale perfectly."""
         on_cpu = self._gain(lambda region: region.headroom if region in self.moved else 1)

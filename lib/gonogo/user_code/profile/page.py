@@ -26,7 +26,7 @@ def context(answer: Answer) -> Iterator[str]:
     if answer.ending:
         yield f"{answer.ending}, so this is about the part that ran."
     cores = answer.cores
-    used = f"The program kept {min(answer.recording.busy_cores, cores):.1f} of {cores} cores busy"
+    used = f"The program kept {answer.busy_cores:.1f} of {cores} cores busy"
     if answer.moved and answer.on_all_cores < answer.speedup / 1.2:
         ends = ", which would end the GO" if answer.on_all_cores <= answer.threshold < answer.interval[0] else ""
         yield f"{used}. CPU code that used them all could leave {text.ratio(answer.on_all_cores)} of the gain{ends}."
