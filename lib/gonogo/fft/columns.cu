@@ -88,23 +88,16 @@ __device__ inline void stages(Complex<Real> (&v)[POINTS], Complex<Real> (*tile)[
 }
 
 // A tile's row is part of a cache line. L2 fetches the whole line, which the neighbouring blocks read next.
-__device__ inline Complex<float> load(const Complex<float>* point) {
+template <typename Real>
+__device__ inline Complex<Real> load(const Complex<Real>* point) {
 #if __CUDA_ARCH__ >= 750
-  Complex<float> v;
-  asm volatile("ld.global.L1::no_allocate.L2::128B.v2.f32 {%0, %1}, [%2];"
-               : "=f"(v.re), "=f"(v.im)
-               : "l"(point));
-  return v;
-#else
-  return *point;
-#endif
-}
-__device__ inline Complex<double> load(const Complex<double>* point) {
-#if __CUDA_ARCH__ >= 750
-  Complex<double> v;
-  asm volatile("ld.global.L1::no_allocate.L2::128B.v2.f64 {%0, %1}, [%2];"
-               : "=d"(v.re), "=d"(v.im)
-               : "l"(point));
+#define LOAD_LINE "ld.global.L1::no_allocate.L2::128B.v2"
+  Complex<Real> v;
+  if constexpr (sizeof(Real) == 4) {
+    asm volatile(LOAD_LINE ".f32 {%0, %1}, [%2];" : "=f"(v.re), "=f"(v.im) : "l"(point));
+  } else {
+    asm volatile(LOAD_LINE ".f64 {%0, %1}, [%2];" : "=d"(v.re), "=d"(v.im) : "l"(point));
+  }
   return v;
 #else
   return *point;
