@@ -231,6 +231,20 @@ def test_regions_are_counted_and_imports_are_left_out(sites, tmp_path):
     assert recording.root.seconds + recording.imports_s <= recording.wall_s
 
 
+def test_a_probes_cost_that_was_measured_too_high_leaves_no_region_shorter_than_its_callees(sites):
+    recording, found = sites(
+        """
+        import time
+        __gonogo__[-1].recorder.probe_s = 1e-3
+        def tiny(): pass
+        def slow(): time.sleep(0.01)
+        for k in range(2):
+            slow(), [tiny() for _ in range(15_000)]
+        """
+    )
+    assert 0.02 <= found["slow"].seconds <= found["loop"].seconds <= recording.root.seconds
+
+
 def test_effects_are_seen_in_callees_and_in_any_call(sites):
     _, found = sites(
         """

@@ -331,14 +331,19 @@ class Recorder:
                 unused = frozenset() if is_kept else region.unused_names()
                 sites[probe] = sites[region] = Site(
                     *(region.kind, region.name, region.file, region.line, lines[region.line - 1 : region.last_line]),
-                    *(probe.calls, probe.seconds, probe.bins, probe.counts, probe.samples),
+                    *(probe.calls, 0.0, probe.bins, probe.counts, probe.samples),
                     why_untried=probe.effect or ("" if probe.samples else probe.refusal or "no call of it was copied"),
                     reads_files=probe.reads_files,
                     unused=None if region.kind == FUNCTION else unused,
                 )
         for probe, site in sites.items():
             site.within = sites.get(probe.region.within) if isinstance(probe, Probe) else site.within
-        return Recording(root.relabelled(sites), self.imports_s, wall_s, busy_cores, self._home, list(sys.path))
+        root = root.relabelled(sites)
+        root.cover_children()
+        for node in root:
+            if node.key:
+                node.key.seconds += node.seconds
+        return Recording(root, self.imports_s, wall_s, busy_cores, self._home, list(sys.path))
 
 
 def _bytes_in(value: Any) -> int:

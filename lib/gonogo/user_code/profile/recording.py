@@ -87,6 +87,12 @@ class Node:
         adopt(root, self)
         return root
 
+    def cover_children(self) -> None:
+        """The probes' cost is an estimate. Where too much was taken off, a node still holds its children's time."""
+        for child in self.children.values():
+            child.cover_children()
+        self.seconds = max(self.seconds, sum(child.seconds for child in self.children.values()))
+
     def __iter__(self) -> Iterator["Node"]:
         yield self
         for child in self.children.values():
