@@ -1,5 +1,9 @@
 for (const picker of document.querySelectorAll(".picker[hidden]")) {
-  const entries = JSON.parse(picker.querySelector("script").textContent);
+  const [texts, numbered] = JSON.parse(picker.querySelector("script").textContent);
+  const entries = numbered.map((numbers) => {
+    const [workload, size, placement, fill, ...lines] = numbers.map((k) => texts[k]);
+    return { workload, size, placement, fill, lines };
+  });
   // Each list offers what the earlier choices leave, and keeps its own choice if that is still there.
   const update = () => {
     let left = entries;

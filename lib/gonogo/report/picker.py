@@ -22,7 +22,9 @@ def picker(verdicts: pd.DataFrame) -> Html:
         f'<select name="{name}" style="font:inherit;max-width:100%"></select></label>'
         for name, label in _CHOICES.items()
     )
-    data = json.dumps(rows, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    texts: dict[str, int] = {}  # most come many times, so each is written once
+    numbered = [[texts.setdefault(each, len(texts)) for each in row] for row in rows]
+    data = json.dumps([list(texts), numbered], ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
     script = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     return Html(
         f'<div class="picker" hidden><h3>Look up one verdict</h3>{"".join(labels)}<div role="status"></div>'
@@ -30,21 +32,20 @@ def picker(verdicts: pd.DataFrame) -> Html:
     )
 
 
-def _entry(row: pd.Series) -> dict[str, object]:
+def _entry(row: pd.Series) -> list[str]:
+    """The three choices, the answer's colour, and its lines."""
     close = " (a close call)" if row.close and row.verdict != "UNCLEAR" else ""
     cpu, gpu = text.duration(row.cpu_median_us), text.duration(row.gpu_median_us)
     interval = f"{text.number(row.low)} to {text.number(row.high)}"
     times = f"CPU {cpu} ({row.cpu_impl}), GPU {gpu} ({row.gpu_impl})."
     plain = f" A plain port: {text.ratio(row.plain_speedup)}." if row.plain_speedup > 0 else ""
     why = "; ".join(filter(None, [*verdict_tables.details(row), row.caveats]))
-    return {
-        "workload": f"{row.title} ({row.variant})" if row.variant else row.title,
-        "size": text.size_of(row),
-        "placement": f"{row.placement}: {text.PLACEMENTS[row.placement]}",
-        "fill": FILLS[row.verdict],
-        "lines": [
-            f"{row.verdict}{close}: {text.ratio(row.speedup)}, with an interval of {interval}",
-            times + plain,
-            f"{why[0].upper()}{why[1:]}.",
-        ],
-    }
+    return [
+        f"{row.title} ({row.variant})" if row.variant else row.title,
+        text.size_of(row),
+        f"{row.placement}: {text.PLACEMENTS[row.placement]}",
+        FILLS[row.verdict],
+        f"{row.verdict}{close}: {text.ratio(row.speedup)}, with an interval of {interval}",
+        times + plain,
+        f"{why[0].upper()}{why[1:]}.",
+    ]

@@ -1,12 +1,14 @@
 """A run's tables and pages, from its saved samples."""
 
 import filecmp
+import io
 import re
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from PIL import Image
 from pygments.formatters import HtmlFormatter
 
 from gonogo import studies
@@ -62,7 +64,10 @@ def _overview(run: Run, path: Path) -> None:
     judged = [study for study in links.pages(run) if study in set(run.verdicts.study)]
     if judged:
         axes = charts.plot_speedups(pd.concat(headline(run.study(study)) for study in judged))
-        write_whole(path, Plot(axes[0].figure, axes[0].figure.get_label(), run).image("png"))
+        title = axes[0].figure.get_label() if len(judged) == 1 else "One workload of each study: GO is above the dashes"
+        picture = Image.open(io.BytesIO(Plot(axes[0].figure, title, run).image("png")))
+        picture.convert("RGB").quantize().save(smaller := io.BytesIO(), "png", optimize=True)
+        write_whole(path, smaller.getvalue())
 
 
 def _notebook_page(manager: Any, stem: str, run: Run, path: Path) -> None:
@@ -77,6 +82,7 @@ def _notebook_page(manager: Any, stem: str, run: Run, path: Path) -> None:
     template = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
     exporter = HTMLExporter(template_name="basic", raw_template=template, exclude_input=path.name == "index.html")
     html = re.sub(r'href="(\w+)\.ipynb"', r'href="\1.html"', exporter.from_notebook_node(notebook)[0])
+    html = re.sub(r'<span class="[nop]">([^<]*)</span>', r"\1", html)  # names, operators and punctuation stay black
     if f'href="{links.COPY_OF_RECORDED}/' in html:  # with a copy, the links still work when the run is moved or mailed
         (copy := path.parent / links.COPY_OF_RECORDED).mkdir(exist_ok=True)
         for source in (*folders.RECORDED.glob("*.html"), *folders.RECORDED.glob("*.csv")):

@@ -14,7 +14,7 @@ from gonogo.results.folders import RECORDED
 from gonogo.results.headline import ENERGY, headline, largest_cases
 from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Record, read
 from gonogo.results.run import Run, load
-from gonogo.results.verdicts import COLUMNS, DRIFT, THREADED_DRIFT
+from gonogo.results.verdicts import DRIFT, THREADED_DRIFT
 
 NO_PAIR = "There is no verdict: no workload has a correct case on both the CPU and the GPU."
 
@@ -148,7 +148,6 @@ def verdicts(run: Run) -> Html:
             parts += [verdict_tables.by_size(recorded.verdicts), key(recorded.verdicts)]
         return markup.join(parts)
     sentence, baseline = _opening(run)
-    detail = markup.table(run.verdicts[COLUMNS].drop(columns=["study", "dtype", "threshold"]))
     return markup.join(
         [
             *(sentence, *circumstances, picker(run.verdicts), baseline, energy(run)),
@@ -158,7 +157,7 @@ def verdicts(run: Run) -> Html:
             "latency-bound call spends its time on steps that wait for each other or for the host, or on work that is "
             "not counted.</small></p>",
             *("<h3>Size by size</h3>", verdict_tables.by_size(run.verdicts), key(run.verdicts)),
-            markup.folded("Every verdict with its interval, its two implementations and the CPU cores", detail),
+            markup.folded("Every verdict with its interval and both times", verdict_tables.with_times(run.verdicts)),
         ]
     )
 

@@ -105,6 +105,27 @@ def by_size(verdicts: pd.DataFrame) -> Html:
     return markup.join(markup.rows(grid.values(), "verdicts") for grid in grids.values())
 
 
+def with_times(verdicts: pd.DataFrame) -> Html:
+    """A row for each verdict. With prices, it has the cost of a million calls on each side."""
+
+    def side(row: Any, name: str) -> str:
+        cost = row[f"{name}_cost_per_million"]
+        priced = f", {text.number(cost)} for a million calls" if cost > 0 else ""
+        return f"{text.duration(row[f'{name}_median_us'])} ({row[f'{name}_impl']}){priced}"
+
+    return markup.rows(
+        {
+            "workload": f"{row.workload} {row.params}",
+            "placement": row.placement,
+            "verdict": f"{row.verdict} {text.ratio(row.speedup)}",
+            "95% interval": f"{text.number(row.low)} to {text.number(row.high)}",
+            "CPU": side(row, "cpu"),
+            "GPU": side(row, "gpu"),
+        }
+        for _, row in verdicts.iterrows()
+    )
+
+
 def baseline(series: pd.DataFrame, terms: dict[str, Any], gpu_us: str = "gpu_median_us", side: str = "GPU") -> Html:
     """The user's own figure beside both sides of one series. It changes no verdict."""
     share, parts, rows = terms.get("share"), [], []
