@@ -197,6 +197,11 @@ def box(shape, **options):
     return Poisson.from_mask(np.ones(shape), **options)
 
 
+def shaped(shape, is_fluid, **options):
+    centres = ((index + 0.5) / n for index, n in zip(np.indices(shape), shape, strict=True))
+    return Poisson.from_mask(is_fluid(*centres), **options)
+
+
 STRETCHED = {
     "towards the walls": lambda: box((256, 256), dx=tanh_widths(256), dy=tanh_widths(256)),
     "along one axis": lambda: box((96, 200), dx=1 / 200, dy=tanh_widths(96)),
@@ -206,6 +211,10 @@ STRETCHED = {
     "3D, flat": lambda: box((32, 32, 32), dz=0.02),
     "3D, long": lambda: box((32, 32, 32), dy=50),
     "3D channel": lambda: box((33, 48, 40), dx=0.15, dy=2 * tanh_widths(48, 2), dz=0.1, periodic=["x", "z"]),
+    "rough widths": lambda: box((256, 256), dx=10 ** np.random.default_rng(0).uniform(0, 2, 256), dy=10),
+    "an elbow": lambda: shaped((256, 256), lambda y, x: (x > 0.8) | (y < 0.2), dx=2 / 256, dy=tanh_widths(256)),
+    "a duct between the survey's samples": lambda: shaped((256, 256), lambda y, x: abs(y - 0.53) < 0.01, dx=100),
+    "3D, a thin pipe": lambda: shaped((48, 48, 48), lambda z, y, x: np.hypot(y - 0.2, z - 0.2) < 0.07, dx=30),
 }
 
 
@@ -243,11 +252,33 @@ def test_members_that_are_stretched_differently_each_take_few_iterations(device,
 
 @both_devices
 @pytest.mark.parametrize(
-    ("shape", "periodic"), [((128, 128), "x"), ((65, 127), "xy"), ((48, 48, 48), ""), ((31, 32, 33), "xyz")], ids=str
+    ("shape", "periodic"),
+    [
+        ((128, 128), "x"),
+        ((65, 127), "xy"),
+        ((257, 257), ""),
+        ((48, 48, 48), ""),
+        ((65,) * 3, ""),
+        ((31, 32, 33), "xyz"),
+    ],
+    ids=str,
 )
 def test_uniform_cells_take_at_most_nine_iterations(device, shape, periodic):
     problem = box(shape, periodic=list(periodic))
     assert iterations(Multigrid(problem, device), problem) <= 9
+
+
+@both_devices
+def test_extra_in_every_cell_takes_few_iterations(device):
+    problem = Poisson.from_couplings(box((256, 256)).couplings, np.full((256, 256), 1e-3))
+    assert iterations(Multigrid(problem, device), problem) <= 9
+
+
+@both_devices
+def test_an_update_notices_cells_where_the_survey_saw_none(device):
+    solver = Multigrid(shaped((256, 256), lambda y, x: abs(y - 0.53) < 0.01), device)
+    solver.update(problem := box((256, 256), dx=100))
+    assert iterations(solver, problem) <= 35
 
 
 def changing_flows(shape):
@@ -358,6 +389,7 @@ def test_a_failed_update_leaves_the_solver_as_it_was(device, monkeypatch):
     for bad, kind, message in [
         ([other], ValueError, r"shape \(2, 30, 41\), and the new problem has \(1, 30, 41\)"),
         ([box((30, 40))] * 2, ValueError, r"has \(2, 30, 40\)"),
+        (box((2, 30, 41)), ValueError, r"grid is \(30, 41\), and the new one is \(2, 30, 41\)"),
         ([other, box((30, 41), k=1e-40)], ValueError, "scale the operator"),
         ([other, "problem"], ValueError, "Poisson"),
         ([other] * 2, MemoryError, r"needs about [\d,]+ bytes"),
@@ -366,6 +398,25 @@ def test_a_failed_update_leaves_the_solver_as_it_was(device, monkeypatch):
             solver.update(bad)
         assert np.array_equal(solver.vcycle(b), z)
         assert error(solver.solve(b).x, x) < 1e-12
+
+
+@both_devices
+@pytest.mark.parametrize("dx", [1, 30])
+def test_an_update_with_no_room_for_its_regions_leaves_the_solver_as_it_was(device, dx, monkeypatch):
+    solver, b = Multigrid(problem := box((30, 41)), device), noise((30, 41))
+    z, before = solver.vcycle(b).copy(), solver.solve(b)
+
+    def no_memory(*_):
+        monkeypatch.undo()
+        raise MemoryError
+
+    where = "cg_cpu.label_regions" if device == "cpu" else "cg_gpu.GpuPasses.finish_update"
+    monkeypatch.setattr(f"gonogo.multigrid.{where}", no_memory)
+    with pytest.raises(MemoryError):
+        solver.update(shaped(b.shape, lambda y, x: abs(x - 0.5) > 0.1, dx=dx))
+    assert np.array_equal(solver.vcycle(b), z)
+    assert_solved(problem, after := solver.solve(b), b)
+    assert after.iterations == before.iterations
 
 
 @both_devices
@@ -428,6 +479,7 @@ ONES = np.ones((3, 4))
         (lambda: box((3, 4), periodic="x", outlets=["west"]), "west side cannot be an outlet, since x is periodic"),
         (lambda: box((2, 3, 4), periodic="z", outlets=["top"]), "top side cannot be an outlet, since z is periodic"),
         (lambda: box((3, 4), periodic="z"), "periodic axis .* not 'z'"),
+        (lambda: box((3, 4), periodic=True), "periodic must name the axes"),
         (lambda: box((2, 2, 2, 2)), "2D or 3D"),
     ],
 )

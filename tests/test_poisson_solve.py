@@ -232,13 +232,14 @@ def test_gpu_arrays_on_another_thread_and_stream(lacking, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_a_solve_holds_at_most_150_bytes_per_cell():
-    problem, b = channel(1488, 248)
+@pytest.mark.parametrize(("axes", "most"), [(2, 150), (3, 170)])
+def test_a_solve_holds_few_bytes_per_cell(axes, most):
+    problem, b = channel(1488, 248) if axes == 2 else (Poisson.from_mask(np.ones((256,) * 3)), noise((256,) * 3))
     pool = cp.cuda.MemoryPool()
     with cp.cuda.using_allocator(pool.malloc):
         solver = Multigrid(problem)
         result = solver.solve(cp.asarray(b))
-    assert 80 < pool.total_bytes() / b.size <= 150
+    assert 80 < pool.total_bytes() / b.size <= most
     assert residual(problem, result.x.get(), b) <= 1e-8
 
 

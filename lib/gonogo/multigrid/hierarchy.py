@@ -9,20 +9,17 @@ cells are stretched, only the narrowest planes merge, and coarse cells tend towa
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 from gonogo.gpu.device import Array, array_module
 
 COARSEST_CELLS = 32
-_UNIFORM = 1.5  # cells whose widths differ by less than this factor all merge in pairs
 _WIDEST_PAIR = 2  # two planes merge if they are within this factor of the narrowest two
+_MOST_MISSING = 1.8  # planes, summed over the levels. Up to this, halving takes at most 9 iterations on uniform cells
 _LEAST_SHRINKAGE = 0.8  # a level has at most this part of the cells of the one above
-_WIDEST = 30  # the logarithm of a ratio of widths, beyond which more makes no difference
-_SMOOTHING = 5  # planes
 
 
 class Merge(NamedTuple):
@@ -49,27 +46,41 @@ class Plan:
     periodic: tuple[bool, ...]
     shapes: list[tuple[int, ...]]
     merges: list[tuple[Merge, ...]]
-    in_pairs: bool  # planes 2k and 2k + 1 merge on every axis and level, all factors are ½, and no axis is periodic
+
+    @cached_property
+    def in_pairs(self) -> bool:
+        """Whether planes 2k and 2k + 1 merge on every axis and level, and no axis is periodic."""
+        starts = (merge.starts[:-1] for merges in self.merges for merge in merges)
+        return not any(self.periodic) and all(np.array_equal(each, 2 * np.arange(len(each))) for each in starts)
 
     def first_level_within(self, cells: int) -> int:
         return next(level for level, shape in enumerate(self.shapes) if math.prod(shape) <= cells)
 
 
-def plan_for(grid: tuple[int, ...], periodic: tuple[bool, ...], anisotropy: np.ndarray | None = None) -> Plan:
-    """For the cells that a `Survey` found, or else for cubes."""
-    widths = None if anisotropy is None else _widths(grid, anisotropy)
+def plan_for(grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np.ndarray] | None = None) -> Plan:
+    """For planes of these widths, or else for cubes."""
     return _uniform_plan(grid, periodic) if widths is None else _plan(grid, periodic, widths)
 
 
 @lru_cache(32)
 def _uniform_plan(grid: tuple[int, ...], periodic: tuple[bool, ...]) -> Plan:
-    if any(periodic):
-        return _plan(grid, periodic, [np.ones(n) for n in grid])
+    return _plan(grid, periodic, [np.ones(n) for n in grid])
+
+
+@lru_cache(32)
+def halving_plan(grid: tuple[int, ...]) -> Plan:
+    """That of `vcycle` in 2D. Every factor is ½, which suits `extra` only on the boundary of cells of full size."""
     shapes, merges = [grid], []
     while math.prod(shapes[-1]) > COARSEST_CELLS:
         merges.append(tuple(map(in_pairs, shapes[-1])))
         shapes.append(tuple(len(merge.gaps) for merge in merges[-1]))
-    return Plan(grid, periodic, shapes, merges, True)
+    return Plan(grid, (False,) * len(grid), shapes, merges)
+
+
+def has_thin_planes(plan: Plan) -> bool:
+    """Of a plan in pairs: whether an axis ends in a plane that is too narrow on many levels, as at 2ᵏ + 1."""
+    widths = [2**level for level in range(len(plan.shapes))]
+    return any(sum(-n % width / width for width in widths if width < n) > _MOST_MISSING for n in plan.grid)
 
 
 def in_pairs(length: int) -> Merge:
@@ -90,7 +101,7 @@ def _plan(grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np
         coarse = [np.add.reduceat(w, each[:-1]) for w, each in zip(widths, starts, strict=True)]
         merges.append(tuple(map(_merge, widths, coarse, starts, periodic)))
         shapes.append(tuple(map(len, widths := coarse)))
-    return Plan(grid, periodic, shapes, merges, False)
+    return Plan(grid, periodic, shapes, merges)
 
 
 def _starts(widths: np.ndarray, widest: float, wraps: bool) -> np.ndarray:
@@ -109,27 +120,6 @@ def _merge(fine: np.ndarray, coarse: np.ndarray, starts: np.ndarray, wraps: bool
     if not wraps:
         shares[[0, -1]] = fine[[0, -1]] / coarse[[0, -1]]
     return Merge(starts, gaps * (len(coarse) > 1), shares)
-
-
-def _widths(grid: tuple[int, ...], anisotropy: np.ndarray) -> list[np.ndarray] | None:
-    """The planes' widths up to one factor, or None if the cells are near enough to cubes.
-
-    A coupling is the cell's volume times its conductivity, over its width squared, so ratios of couplings keep only
-    the widths. Rough conductivities add noise, which shows as jumps from one plane to the next.
-    """
-    axes, logarithms, noise = sum(n > 1 for n in grid), [], 0.0
-    for planes in np.split(anisotropy, np.cumsum(grid)[:-1]):
-        if len(planes) == 1:
-            logarithms.append(np.zeros(1))
-            continue
-        if not (known := np.flatnonzero(~np.isnan(planes))).size:
-            return None
-        if len(known) > _SMOOTHING:
-            noise = max(noise, float(np.median(abs(np.diff(planes[known], 2)))))
-        planes = median_filter(np.interp(np.arange(len(planes)), known, planes[known]), _SMOOTHING, mode="nearest")
-        logarithms.append(np.clip((np.median(planes) / axes - planes) / 2, -_WIDEST, _WIDEST))
-    spread = np.ptp(np.concatenate([each for each in logarithms if len(each) > 1] or [np.zeros(1)]))
-    return None if spread < math.log(_UNIFORM) + noise else list(map(np.exp, logarithms))
 
 
 def along(axis: int, values: Array, axes: int) -> Array:

@@ -16,6 +16,7 @@ from gonogo.multigrid import hierarchy
 from gonogo.multigrid.hierarchy import Plan, along, diagonal_of
 from gonogo.multigrid.mixed import Runs
 from gonogo.multigrid.survey import Survey, survey
+from gonogo.multigrid.widths import widths_of
 
 AXES = "z", "y", "x"  # a 2D grid has the last two
 SIDES = {
@@ -178,16 +179,24 @@ def plans(surveys: Sequence[Survey]) -> tuple[Plan, Plan | Runs]:
     `vcycle` ignores the widths on a 2D grid that does not wrap, and where the members' differ.
     """
     grid, periodic = surveys[0].operator.shape[1:], periodic_axes(surveys)
-    first, for_members = surveys[0], [hierarchy.plan_for(grid, periodic, surveys[0].anisotropy)]
+    first, for_members = surveys[0], [solving_plan(surveys[0], periodic)]
     for other in surveys[1:]:
-        if are_alike(first, other):
-            for_members.append(for_members[-1])
-        else:
-            for_members.append(hierarchy.plan_for(grid, periodic, (first := other).anisotropy))
+        for_members.append(for_members[-1] if are_alike(first, other) else solving_plan(first := other, periodic))
     runs = tuple((plan, len(list(members))) for plan, members in groupby(for_members))
-    if len(runs) > 1:
-        return hierarchy.plan_for(grid, periodic), runs
-    return runs[0][0] if len(grid) == 3 or any(periodic) else hierarchy.plan_for(grid, periodic), runs[0][0]
+    for_solve = runs if len(runs) > 1 else runs[0][0]
+    if len(grid) == 2 and not any(periodic):
+        return hierarchy.halving_plan(grid), for_solve
+    return hierarchy.plan_for(grid, periodic) if len(runs) > 1 else runs[0][0], for_solve
+
+
+def solving_plan(member: Survey, periodic: tuple[bool, ...]) -> Plan:
+    """Where `vcycle`'s levels do about as well, `solve` shares them, so that there is one set to hold and update."""
+    grid, widths = member.operator.shape[1:], widths_of(member)
+    if widths is None and len(grid) == 2 and not any(periodic):
+        halving, inner_extra = hierarchy.halving_plan(grid), member.operator[-1, 1:-1, 1:-1]
+        if not (hierarchy.has_thin_planes(halving) or inner_extra.any()):
+            return halving
+    return hierarchy.plan_for(grid, periodic, widths)
 
 
 def periodic_axes(surveys: Sequence[Survey]) -> tuple[bool, ...]:
@@ -195,8 +204,9 @@ def periodic_axes(surveys: Sequence[Survey]) -> tuple[bool, ...]:
 
 
 def are_alike(first: Survey, second: Survey) -> bool:
-    """Whether levels that suit one suit the other: few planes' widths differ by more than a quarter."""
-    return 50 * int(np.count_nonzero(abs(first.anisotropy - second.anisotropy) > 0.45)) <= len(first.anisotropy)
+    """Whether levels that suit one suit the other: few planes differ by over a quarter, or lack a figure in one."""
+    own, other = first.anisotropy, second.anisotropy
+    return 50 * int(np.count_nonzero((abs(own - other) > 0.45) | (np.isnan(own) != np.isnan(other)))) <= len(own)
 
 
 def _on_one_device(values: Sequence[Any]) -> list[Array]:
@@ -246,6 +256,8 @@ def _check_mask(name: str, mask: Array, shape: tuple[int, ...] | None = None) ->
 
 
 def _boundaries(axes: Sequence[str], periodic: Iterable[str], outlets: Iterable[str] | None) -> tuple[set, list]:
+    if not isinstance(periodic, Iterable):
+        raise ValueError(f'periodic must name the axes that wrap round, such as ("x",), not {periodic!r}')
     wrapping = {periodic} if isinstance(periodic, str) else set(periodic)
     for name in wrapping - set(axes):
         raise ValueError(f"A periodic axis of this grid must be {' or '.join(sorted(axes))}, not {name!r}")

@@ -107,14 +107,21 @@ class Multigrid:
         members, shape = _members_of(problem)
         if shape != self._shape:
             raise ValueError(f"This solver has shape {self._shape}, and the new problem has {shape}")
-        self._run(self._update, members[0].operator, None, members)
+        if members[0].shape != self._members[0].shape:
+            raise ValueError(f"This solver's grid is {self._members[0].shape}, and the new one is {members[0].shape}")
+        before = self._members, self._cycles, self._plans, self._planned_for
+        try:
+            self._run(self._update, members[0].operator, None, members)
+        except MemoryError:  # new regions need room once the levels are overwritten
+            self._members, self._cycles, self._plans, self._planned_for = before
+            self._run(self._update, self._members[0].operator, None, self._members)
+            raise
 
     def _update(self, _: Array | None, __: None, members: list[Poisson]) -> None:
         if self._device == "gpu":
             refuse_capture("Setting a solver up")
         surveys = [member.survey for member in members]
         with self._turns, self._allocating():
-            # All that can fail comes first.
             new_plans, planned_for = self._plans, self._planned_for
             same_axes = bool(new_plans) and new_plans[0].periodic == periodic_axes(surveys)
             if not (same_axes and all(map(are_alike, surveys, planned_for))):

@@ -9,8 +9,8 @@ import numpy as np
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.harness.placement import Step
-from gonogo.multigrid.hierarchy import COARSEST_CELLS, Plan, coarsened, diagonal_of, finest, plan_for, prolong
-from gonogo.multigrid.poisson import Poisson
+from gonogo.multigrid.hierarchy import COARSEST_CELLS, Plan, coarsened, diagonal_of, finest, prolong
+from gonogo.multigrid.poisson import Poisson, solving_plan
 from gonogo.multigrid.reference import COARSEST_SWEEPS, SWEEPS
 from gonogo.studies.vcycle.textbook_cg import conjugate_gradients
 
@@ -76,7 +76,7 @@ def solver(operator: Array, plan: Plan, rtol: float) -> Step:
 
 
 def plan_of(problem: Poisson) -> Plan:
-    return plan_for(problem.shape, problem.survey.periodic, problem.survey.anisotropy)
+    return solving_plan(problem.survey, problem.survey.periodic)
 
 
 def cycles(problems: Sequence[Poisson]) -> Step:

@@ -14,7 +14,7 @@ from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Work
 from gonogo.harness.inputs import Inputs
 from gonogo.harness.placement import CPU, HOST, NUMPY, RESIDENT, Placement, Step
 from gonogo.multigrid import gallery
-from gonogo.multigrid.hierarchy import plan_for
+from gonogo.multigrid.hierarchy import halving_plan
 from gonogo.multigrid.poisson import Poisson
 from gonogo.multigrid.solver import Multigrid
 from gonogo.studies.peers.libraries import OURS
@@ -147,7 +147,7 @@ def _step_cases(nx: int, ny: int, rtol: float, seed: int) -> Iterator[Case]:
         return step
 
     def plain(north: Array, east: Array, extra: Array, b: Array) -> Array:
-        return any_grid.solver(cp.stack([north, east, extra]), plan_for((ny, nx), (False, False)), rtol)(b)
+        return any_grid.solver(cp.stack([north, east, extra]), halving_plan((ny, nx)), rtol)(b)
 
     def pyamg(north: Array, east: Array, extra: Array, b: Array) -> Array:
         return sparse.solver("pyamg", Poisson(east, north, extra), rtol)(b)
