@@ -215,7 +215,7 @@ def test_busy_cores_is_processor_time_over_wall_time(monkeypatch):
         ({"share": 40}, "0.4 or 40%"),
         ({"inputs": lambda n: n}, r"inputs\(n, rng\) raised TypeError"),
         ({"inputs": lambda n, rng: n}, "at least one NumPy array"),
-        ({"inputs": lambda n, rng: scipy.sparse.eye(n)}, "dia_matrix: convert it"),
+        ({"inputs": lambda n, rng: scipy.sparse.eye(n).tolil()}, "lil_matrix: convert it"),
         ({"inputs": lambda n, rng: SimpleNamespace(x=np.ones(n))}, "list, dict or dataclass"),
         ({"inputs": lambda n, rng: scipy.sparse.eye(n).tocsr(), "arrays": "jax"}, 'needs arrays="cupy"'),
         ({"arrays": "numpy"}, "cupy, torch"),

@@ -88,7 +88,9 @@ class Model:
 
 
 @pytest.mark.usefixtures("any_gpu")
-@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.csc_matrix, scipy.sparse.coo_array])
+@pytest.mark.parametrize(
+    "kind", [scipy.sparse.csr_array, scipy.sparse.csc_matrix, scipy.sparse.coo_array, scipy.sparse.dia_array]
+)
 def test_sparse_matrices_and_dataclasses_go_in_and_come_out(kind):
     def inputs(n, rng):
         return Model(kind(rng.random((n, n)) * (rng.random((n, n)) < 0.2)), rng.random(n), 0.5)
@@ -129,6 +131,19 @@ def test_an_optimize_result_is_compared_by_its_solution():
 
     assert bench(fit("L-BFGS-B"), fit("CG"), "cpu", tolerance=1e-4)["status"] == "ok"
     assert "result['x']" in bench(fit("L-BFGS-B"), fit("CG", 1), "cpu", tolerance=1e-4)["reason"]
+
+
+def test_a_plain_port_is_tried_on_values_that_no_cache_has(monkeypatch):
+    kept = {}
+
+    def cached(x):
+        if (key := float(x[0])) not in kept:
+            kept[key] = np.sin(np.cos(x))
+        return kept[key]
+
+    monkeypatch.setattr("gonogo.user_code.port.automatic.why_no_gpu", lambda: "a prediction is wanted")
+    run = gonogo.decide(cpu=cached, gpu="auto", inputs=lambda n, rng: rng.random(n), sizes=[10**5])
+    assert run.untimed.resident_speedup.item() > 2  # from the cache there would be no work to move
 
 
 def remembering(seconds):

@@ -203,6 +203,50 @@ def test_bad_input_is_refused_before_the_program_runs(cli, tmp_path, monkeypatch
     assert (status, message in error, (tmp_path / "ran").exists()) == (2, True, False)
 
 
+@pytest.mark.slow
+def test_a_trial_has_the_programs_arguments_and_environment_and_runs_no_finalizer(profile, tmp_path):
+    script = write(
+        tmp_path,
+        text="""
+        import argparse, os, sys, time, numpy as np
+        os.environ["VALUES"] = "8"
+
+        class Solver:
+            def __init__(self):
+                self.u, self.steps, self.log = np.ones(10**6), 0, os.path.abspath("summary")
+            def step(self):
+                self.u, self.steps = np.sin(self.u), self.steps + 1
+            def __del__(self):
+                with open(self.log, "w") as file:
+                    file.write(str(self.steps))
+
+        def main():
+            parser = argparse.ArgumentParser()
+            parser.add_argument("--steps", type=int, default=1)
+            x = np.ones(int(os.environ["VALUES"]))
+            for _ in range(parser.parse_args().steps):
+                x = np.cos(x)
+
+        def waits():
+            time.sleep(float(sys.stdin.read() or 0))
+            return np.sin(np.ones(10))
+
+        main(), waits()
+        solver = Solver()
+        for _ in range(9):
+            solver.step()
+        del solver
+        """,
+    )
+    _, table = profile(script, *PREDICT, "--", "--steps", "50000", input="0.5")
+    assert table.verdict["main"] == "LIKELY NO-GO"
+    assert "50,000 operations on 8 values each" in table.reason["main"]
+    assert table.basis["waits"] == "unknown"
+    assert "so its work depends on something else" in table.reason["waits"]
+    assert table.basis["Solver.step"] == "predicted"
+    assert (tmp_path / "summary").read_text() == "9"
+
+
 def test_regions_are_counted_and_imports_are_left_out(sites, tmp_path):
     write(tmp_path, "slow.py", "import time\nclass Wait:\n    time.sleep(0.5)")
     recording, found = sites(
@@ -341,12 +385,18 @@ def test_a_cell_keeps_its_variables_and_value(tmp_path):
         "%%gonogo --quick\ncalls.append(2)",
         f"%%gonogo --set run={RECORDED}\nw = 1\n1 / 0",
         "assert (w, calls) == (1, [1])",
+        "%%gonogo\nawait w",
+        f"%%gonogo --set run={RECORDED}\n7;  # quiet",
+        "assert _ != 7",
     ]
     driver = (
         "import IPython, sys; s = IPython.InteractiveShell.instance(); print([s.run_cell(c, True).success for c in {}])"
     )
     done = subprocess.run([sys.executable, "-c", driver.format(cells)], capture_output=True, text=True, cwd=tmp_path)
-    assert done.stdout.endswith("[True, True, True, True, False, False, True]\n"), done.stdout + done.stderr
+    assert done.stdout.endswith("[True, True, True, True, False, False, True, False, True, True]\n"), (
+        done.stdout + done.stderr
+    )
+    assert "'await' outside function, in line 2" in done.stderr
     assert "LIKELY GO: This cell is predicted" in done.stdout
     assert pd.read_csv(tmp_path / "regions.csv").query("region == 'smooth'").file.tolist() == ["cell"]
 

@@ -66,7 +66,7 @@ class UserCases:
                 "flops": flops,
                 "bytes": first.read_bytes + first.written_bytes,
             }
-            if isinstance(self.gpu, PlainPort) and (found := self.gpu.trial(first.inputs, first.call_us / 1e6)):
+            if isinstance(self.gpu, PlainPort) and (found := self.gpu.trial(self._unseen(n), first.call_us / 1e6)):
                 self.tried[n] = {"n": n} | found
             yield from self._cases(n, lambda: self._trials)
 
@@ -134,6 +134,13 @@ class UserCases:
         arguments = made if isinstance(made, tuple) else tuple(made) if isinstance(made, list) else (made,)
         values.check_arguments(arguments, self.library)
         return arguments
+
+    def _unseen(self, n: int) -> tuple:
+        """Arguments that `cpu` has not had, so that no cache of its own answers for them."""
+        try:
+            return self._arguments(n, len(self._trials))
+        except ValueError:  # `inputs` may have only the two trials to give
+            return self._trials[0].inputs
 
     def _reference(self, n: int, trial: int) -> Reference:
         arguments = mapped(values.host_copy, self._arguments(n, trial))

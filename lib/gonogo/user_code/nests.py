@@ -13,12 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from gonogo.gpu.device import on_gpu
-
-SPARSE_PARTS = {
-    "csr": ("data", "indices", "indptr"),
-    "csc": ("data", "indices", "indptr"),
-    "coo": ("data", "row", "col"),
-}
+from gonogo.user_code.port.snapshot import SPARSE_PARTS
 
 
 def is_sparse(value: Any) -> bool:
@@ -78,10 +73,10 @@ def _like(container: Any, contents: Any) -> Any:
     return container._make(contents) if hasattr(container, "_make") else type(container)(contents)
 
 
-def _moved(matrix: Any, data: Any, first: Any, second: Any) -> Any:
+def _moved(matrix: Any, data: Any, *indices: Any) -> Any:
     module = import_module("cupyx.scipy.sparse") if on_gpu(data) else scipy.sparse
     kind = "array" if type(matrix).__name__.endswith("_array") else "matrix"
-    arrays = (data, (first, second)) if matrix.format == "coo" else (data, first, second)
+    arrays = (data, indices) if matrix.format == "coo" else (data, *indices)
     return getattr(module, f"{matrix.format}_{kind}")(arrays, shape=matrix.shape)
 
 

@@ -112,7 +112,9 @@ def check_arguments(arguments: tuple, library: str) -> None:
         if on_gpu(value):
             raise ValueError(f"{name} is a CuPy array. Return NumPy arrays: gonogo makes the GPU's copies")
         if nests.is_sparse(value):
-            raise ValueError(f"{name} is a {type(value).__name__}: convert it to two axes in CSR, CSC or COO format")
+            raise ValueError(
+                f"{name} is a {type(value).__name__}: convert it to two axes in CSR, CSC, COO or DIA format"
+            )
         plain = type(value) is np.ndarray and value.dtype.kind in "biufc"
         if not (plain or isinstance(value, Number | np.generic | np.dtype | type | str | slice | np.random.Generator)):
             kind = f"NumPy array of {value.dtype}" if type(value) is np.ndarray else type(value).__name__

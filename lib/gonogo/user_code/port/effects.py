@@ -10,13 +10,13 @@ from types import FrameType
 
 from gonogo.user_code.port import sources
 
-WRITES, READS = "it writes files", "it reads files"
+WRITES, READS, _PROCESSES = "it writes files", "it reads files", "it starts or signals processes"
 _EFFECTS = {
     **{f"os.{name}": WRITES for name in ("chmod", "chown", "link", "mkdir", "remove", "rename", "rmdir", "symlink")},
     **dict.fromkeys(("os.truncate", "os.utime", "shutil.copyfile", "shutil.rmtree", "sqlite3.connect"), WRITES),
     **dict.fromkeys(
         ("os.exec", "os.fork", "os.forkpty", "os.kill", "os.killpg", "os.posix_spawn", "os.system", "subprocess.Popen"),
-        "it starts or signals processes",
+        _PROCESSES,
     ),
     **{
         f"socket.{name}": "it uses the network"
@@ -60,6 +60,8 @@ def watching(report: Callable[[str], None]) -> Iterator[None]:
     def listener(event: str, arguments: tuple) -> None:
         if event == "open" and arguments[0] not in (1, 2, os.devnull):
             effect = WRITES if arguments[2] & _WRITING else READS
+            if str(sys._getframe(2).f_globals.get("__name__")).startswith("multiprocessing.popen"):
+                effect = _PROCESSES  # spawning raises no event of its own, but opens a pipe
         elif not (effect := _EFFECTS.get(event, "")):
             return
         if threading.get_ident() not in others and not _is_housekeeping(sys._getframe(1)):

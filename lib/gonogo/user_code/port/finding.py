@@ -41,6 +41,7 @@ class Finding:
     resident: float = math.nan  # the speed-up without them
     cpu_s: float = math.inf  # of the whole call
     gpu_s: float = math.nan  # likewise, transfers included
+    again_s: float = math.inf  # likewise, traced on the CPU
     iterations: int | None = None  # of a loop that was tried on only its first
     scale: float = 1  # the whole loop's time over theirs
     timed_whole: bool = False  # whether the port was then timed on all of that loop

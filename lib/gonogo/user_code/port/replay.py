@@ -88,6 +88,10 @@ class Replay:
     def function(self, codes: tuple[bytes, bytes], home: ModuleType, closure: tuple | None) -> FunctionType:
         return FunctionType(marshal.loads(codes[self._ticks]), vars(home), closure=closure)
 
+    def finalizer(self) -> Callable[[object], None]:
+        """A copy's end is not the end of the user's object."""
+        return lambda _: None
+
     def cell(self) -> CellType:
         return CellType()
 

@@ -164,7 +164,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[name-defined]
         if sources.is_users_module(value):
             return restore, ("module", id(vars(value)), value.__name__)
         if kind is FunctionType and (value.__module__ == "__main__" or sources.is_users(value.__code__.co_filename)):
-            return self._function(value)
+            return (restore, ("finalizer",)) if value.__name__ == "__del__" else self._function(value)
         if kind is CellType:
             with contextlib.suppress(ValueError):  # it is empty
                 return restore, ("cell",), (value.cell_contents,), None, None, fill_cell

@@ -25,7 +25,7 @@ from gonogo.user_code.port.finding import FAR, Finding
 from gonogo.user_code.port.model import Model
 from gonogo.user_code.port.outcome import Results, Watch, written_buffers
 from gonogo.user_code.port.replay import Replay, Stored
-from gonogo.user_code.port.trace import NOT_AN_ARRAY, Trace, Tracer
+from gonogo.user_code.port.trace import NOT_AN_ARRAY, Trace, Traced, Tracer
 from gonogo.user_code.port.twins import Host, Untried
 
 LONG_S = 1.0  # a call this long is not timed again on the CPU
@@ -193,7 +193,7 @@ class Trial:
         ticks = Ticks(limit_s=_TRACE_S if self._port else max(_TRACE_S, min(_TRACE_SHARE * self._cpu_s, half_left_s)))
         everything = frozenset(range(len(self._stored.buffers)))
         try:
-            results = self._run(self._load(tracer, ticks), ticks).results
+            results, seconds = self._run(self._load(tracer, ticks), ticks)
         except (Exception, Untried):
             if self._port is None:
                 raise
@@ -202,6 +202,7 @@ class Trial:
         part = 1.0 if results else min(self._cpu_s_until(ticks.count) / self._cpu_s, 1)
         found = Finding(
             "measured" if self._port else "predicted",
+            again_s=seconds if results and not self._iterations else math.inf,
             iterations=self._iterations,
             reads=frozenset(trace.reads) if results else everything,
             has_arrays=bool(trace.sizes) or not results,
@@ -394,7 +395,7 @@ def _failure(error: BaseException) -> str:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     users = [k for k, frame in enumerate(frames) if sources.is_users(frame.f_code.co_filename)]
     line = f"line {frames[users[-1]].f_lineno}" if users else "loading its copy"
-    if users and NOT_AN_ARRAY in str(error):
+    if users and (NOT_AN_ARRAY in str(error) or Traced.__name__ in str(error)):
         callee = str(frames[min(users[-1] + 1, len(frames) - 1)].f_globals.get("__name__")).partition(".")[0]
         known = callee not in ("gonogo", "cupy", "__main__")
         return f"{line} hands an array to {callee if known else 'code'}, which has no GPU twin"

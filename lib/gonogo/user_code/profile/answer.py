@@ -66,7 +66,9 @@ class Judged:
     def reason(self) -> str:
         remarks, count = [], len(self.finding.speedups)
         if self.is_known and self.covered < _NEARLY_ALL:
-            remarks.append(f"{text.percent(1 - self.covered)} of its time is in calls of other sizes, left on the CPU")
+            remarks.append(
+                f"{text.percent(1 - self.covered)} of its time is in longer or shorter calls, left on the CPU"
+            )
         if self.doubt:
             remarks.append(f"in doubt, as {self.doubt}")
         if self.verdict == "UNCLEAR" and self.is_known and not self.doubt and self.covered > 0.5:

@@ -123,8 +123,15 @@ def profile_cell(shell: Any, line: str, cell: str) -> Any:
 
     text = shell.transform_cell(cell)
     filename = shell.compile.cache(text, shell.execution_count)
-    plain, tree = compile(text, filename, "exec"), sources.parsed(text, filename)
-    if tree.body and isinstance(last := tree.body[-1], ast.Expr) and not text.rstrip().endswith(";"):
+    try:
+        plain, tree = compile(text, filename, "exec"), sources.parsed(text, filename)
+    except SyntaxError as error:  # which `await` at the top level is too
+        raise UsageError(f"%%gonogo cannot run this cell: {error.msg}, in line {(error.lineno or 0) + 1}") from None
+    if (
+        tree.body
+        and isinstance(last := tree.body[-1], ast.Expr)
+        and not shell.displayhook.semicolon_at_end_of_expression(text)
+    ):
         tree.body[-1] = ast.copy_location(ast.Assign([ast.Name(_LAST_VALUE, ast.Store())], last.value), last)
     with TemporaryDirectory(prefix="gonogo-") as copies, ExitStack() as afterwards:
         recorder, ending = Recorder(Path(copies), keeps_variables=True), "The cell did not run to its end"

@@ -285,6 +285,7 @@ class Recorder:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         probe.open_sample = Sample(folder, snapshot.size, perf_counter() - start, processor_s=_processor_s())
+        probe.open_sample.command_line, probe.open_sample.environment = list(map(str, sys.argv)), dict(os.environ)
         with suppress(FileNotFoundError):  # the program has removed it
             probe.open_sample.working_folder = Path.cwd()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,9 @@ class Sample:
     copy_s: float
     seconds: float = 0
     processor_s: float = 0
-    working_folder: Path | None = None  # the program's as the call began
+    working_folder: Path | None = None  # the program's as the call began, and so are these
+    command_line: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
 
     def covers(self, which: int, warm_s: float = math.inf) -> bool:
         """Copying cools the caches, so a short call is quicker when it is timed again: `warm_s`."""

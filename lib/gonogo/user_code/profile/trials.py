@@ -7,15 +7,18 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import chdir, closing
+from contextlib import chdir, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
 
 from gonogo.gpu.device import cp
 from gonogo.harness import clocks, load, threads
 from gonogo.harness.case import Exhibit, Plan
 from gonogo.harness.worker import Worker
+from gonogo.report import text
 from gonogo.results import disturbance, rounds
 from gonogo.user_code.port import effects, twins
 from gonogo.user_code.port.finding import Finding
@@ -28,6 +31,7 @@ HOT_SHARE, _SHORTEST_S, _MOST_REGIONS = 0.02, 1e-3, 12
 _TIMES_THE_PROGRAM, _EXTRA_S = 1.8, 20  # the time that all trials may take
 _COMPILING_S = 240  # beyond which a trial's process is ended
 _NO_TIME = "the time for trials, about twice the program’s own, ran out"
+_OTHER_WORK, _TELLING_S = 10, 0.1  # a call this long, whose copy is so many times quicker, did other work than the copy
 _BETTER = 1.5  # than its function, for a loop to be listed beside it
 
 
@@ -96,7 +100,8 @@ class Trials:
         # Nothing shows what compiled code writes, so at least a relative path leads nowhere that matters.
         own = sample.working_folder
         folder = own if site.reads_files and own and own.is_dir() else sample.folder
-        rebuild = partial(_plan, request, self.model, self.measures, left_s, folder, self.recording.path)
+        surroundings = _Surroundings(folder, self.recording.path, sample.command_line, sample.environment)
+        rebuild = partial(_plan, request, self.model, self.measures, left_s, surroundings)
         worker.open(plan := replace(rebuild(), rebuild=rebuild))
         start_up, outcome = (worker.run([job])[0] for job in plan.jobs)
         self.start_up_s = max(self.start_up_s, seconds := start_up.get("data", 0))
@@ -109,8 +114,24 @@ class Trials:
         return outcome["data"]
 
 
-def _plan(request: Request, model: Model, measures: bool, left_s: float, folder: Path, path: list[str]) -> Plan:
-    trial = partial(_guarded_trial, request, model, measures, left_s, folder, path)
+class _Surroundings(NamedTuple):
+    """What a region may read of its process, beside the variables that its copy holds."""
+
+    folder: Path
+    path: list[str]
+    command_line: list[str]
+    environment: dict[str, str]
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        sys.path += [entry for entry in self.path if entry not in sys.path]
+        sys.argv = list(self.command_line)
+        with chdir(self.folder), patch.dict(os.environ, self.environment):
+            yield
+
+
+def _plan(request: Request, model: Model, measures: bool, left_s: float, surroundings: _Surroundings) -> Plan:
+    trial = partial(_guarded_trial, request, model, measures, left_s, surroundings)
     jobs = [Exhibit("start", _start_cuda if measures else float), Exhibit("trial", trial)]
     return Plan("profile", __name__, {}, {}, jobs)
 
@@ -125,21 +146,23 @@ def _refuse(effect: str) -> None:
 
 
 def _guarded_trial(
-    request: Request, model: Model, measures: bool, left_s: float, folder: Path, path: list[str]
+    request: Request, model: Model, measures: bool, left_s: float, surroundings: _Surroundings
 ) -> Finding:
     """The guard stops a port that takes another path than the program did, and meets an effect there."""
-    sys.path += [entry for entry in path if entry not in sys.path]
     cpu_load, on_gpu = load.CpuLoad(), load.gpu_disturbance() if measures else ""
     trial = Trial(request, model, twins.CuPy() if measures else None, time.perf_counter() + left_s)
     signal.alarm(math.ceil(2 * max(left_s, request.seconds) + _COMPILING_S))
     with open(os.devnull, "w") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), sys.stderr.fileno())  # the program has said it once. This process serves trials alone
-    with chdir(folder), effects.watching(_refuse):
+    with surroundings.entered(), effects.watching(_refuse):
         found = trial.finding()
+        del trial
+        gc.collect()  # or its arrays would lie beside the next trial's. Finalizers run now, under the guard
     signal.alarm(0)
-    del trial
-    gc.collect()  # or its arrays would lie beside the next trial's
     assert found
+    if request.seconds > max(_OTHER_WORK * found.again_s, _TELLING_S):
+        times = f"{text.duration(1e6 * found.again_s)}, where the program took {text.duration(1e6 * request.seconds)}"
+        return Finding.untried(f"run again on its copy it took {times}, so its work depends on something else")
     if found.basis != "measured":
         return found
     now = disturbance.of_cpu(cpu_load.figures(), threads.cores()), on_gpu or load.gpu_disturbance()
