@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import gonogo
-from gonogo.results import history
-from simulated import case
+from gonogo.results import history, summaries
+from simulated import case, study
+from test_compare import DRIFT
 from test_fleet import in_a_new_folder, save  # noqa: F401
 
 
@@ -33,6 +34,7 @@ def trend(factors, noise=0.01, seed=0):
         (list(1.02 ** np.arange(15)), "slower", []),
         (list(1.002 ** np.arange(200)), "slower", []),
         ([1, 2], "slower", [1]),
+        ([1, 1, 2, 2, 2], "slower", [2]),
     ],
 )
 def test_steps_and_the_last_runs_outcome(factors, outcome, steps):
@@ -45,6 +47,26 @@ def test_steps_and_the_last_runs_outcome(factors, outcome, steps):
 def test_noise_alone_rarely_raises_an_alarm(noise, count):
     found = [trend([1] * count, noise, seed) for seed in range(100)]
     assert sum(each.outcome == "slower" for each in found) <= 4 and sum(bool(each.steps) for each in found) <= 6
+
+
+@pytest.mark.parametrize("factors", [(1, 1.5), (1, 1, 1.3), (1, 1, 1, 1, 1.25), (1, 1.1, 1.21, 1.33)], ids=str)
+def test_a_short_history_of_steady_cases_sees_what_two_runs_would(cli, tmp_path, factors):
+    def run(k):
+        cases = [case("gonogo", "resident", n, 100 * (1 if n else factors[k])) for n in range(20)]
+        return save(tmp_path / f"run{k}", cases, machine={"id": "a"})
+
+    status, _, error = cli("compare", "--history", *map(run, range(len(factors))))
+    assert status == 1 and error.endswith(": 1 slower\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, 5])
+def test_short_histories_of_noise_rarely_raise_an_alarm(tmp_path, count):
+    rng = np.random.default_rng(2)
+    names = [save(tmp_path / str(k), study(rng, **DRIFT), machine={"id": "a"}) for k in range(20 + count)]
+    runs, chosen = summaries.read(names, None)
+    found = (history.trends(runs[k : k + count], chosen, 0.05, None) for k in range(20))
+    assert sum(any(each.outcome == "slower" for each in trends) for trends in found) <= 1
 
 
 def test_the_step_is_named_by_its_run_and_commit(cli, tmp_path):

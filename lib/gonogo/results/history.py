@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from gonogo.results import drift, rounds
-from gonogo.results.comparison import followed
+from gonogo.results.comparison import followed, paired
 from gonogo.results.summaries import Summary
 
 _WINDOW = 3  # runs on either side of a step
@@ -23,7 +23,7 @@ _LEVEL_RUNS = 5  # a level is the median of its first runs, so that a creep cann
 _ABRUPT = 0.6  # the part of a step that must come between two neighbouring runs
 _USUAL_SCATTER, _ITS_WEIGHT = 0.05, 2  # what a short history's scatter is pooled with, in degrees of freedom
 _TAIL_FREEDOM = 8
-_FEWEST_FOR_TAILS = 16
+_FEWEST_FOR_TAILS = 16  # runs. A shorter history says little of its scatter, so it also gets the test for two runs
 
 
 class Step(NamedTuple):
@@ -49,7 +49,9 @@ def trends(runs: Sequence[Summary], chosen: pd.Index, tolerance: float, host_dri
     # Another library's case that was too far behind to get rounds can be several times off in its one process.
     has_rounds = (last.rounds >= rounds.FEWEST).groupby(last.study).transform("any").eq(True)
     judged = (last.status == "ok") & ((last.rounds >= rounds.FEWEST) | followed(last) | ~has_rounds)
-    least, chance = math.log1p(max(tolerance, host_drift or 0)), drift.FALSE_ALARMS / max(judged.sum(), 1)
+    is_short = 1 < len(runs) < _FEWEST_FOR_TAILS
+    false_alarms = drift.FALSE_ALARMS / (2 if is_short else 1)
+    least, chance = math.log1p(max(tolerance, host_drift or 0)), false_alarms / max(judged.sum(), 1)
 
     found = []
     for name, row in last.iterrows():
@@ -63,7 +65,30 @@ def trends(runs: Sequence[Summary], chosen: pd.Index, tolerance: float, host_dri
             found.append(Trend(name, series, [], "new" if len(series) == 1 < len(runs) else "same"))
         else:
             found.append(_trend(name, series, 0 if math.isnan(row.noise) else row.noise, least, chance))
+    if is_short and (unchanged := [trend for trend in found if trend.outcome == "same" and trend.level_us > 0]):
+        slower = _slower_as_a_pair(runs, unchanged, math.expm1(least), host_drift, false_alarms)
+        # That test has allowed for chance, so the limit is now the least.
+        return [_trend(each.case, each.times_us, 0, least, 0.5) if each.case in slower else each for each in found]
     return found
+
+
+def _slower_as_a_pair(
+    runs: Sequence[Summary], unchanged: list[Trend], tolerance: float, host_drift: float | None, false_alarms: float
+) -> set[str]:
+    """Those that `compare` would call against a run at their level, and that are slower than in any run of it."""
+    levels = pd.Series({trend.case: trend.level_us for trend in unchanged})
+    before, last = (run.cases.reindex(levels.index) for run in runs[-2:])
+    same = runs[-2].header["machine"].get("id") == runs[-1].header["machine"].get("id")
+    pairs = paired(before.assign(median_us=levels), last, last, same)
+    usual_drift = drift.HOST_DRIFT if same else drift.MACHINES_DRIFT
+    measured = drift.measure(pairs, usual_drift if host_drift is None else host_drift)
+    called = pairs.index[drift.judge(pairs, measured, tolerance, false_alarms).evidence != ""]
+    return {
+        each.case
+        for each in unchanged
+        if each.case in called
+        and each.times_us.iloc[-1] > (1 + tolerance) * each.times_us.loc[each.level_run :].iloc[:-1].max()
+    }
 
 
 def _limit(logs: np.ndarray, noise: float, chance: float) -> float:
@@ -105,11 +130,12 @@ def _trend(name: str, times_us: pd.Series, noise: float, least: float, chance: f
     def level(start: int, stop: int) -> float:
         return median(logs[start : min(stop, start + _LEVEL_RUNS, len(logs) - 1)])
 
-    # A faster level counts at once. A slower one replaces it only when it has lasted longer.
+    # A faster level counts at once. A slower one replaces it only when it has lasted longer, and for a level's runs.
     spans = list(pairwise([0, *positions, len(logs)]))
     start, stop = spans[0]
     for first, end in spans[1:]:
-        if first < len(logs) - 1 and (level(first, end) < level(start, stop) + limit or end - first > stop - start):
+        has_lasted = end - first > max(stop - start, _LEVEL_RUNS)
+        if first < len(logs) - 1 and (level(first, end) < level(start, stop) + limit or has_lasted):
             start, stop = first, end
     steps = [
         Step(times_us.index[k], math.exp(median(logs[k:end][:_WINDOW]) - median(logs[previous:k][-_WINDOW:])))
