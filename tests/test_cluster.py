@@ -135,6 +135,21 @@ def test_a_report_that_makes_no_progress_is_ended(dask_cluster, tmp_path):
     assert "stuck: its report hangs" in out and not list(tmp_path.glob("worker0/gonogo-*"))
 
 
+def test_a_report_is_told_the_clients_commit_and_ends_when_nobody_polls_it(tmp_path, monkeypatch):
+    tell = "from gonogo.results.commit import *; print(of_working_folder(), file=sys.stderr)"
+    main = f"import sys, time, gonogo.cli\n{tell}\ngonogo.cli.main = lambda: time.sleep(600)"
+    (tmp_path / "sitecustomize.py").write_text(main)
+    monkeypatch.syspath_prepend(tmp_path)
+    node.start("worker", [], {}, {"commit": "c0ffee"}, 1)
+    try:
+        folder, process = node._jobs["worker"]
+        assert process.wait(120) == 1
+        assert "c0ffee" in Path(folder.name, "log").read_text()
+        assert "nobody asked after it" in node.poll("worker", {}).message
+    finally:
+        node.stop("worker")
+
+
 @cluster
 @pytest.mark.parametrize("state", ["closed", "silent", "empty"])
 def test_a_scheduler_that_is_of_no_use_is_bad_input(state, dask_cluster, command, tmp_path):

@@ -62,6 +62,16 @@ def test_healthy_fleets_rarely_raise_an_alarm(tmp_path):
     assert sum(any((node.cases.outcome == "slower").any() for node in nodes) for nodes in fleets) <= 1
 
 
+def test_of_three_nodes_a_fast_one_makes_no_other_sick(cli, tmp_path):
+    names = [save(tmp_path / name, steady()) for name in "ab"]
+    assert cli("compare", "--fleet", *names, save(tmp_path / "fast", steady(0.4), ceilings={"upload_gbs": 99}))[0] == 0
+
+
+def test_a_much_slower_case_that_is_not_judged_is_told(cli, tmp_path):
+    names = [save(tmp_path / str(k), [*steady(), case("cupy", "host", 1, us)]) for k, us in enumerate((5, 5, 50))]
+    assert "On 2: Over twice as slow" in cli("compare", "--fleet", *names)[1]
+
+
 def test_with_two_runs_neither_is_held_against_the_other(cli, tmp_path):
     names = save(tmp_path / "a", steady()), save(tmp_path / "b", steady(9), ceilings={"upload_gbs": 1})
     status, out, _ = cli("compare", "--fleet", *names)

@@ -107,6 +107,9 @@ def report(
             )
         except KeyboardInterrupt:
             _stop(f"Interrupted. What has come back is kept in {folder}: to resume, run it again with that --out", 130)
+        finally:
+            if not (out or any(folder.iterdir())):
+                folder.rmdir()
     if reason := why_no_gpu():
         if Requirement.gpu in (require or []):
             _stop(f"A GPU is required, but {reason}.", 1)

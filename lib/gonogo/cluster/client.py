@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gonogo.cluster import node
+from gonogo.results import commit
 from gonogo.results.derived import keep_users_files
 from gonogo.results.record import write_whole
 
@@ -134,9 +135,8 @@ class _Fleet:
     async def _report(self, worker: Worker) -> None:
         """The records of an earlier attempt go out with it, so that it resumes."""
         earlier = {f"run/{path.name}": path.read_bytes() for path in worker.folder.glob("*.jsonl*")}
-        await self._call(
-            worker, node.start, worker.address, [*self.arguments, *worker.flags], {**self.files, **earlier}
-        )
+        job = [*self.arguments, *worker.flags], {**self.files, **earlier}, commit.of_working_folder()
+        await self._call(worker, node.start, worker.address, *job, min(_ANSWER_S, self.patience_s) + 2 * _POLL_S)
         known: node.Stamps = {}
         changed_at = time.monotonic()
         while True:

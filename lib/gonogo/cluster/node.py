@@ -4,9 +4,12 @@ The report itself is the ordinary command, in a child process and a temporary fo
 """
 
 import hashlib
+import json
 import os
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,11 +18,14 @@ from typing import NamedTuple
 import gonogo
 from gonogo.gpu.choice import offered
 from gonogo.harness.parent import end_with_parent
+from gonogo.results import commit
+from gonogo.results.record import Entry
 
 Stamps = dict[str, tuple[int, int]]
 """Each file's size and time of change, by its path in the run."""
 
 SUFFIXES = (".jsonl", ".new", ".csv", ".html", ".png")
+_POLLED = "polled"  # a file in the report's folder, which each `poll` touches
 # Dask's nanny sets these. They would hold the CPU's rivals to one thread and slow their allocations: a false GO.
 _DASKS_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_")
 
@@ -58,30 +64,42 @@ def environment() -> dict[str, str]:
 _jobs: dict[str, tuple[TemporaryDirectory, subprocess.Popen]] = {}  # by worker, as several may share a process
 
 
-def start(worker: str, arguments: Sequence[str], files: Mapping[str, bytes]) -> None:
-    """Runs `gonogo report` among `files`, into the folder run/. It ends any report that a lost client left running."""
+def start(worker: str, arguments: Sequence[str], files: Mapping[str, bytes], origin: Entry, unpolled_s: float) -> None:
+    """Runs `gonogo report` among `files`, into the folder run/. `origin` is the client's commit."""
     stop(worker)
     folder = TemporaryDirectory(prefix="gonogo-")
     for name, content in files.items():
         (path := Path(folder.name, name)).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", "report", "--out=run", *arguments]
+    Path(folder.name, _POLLED).touch()
+    program = f"from {__name__} import serve; serve({unpolled_s})"
+    command = [sys.executable, "-P", "-c", program, "report", "--out=run", *arguments]
+    variables = environment() | {commit.SENT: json.dumps(origin)}
     with Path(folder.name, "log").open("wb") as log:
         process = subprocess.Popen(
-            command, cwd=folder.name, env=environment(), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log
+            command, cwd=folder.name, env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log
         )
     _jobs[worker] = folder, process
 
 
-def serve() -> None:
+def serve(unpolled_s: float) -> None:
+    """It ends if its worker hangs or its client is lost, or it would slow the host's next report."""
     from gonogo.cli import main
 
+    def end_when_unpolled() -> None:
+        while time.time() - Path(_POLLED).stat().st_mtime < unpolled_s:
+            time.sleep(1)
+        print(f"its report ended, as nobody asked after it for {unpolled_s:g} s", file=sys.stderr, flush=True)
+        os._exit(1)
+
     end_with_parent()
+    threading.Thread(target=end_when_unpolled, daemon=True).start()
     main()
 
 
 def poll(worker: str, known: Stamps) -> State:
     folder, process = _jobs[worker]
+    Path(folder.name, _POLLED).touch()
     status, run, stamps, changed = process.poll(), Path(folder.name, "run"), {}, {}
     for path in run.rglob("[!.]*"):
         if path.suffix in SUFFIXES:

@@ -13,7 +13,7 @@ import pandas as pd
 from gonogo.report import changes, frame, markup, text
 from gonogo.report.markup import Html
 from gonogo.results import drift, fleet, summaries
-from gonogo.results.comparison import BAD
+from gonogo.results.comparison import BAD, unjudged
 from gonogo.results.fleet import Node
 from gonogo.results.run import save_csv
 
@@ -90,6 +90,7 @@ def _remarks(nodes: Sequence[Node], tolerance: float) -> Iterator[str]:
         for name, (own, usual) in node.other_hardware.items():
             label = changes.LABELS.get(name, name)
             yield f"{node.run.name} differs in {label}: {own or 'none'}, where most have {usual or 'none'}."
+        yield from (f"On {node.run.name}: {note}" for note in unjudged(node.cases.set_index("case")))
         for side, reason in node.run.header.get("disturbed", {}).items():
             yield f"The {side.upper()}’s ceilings of {node.run.name} are not judged: {reason}."
 

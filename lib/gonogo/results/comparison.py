@@ -144,6 +144,13 @@ def outcomes(old: pd.DataFrame, new: pd.DataFrame, judged: pd.DataFrame) -> pd.D
     )
 
 
+def unjudged(cases: pd.DataFrame) -> Iterator[str]:
+    """Of a table of `outcomes`."""
+    if len(slow := cases[(cases.outcome == "same") & np.isinf(cases.limit) & (cases.ratio > 2)]):
+        worst = slow.ratio.idxmax()
+        yield f"Over twice as slow, but in one process each and so not judged: {len(slow)}, such as {worst}."
+
+
 def _compare_pair(
     old_run: Run, new_run: Run, tolerance: float, pattern: re.Pattern, host_drift: float | None, false_alarms: float
 ) -> Comparison:
@@ -173,11 +180,7 @@ def _compare_pair(
         )
     if single := (cases.ratio.notna() & ~cases.noise_known).sum():
         notes.append(f"In {single} of the cases a single sample leaves the noise unknown: a change may be chance.")
-    if len(unjudged := cases[(cases.outcome == "same") & np.isinf(cases.limit) & (cases.ratio > 2)]):
-        worst = unjudged.ratio.idxmax()
-        notes.append(
-            f"Over twice as slow, but in one process each and so not judged: {len(unjudged)}, such as {worst}."
-        )
+    notes += unjudged(cases)
     measured = measured[measured.study.isin(cases.study) & measured.kind.isin(cases.kind)]
     return Comparison(old_run, new_run, cases.rename_axis("case").reset_index(), measured, notes)
 

@@ -67,6 +67,7 @@ def _median_of(others: dict[str, pd.DataFrame], like: pd.DataFrame) -> pd.DataFr
         return pd.DataFrame(math.nan, like.index, columns).astype({"status": object})
     count = others["median_us"].count(axis=1)
     median = pd.DataFrame({name: table.median(axis=1) for name, table in others.items()})
+    median["median_us"] = median.median_us.mask(count == 2, others["median_us"].max(axis=1))  # one may be the odd one
     median = median.assign(status="ok", noise=median.noise * (1.25 / np.sqrt(count)).clip(upper=1))
     return median.where(count >= max(2, others["median_us"].shape[1] / 2))
 
@@ -76,7 +77,7 @@ def _machine_against(run: Summary, others: Sequence[Summary]) -> tuple[dict, dic
     for name, own in Record(run.header).ceilings.items():
         theirs = [value for other in others if (value := Record(other.header).ceilings.get(name))]
         if name in CEILING_FACTORS and len(theirs) >= 2:
-            usual = statistics.median(theirs)
+            usual = (statistics.median_high if name.endswith("_us") else statistics.median_low)(theirs)
             if (own / usual if name.endswith("_us") else usual / own) > CEILING_FACTORS[name]:
                 low[name] = own, usual
     for name in HARDWARE:
