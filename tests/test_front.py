@@ -30,6 +30,11 @@ def test_the_overall_answer_follows_the_verdicts(host, resident, words):
     assert overall.answer([toy(host, resident)]) == f"With tuned code, the GPU that was timed {words}"
 
 
+def test_work_that_does_not_pay_even_at_its_best_is_named():
+    assert "Exceptions" not in dict(overall.deciding([toy(5, 9), toy(1, 4)]))
+    assert dict(overall.deciding([toy(5, 9), toy(1, 1.5)]))["Exceptions"].endswith("it does not pay for w.")
+
+
 def test_what_decides_is_counted_over_all_workloads():
     points = dict(overall.deciding([toy(5, 9, plain=4), toy(5, 9), toy(1, 4)]))
     assert "3 of the 3 workloads timed are GO at their largest size, and 0 at their smallest" in points["Size"]

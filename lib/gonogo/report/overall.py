@@ -1,6 +1,7 @@
 """The front page's first sentences: which kinds of work pay on a machine, and what decides it."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -20,10 +21,13 @@ def _listing(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
 
 
+def _in_a_sentence(title: str) -> str:
+    return title if title[1:2].isupper() else title[0].lower() + title[1:]
+
+
 def _work(line: pd.DataFrame) -> str:
-    """Its title as part of a sentence, and the size from which it pays."""
-    title = line.title.iloc[0]
-    title = title if title[1:2].isupper() else title[0].lower() + title[1:]
+    """Its title, and the size from which it pays."""
+    title = _in_a_sentence(line.title.iloc[0])
     first = reasons.first_lasting(line, line.verdict == "GO")
     return title if first is None or set(line.verdict) == {"GO"} else f"{title} (from {text.size_of(first)})"
 
@@ -53,10 +57,19 @@ def deciding(studies: Sequence[Run]) -> Iterator[tuple[str, str]]:
         count = f"{at_best} of the {len(ends)} workloads timed are GO at their largest size"
         yield "Size", f"With the fewest transfers, {count}, and {when_small} at their smallest."
         yield "Transfers", f"With the most transfers, {with_transfers} are GO at their largest size."
+        if losing := list(dict.fromkeys(map(_with_variant, fewest[fewest.verdict == "NO-GO"].itertuples()))):
+            yield (
+                "Exceptions",
+                f"Even at the largest size and with the fewest transfers, it does not pay for {_listing(losing)}.",
+            )
     if len(ported := most[(most.verdict == "GO") & (most.plain_speedup > 0)]):
         paying = sum(reasons.plain_answer(row) == reasons.PAYS for _, row in ported.iterrows())
         yield "Code", f"With the most transfers, a plain port pays for {paying} of the {len(ported)} that are GO."
     yield "Price", _prices(most, fewest)
+
+
+def _with_variant(row: Any) -> str:
+    return _in_a_sentence(row.title) + (f" ({row.variant})" if row.variant else "")
 
 
 def _prices(most: pd.DataFrame, fewest: pd.DataFrame) -> str:
