@@ -4,13 +4,16 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from gonogo.report.links import MAKING_A_PAGE
 
+_FEW_NOTEBOOKS = 3
 # The kernel is killed with its parent (PR_SET_PDEATHSIG). As in ipykernel's own launcher, the user's folder comes off
 # the path, so that a random.py there does no harm.
 _LAUNCH = (
@@ -43,6 +46,31 @@ def kernel() -> Iterator[Any]:
             if manager.has_kernel:
                 run_sync(manager.shutdown_kernel)(now=True)
             os.close(descriptor)
+
+
+def execute_all(paths: Sequence[Path], parameters: Mapping[str, Any]) -> list[Any]:
+    """As `execute`, on two kernels where there is enough work to repay the second's imports."""
+    waiting, done = deque(paths), {}
+
+    def work() -> None:
+        with kernel() as manager:
+            try:
+                while path := next_path():
+                    done[path] = execute(manager, path, parameters)
+            finally:
+                waiting.clear()  # after an error or an interrupt, the other kernel begins nothing new
+
+    def next_path() -> Path | None:
+        with suppress(IndexError):
+            return waiting.popleft()
+        return None
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(work) if len(paths) > _FEW_NOTEBOOKS else None
+        work()
+    if other:
+        other.result()
+    return [done[path] for path in paths]
 
 
 def execute(manager: Any, path: Path, parameters: Mapping[str, Any]) -> Any:

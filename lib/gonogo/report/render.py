@@ -14,7 +14,7 @@ from pygments.formatters import HtmlFormatter
 from gonogo import studies
 from gonogo.report import charts, decisions, frame, imported, links
 from gonogo.report.drawing import Plot, styled
-from gonogo.report.kernel import execute, kernel
+from gonogo.report.kernel import execute_all
 from gonogo.results import folders
 from gonogo.results.derived import TABLES, keep_users_files
 from gonogo.results.headline import headline
@@ -49,14 +49,19 @@ def write_pages(run: Run, out: Path, missing_only: bool = False) -> None:
     """The tables, the studies' pages, a plot to pass on, and last the front page."""
     keep_users_files(out, [*report_files(), *links.navigation(run).values()])
     save_tables(run, out)
-    with kernel() as manager:
-        for study, stem in links.pages(run).items():
-            if study in run.records and not run.records[study].notebook:
-                _plain_page(run, [study], out / f"{stem}.html", links.navigation(run))
-            elif not (missing_only and (out / f"{stem}.html").exists()):
-                _notebook_page(manager, stem, run, out / f"{stem}.html")
-        _overview(run, out / "speedups.png")
-        _notebook_page(manager, "summary", run, out / "index.html")
+    stems = []
+    for study, stem in links.pages(run).items():
+        if study in run.records and not run.records[study].notebook:
+            _plain_page(run, [study], out / f"{stem}.html", links.navigation(run))
+        elif not (missing_only and (out / f"{stem}.html").exists()):
+            stems.append(stem)
+    _overview(run, out / "speedups.png")
+    # A page shows the whole run, whatever has been typed into the notebook's parameters.
+    unset = {"quick", "only", *READERS, *(name for study in studies.find().values() for name in study.parameters)}
+    parameters = dict.fromkeys(unset) | {"run": str(Path(run.folder or "").absolute()), "measure": False} | run.given
+    front, *others = execute_all([links.NOTEBOOKS / f"{stem}.ipynb" for stem in ("summary", *stems)], parameters)
+    for stem, notebook in zip((*stems, "index"), (*others, front), strict=True):
+        _notebook_page(notebook, run, out / f"{stem}.html")
 
 
 @styled
@@ -70,13 +75,9 @@ def _overview(run: Run, path: Path) -> None:
         write_whole(path, smaller.getvalue())
 
 
-def _notebook_page(manager: Any, stem: str, run: Run, path: Path) -> None:
+def _notebook_page(notebook: Any, run: Run, path: Path) -> None:
     from nbconvert import HTMLExporter  # slow to load, and a page with no notebook does without
 
-    # A page shows the whole run, whatever has been typed into the notebook's parameters.
-    unset = {"quick", "only", *READERS, *(name for study in studies.find().values() for name in study.parameters)}
-    parameters = dict.fromkeys(unset) | {"run": str(Path(run.folder or "").absolute()), "measure": False} | run.given
-    notebook = execute(manager, links.NOTEBOOKS / f"{stem}.ipynb", parameters)
     # The injected cell names the user's folders. A page gives its parameters from the record instead.
     notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
     template = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
