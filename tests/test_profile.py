@@ -238,9 +238,9 @@ def test_a_trial_has_the_programs_arguments_and_environment_and_runs_no_finalize
         del solver
         """,
     )
-    _, table = profile(script, *PREDICT, "--", "--steps", "50000", input="0.5")
+    _, table = profile(script, *PREDICT, "--", "--steps", "50000", input="0.2")
     assert table.verdict["main"] == "LIKELY NO-GO"
-    assert "50,000 operations on 8 values each" in table.reason["main"]
+    assert "operations on 8 values each: launch-bound" in table.reason["main"]
     assert table.basis["waits"] == "unknown"
     assert "so its work depends on something else" in table.reason["waits"]
     assert table.basis["Solver.step"] == "predicted"
