@@ -15,7 +15,7 @@ from typing import Any
 from gonogo.cluster import node
 from gonogo.results import commit
 from gonogo.results.derived import keep_users_files
-from gonogo.results.record import write_whole
+from gonogo.results.record import Entry, write_whole
 
 _CONNECT_S, _ANSWER_S, _POLL_S = 8, 60, 2
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -76,6 +76,11 @@ class _Fleet:
     files: Mapping[str, bytes]
     patience_s: float
     say: Callable[[str], None]
+    origin: Entry = field(default_factory=commit.of_working_folder)
+
+    @property
+    def _answer_s(self) -> float:
+        return min(_ANSWER_S, self.patience_s)
 
     async def run(self, out: Path) -> list[Worker]:
         listed = (await self.client.scheduler.identity(n_workers=-1))["workers"]
@@ -96,7 +101,7 @@ class _Fleet:
         return workers
 
     async def _call(self, worker: Worker, function: Callable, *arguments: Any) -> Any:
-        limit_s = min(_ANSWER_S, self.patience_s)
+        limit_s = self._answer_s
         try:
             answers = await asyncio.wait_for(self.client.run(function, *arguments, workers=[worker.address]), limit_s)
         except TimeoutError:
@@ -135,8 +140,8 @@ class _Fleet:
     async def _report(self, worker: Worker) -> None:
         """The records of an earlier attempt go out with it, so that it resumes."""
         earlier = {f"run/{path.name}": path.read_bytes() for path in worker.folder.glob("*.jsonl*")}
-        job = [*self.arguments, *worker.flags], {**self.files, **earlier}, commit.of_working_folder()
-        await self._call(worker, node.start, worker.address, *job, min(_ANSWER_S, self.patience_s) + 2 * _POLL_S)
+        job = [*self.arguments, *worker.flags], {**self.files, **earlier}, self.origin
+        await self._call(worker, node.start, worker.address, *job, self._answer_s + 2 * _POLL_S)
         known: node.Stamps = {}
         changed_at = time.monotonic()
         while True:

@@ -1,7 +1,6 @@
 """The front page's first sentences: which kinds of work pay on a machine, and what decides it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -57,7 +56,8 @@ def deciding(studies: Sequence[Run]) -> Iterator[tuple[str, str]]:
         count = f"{at_best} of the {len(ends)} workloads timed are GO at their largest size"
         yield "Size", f"With the fewest transfers, {count}, and {when_small} at their smallest."
         yield "Transfers", f"With the most transfers, {with_transfers} are GO at their largest size."
-        if losing := list(dict.fromkeys(map(_with_variant, fewest[fewest.verdict == "NO-GO"].itertuples()))):
+        subjects = map(text.subject, fewest[fewest.verdict == "NO-GO"].itertuples())
+        if losing := list(dict.fromkeys(map(_in_a_sentence, subjects))):
             yield (
                 "Exceptions",
                 f"Even at the largest size and with the fewest transfers, it does not pay for {_listing(losing)}.",
@@ -66,10 +66,6 @@ def deciding(studies: Sequence[Run]) -> Iterator[tuple[str, str]]:
         paying = sum(reasons.plain_answer(row) == reasons.PAYS for _, row in ported.iterrows())
         yield "Code", f"With the most transfers, a plain port pays for {paying} of the {len(ported)} that are GO."
     yield "Price", _prices(most, fewest)
-
-
-def _with_variant(row: Any) -> str:
-    return _in_a_sentence(row.title) + (f" ({row.variant})" if row.variant else "")
 
 
 def _prices(most: pd.DataFrame, fewest: pd.DataFrame) -> str:

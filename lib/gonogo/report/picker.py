@@ -36,16 +36,15 @@ def _entry(row: pd.Series) -> list[str]:
     """The three choices, the answer's colour, and its lines."""
     close = " (a close call)" if row.close and row.verdict != "UNCLEAR" else ""
     cpu, gpu = text.duration(row.cpu_median_us), text.duration(row.gpu_median_us)
-    interval = f"{text.number(row.low)} to {text.number(row.high)}"
     times = f"CPU {cpu} ({row.cpu_impl}), GPU {gpu} ({row.gpu_impl})."
     plain = f" A plain port: {text.ratio(row.plain_speedup)}." if row.plain_speedup > 0 else ""
     why = "; ".join(filter(None, [*verdict_tables.details(row), row.caveats]))
     return [
-        f"{row.title} ({row.variant})" if row.variant else row.title,
+        text.subject(row),
         text.size_of(row),
         f"{row.placement}: {text.PLACEMENTS[row.placement]}",
         FILLS[row.verdict],
-        f"{row.verdict}{close}: {text.ratio(row.speedup)}, with an interval of {interval}",
+        f"{row.verdict}{close}: {text.ratio(row.speedup)}, with an interval of {text.interval(row)}",
         times + plain,
         f"{why[0].upper()}{why[1:]}.",
     ]

@@ -112,7 +112,7 @@ def cost(row: Any) -> str:
 def sentence(series: pd.DataFrame, share: float | None = None) -> str:
     """The verdict on one series, for a reader who reads nothing else."""
     lines, first = ends(series), series.iloc[0]
-    subject = f"{first.title} ({first.variant})" if first.variant else first.title
+    subject = text.subject(first)
     claims = {name: claim(line) for name, line in lines.items()}
     if len(claims) > 1 and len(set(claims.values())) == 1 and claims.keys() <= _WHERE.keys():
         verdict = f"{claims.popitem()[1]}, whether the data {' or '.join(_WHERE[name] for name in lines)}"

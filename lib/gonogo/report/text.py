@@ -88,6 +88,14 @@ def listed(names: Sequence[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def subject(verdict: Any) -> str:
+    return f"{verdict.title} ({verdict.variant})" if verdict.variant else verdict.title
+
+
+def interval(verdict: Any) -> str:
+    return f"{number(verdict.low)} to {number(verdict.high)}"
+
+
 def in_order(placements: Iterable[str]) -> list[str]:
     """The GPU's placements among these, from the most transfers to the fewest."""
     present = set(placements)

@@ -85,7 +85,7 @@ def with_reasons(verdicts: pd.DataFrame, share: float | None = None) -> Html:
 def _verdict_box(row: Any) -> Html:
     plain = f"plain {text.ratio(row.plain_speedup)}" if row.plain_speedup > 0 else ""
     close = "close call" if row.close and row.verdict != "UNCLEAR" else ""
-    tooltip = f"95% interval {text.number(row.low)} to {text.number(row.high)}: {row.gpu_impl} against {row.cpu_impl}"
+    tooltip = f"95% interval {text.interval(row)}: {row.gpu_impl} against {row.cpu_impl}"
     heading, tooltip = f"{row.verdict} {text.ratio(row.speedup)}", "; ".join(filter(None, [tooltip, row.caveats]))
     return markup.verdict_box(row.verdict, heading, plain, close, *reasons.marks(row), tooltip=tooltip)
 
@@ -118,7 +118,7 @@ def with_times(verdicts: pd.DataFrame) -> Html:
             "workload": f"{row.workload} {row.params}",
             "placement": row.placement,
             "verdict": f"{row.verdict} {text.ratio(row.speedup)}",
-            "95% interval": f"{text.number(row.low)} to {text.number(row.high)}",
+            "95% interval": text.interval(row),
             "CPU": side(row, "cpu"),
             "GPU": side(row, "gpu"),
         }

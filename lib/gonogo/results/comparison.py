@@ -165,9 +165,7 @@ def _compare_pair(
     # Drift is measured on every case, so that a filter which keeps the changed ones does not hide their change.
     same = header_of(old_run)["machine"].get("id") == header_of(new_run)["machine"].get("id")
     pairs = paired(old, new, new if is_imported(old_run) and by_upstream else old, same)
-    if host_drift is None:
-        host_drift = drift.HOST_DRIFT if same else drift.MACHINES_DRIFT
-    measured = drift.measure(pairs, host_drift)
+    measured = drift.measure(pairs, drift.host_allowance(host_drift, same))
     judged = drift.judge(pairs[pairs.index.isin(names[chosen])], measured, tolerance, false_alarms).reindex(names)
 
     cases = outcomes(old, new, judged)[chosen]

@@ -100,6 +100,13 @@ def _scatter(pairs: pd.DataFrame) -> float:
     return math.sqrt(max(spread**2 - pairs.noise.median() ** 2, 0))
 
 
+def host_allowance(given: float | None, same_machine: bool) -> float:
+    """The user's `--drift`, or else the usual one."""
+    if given is not None:
+        return given
+    return HOST_DRIFT if same_machine else MACHINES_DRIFT
+
+
 def measure(pairs: pd.DataFrame, host_drift: float) -> pd.DataFrame:
     """A row for each study and kind: its shared `shift`, its `scatter`, and the band that is put down to drift."""
     rows = []

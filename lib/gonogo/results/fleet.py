@@ -43,7 +43,7 @@ def judge(runs: Sequence[Summary], chosen: pd.Index, tolerance: float, host_drif
         name: pd.DataFrame(np.column_stack([table[name].to_numpy(float) for table in timed]), described.index)
         for name in ("median_us", "noise", "freedom", "rounds")
     }
-    nodes, allowed = [], drift.MACHINES_DRIFT if host_drift is None else host_drift
+    nodes, allowed = [], drift.host_allowance(host_drift, same_machine=False)
     for k, run in enumerate(runs):
         others = [other for other in runs if other is not run] if len(runs) >= FEWEST_RUNS else []
         new = run.cases.reindex(described.index)

@@ -68,7 +68,7 @@ def trends(runs: Sequence[Summary], chosen: pd.Index, tolerance: float, host_dri
     if is_short and (unchanged := [trend for trend in found if trend.outcome == "same" and trend.level_us > 0]):
         slower = _slower_as_a_pair(runs, unchanged, math.expm1(least), host_drift, false_alarms)
         # That test has allowed for chance, so the limit is now the least.
-        return [_trend(each.case, each.times_us, 0, least, 0.5) if each.case in slower else each for each in found]
+        return [_trend_within(each.case, each.times_us, least) if each.case in slower else each for each in found]
     return found
 
 
@@ -80,8 +80,7 @@ def _slower_as_a_pair(
     before, last = (run.cases.reindex(levels.index) for run in runs[-2:])
     same = runs[-2].header["machine"].get("id") == runs[-1].header["machine"].get("id")
     pairs = paired(before.assign(median_us=levels), last, last, same)
-    usual_drift = drift.HOST_DRIFT if same else drift.MACHINES_DRIFT
-    measured = drift.measure(pairs, usual_drift if host_drift is None else host_drift)
+    measured = drift.measure(pairs, drift.host_allowance(host_drift, same))
     called = pairs.index[drift.judge(pairs, measured, tolerance, false_alarms).evidence != ""]
     return {
         each.case
@@ -123,8 +122,11 @@ def _step_positions(logs: list[float], limit: float) -> list[int]:
 
 
 def _trend(name: str, times_us: pd.Series, noise: float, least: float, chance: float) -> Trend:
+    return _trend_within(name, times_us, max(_limit(np.log(times_us.to_numpy(float)), noise, chance), least))
+
+
+def _trend_within(name: str, times_us: pd.Series, limit: float) -> Trend:
     logs = np.log(times_us.to_numpy(float))
-    limit = max(_limit(logs, noise, chance), least)
     positions = _step_positions(logs.tolist(), limit)
 
     def level(start: int, stop: int) -> float:
