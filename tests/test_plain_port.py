@@ -6,6 +6,7 @@ import enum
 import functools
 import gc
 import math
+import shutil
 import threading
 import time
 import tracemalloc
@@ -146,6 +147,24 @@ def test_a_copy_gives_the_calls_own_result_and_leaves_the_original(copied, make,
                 np.testing.assert_array_equal(library.own(got[name]), expected[name])
         else:
             np.testing.assert_array_equal([library.own(part) for part in got] if got else got, expected)
+
+
+def test_copies_share_a_large_array_only_while_it_is_unchanged(tmp_path):
+    large, small, written = np.ones(2**21), np.arange(3.0), {}
+
+    def copy(name):
+        Snapshot(Call(lambda x, y: x.sum() + y.sum(), (large, small), {}), math.inf).write(tmp_path / name, written)
+        return max((tmp_path / name).iterdir(), key=lambda path: path.stat().st_size)
+
+    first, same = copy("first"), copy("same")
+    large[-1] = 2
+    changed = copy("changed")
+    assert same.samefile(first) and not changed.samefile(first)
+    shutil.rmtree(first.parent)
+    sums = [Replay(Stored(path.parent), twins.Host())() for path in (same, changed)]
+    shutil.rmtree(changed.parent)
+    sums.append(Replay(Stored(copy("again").parent), twins.Host())())
+    assert sums == [2**21 + 3, 2**21 + 4, 2**21 + 4]
 
 
 def test_a_trial_holds_few_copies_at_a_time(tried):

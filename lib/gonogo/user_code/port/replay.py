@@ -12,8 +12,6 @@ from pathlib import Path
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from gonogo.user_code.port import snapshot
 from gonogo.user_code.port.snapshot import Call, Placed
 from gonogo.user_code.port.sources import MORE, TICK, is_users_module
@@ -25,9 +23,8 @@ class Stored:
 
     def __init__(self, folder: Path) -> None:
         spans, placed, self.pickle = marshal.loads((folder / snapshot.CALL).read_bytes())
-        path = folder / snapshot.ARRAYS
-        content = np.asarray(np.memmap(path, np.uint8, "r")) if path.stat().st_size else np.empty(0, np.uint8)
-        self.buffers = [content[start : start + size] for start, size in spans]
+        files = {name: snapshot.mapped(folder / name) for name in {span[0] for span in spans}}
+        self.buffers = [files[name][start : start + size] for name, start, size in spans]
         self.placed = [Placed(*fields) for fields in placed]
 
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from gonogo.user_code.port import sources
 
-CALL, ARRAYS = "call", "arrays"  # the folder's files
+CALL, ARRAYS = "call", "arrays"  # the folder's files, beside one for each large buffer
 SPARSE_PARTS = {
     "csr": ("data", "indices", "indptr"),
     "csc": ("data", "indices", "indptr"),
@@ -34,7 +34,7 @@ UNGUARDED = frozenset(
         *("osgeo", "polars", "psycopg2", "pyarrow", "rasterio", "tables", "vtk", "xarray", "zmq"),
     }
 )
-_ALIGNMENT = 256
+_ALIGNMENT, _LARGE_BYTES, _COMPARED_BYTES = 256, 2**24, 2**18
 Variants = Callable[[CodeType], tuple[CodeType, CodeType]]
 """From a function's code to that code as written, and with ticks."""
 
@@ -260,15 +260,42 @@ class Snapshot:
         if self.size > most_bytes:
             raise TooLarge(f"what it reads is too large to copy ({self.size:,} bytes)")
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, written: dict[tuple[int, int], Path] | None = None) -> None:
+        """`written` has the files of earlier snapshots' large buffers, by address and size, and gains this one's."""
         folder.mkdir()
-        spans = []
+        spans, written = [], {} if written is None else written
         with (folder / ARRAYS).open("wb") as file:
-            for buffer in self._buffers:
-                file.seek(-file.tell() % _ALIGNMENT, io.SEEK_CUR)
-                spans.append((file.tell(), buffer.nbytes))
-                file.write(buffer.ravel().view("u1").data)
+            for number, buffer in enumerate(self._buffers):
+                content = buffer.ravel().view("u1")
+                if content.nbytes >= _LARGE_BYTES:
+                    key, path = (buffer.ctypes.data, content.nbytes), folder / str(number)
+                    _link_or_write(content, path, written.get(key))
+                    written[key] = path
+                    spans.append((path.name, 0, content.nbytes))
+                else:
+                    file.seek(-file.tell() % _ALIGNMENT, io.SEEK_CUR)
+                    spans.append((ARRAYS, file.tell(), content.nbytes))
+                    file.write(content.data)
         (folder / CALL).write_bytes(marshal.dumps((spans, list(map(tuple, self._placed)), self._pickle)))
+
+
+def mapped(path: Path) -> Any:
+    """The file's bytes, as an array that cannot be written to."""
+    import numpy as np
+
+    return np.asarray(np.memmap(path, np.uint8, "r")) if path.stat().st_size else np.empty(0, np.uint8)
+
+
+def _link_or_write(content: Any, path: Path, earlier: Path | None) -> None:
+    """Nested regions often read one array. To compare it with its earlier copy is quicker, and takes no room."""
+    if earlier:
+        with contextlib.suppress(OSError):  # that snapshot has been dropped, or the file system has no links
+            stored = mapped(earlier)
+            parts = (slice(start, start + _COMPARED_BYTES) for start in range(0, len(content), _COMPARED_BYTES))
+            if all((stored[part] == content[part]).all() for part in parts):
+                path.hardlink_to(earlier)
+                return
+    path.write_bytes(content.data)
 
 
 def _buffers(arrays: list[Any]) -> tuple[list[Any], list[Placed]]:

@@ -117,6 +117,7 @@ class Recorder:
     _plain: dict[CodeType, CodeType] = field(default_factory=dict)  # by the code with probes
     _numbers: Iterator[int] = field(default_factory=count)
     _texts: dict[str, str] = field(default_factory=dict)
+    _written: dict[tuple[int, int], Path] = field(default_factory=dict)  # as `Snapshot.write` has it
     _busy: bool = False  # with its own work, whose audit events are not the program's
 
     def now(self) -> float:
@@ -280,7 +281,7 @@ class Recorder:
         self._make_room(snapshot.size)
         folder = self.folder / str(next(self._numbers))
         try:
-            snapshot.write(folder)
+            snapshot.write(folder, self._written)
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)
             raise
