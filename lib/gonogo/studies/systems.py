@@ -24,6 +24,7 @@ from gonogo.studies.peers.wavefront import Wavefront
 
 _LARGEST_FULL = 2048  # beyond this order memory bounds a product, so one that also reads the zeros cannot win
 _CACHED_BYTES = 2**22  # of a matrix that is worth giving to every core whole
+_STRIP = 64  # rows that are transposed at a time. A whole large matrix would miss the cache at every entry
 _PIECE = 2**20  # numbers from one generator, so that threads can share the work and not change the result
 
 
@@ -107,9 +108,10 @@ def _random_matrix(kind: str, n: int, dtype: str, seed: int) -> np.ndarray:
     m = uniform((n, n), dtype, seed, 0).T
     if kind == "lu":
         return m
-    upper = get_blas_funcs("herk" if "complex" in dtype else "syrk", (m,))(1, m, trans=2)
-    a = np.add(upper, upper.conj().T, order="F")
-    a[np.diag_indices(n)] = upper.diagonal() + n
+    a = get_blas_funcs("herk" if "complex" in dtype else "syrk", (m,))(1, m, trans=2)
+    for start in range(0, n, _STRIP):  # BLAS leaves zeros below the diagonal
+        a[start:, start : start + _STRIP] += np.triu(a[start : start + _STRIP, start:], 1).conj().T
+    a[np.diag_indices(n)] += n
     return a
 
 
