@@ -288,6 +288,12 @@ def test_a_large_gain_is_not_called_launch_bound(tried):
     assert "mostly passes over memory" in replace(found, speedups=(50.0,), resident=50).reason(2)
 
 
+def test_a_count_that_is_scaled_from_a_loops_start_is_given_as_rough(tried):
+    found = tried(lambda x: [np.sin(x) for _ in range(100)], seconds=1e-4)
+    assert found.reason(2).startswith("100 operations")
+    assert replace(found, scale=3).reason(2).startswith("Roughly 300 operations")
+
+
 def test_the_model_counts_transfers_and_overlaps_the_two_clocks(tried):
     figures, x = model.load(), np.ones(2**22)
     found = tried(Call(lambda x: x * 2, (x,), {}), seconds=2.0)

@@ -144,6 +144,7 @@ def _bound(trace: "Trace", scale: float, gains_little: bool) -> tuple[str, str]:
     size = next((size for (size, _), seen in zip(ordered, running, strict=True) if 2 * seen >= count), 0)
     about = f"{scale * count:,.0f}" if scale * count < 100 else f"{float(f'{scale * count:.2g}'):,.0f}"
     work = f"{about} operation{'s' if about != '1' else ''} on {size:,} value{'s' if size != 1 else ''} each"
+    work = work if scale == 1 else f"roughly {work}"  # the rest of the call is counted by its time
     waits, host_us = trace.waits.total(), trace.issue_us + trace.stalled_us
     if gains_little and trace.python_us > max(host_us, busy_us):
         return "most of a port’s time is plain Python or another library’s, which stays on the CPU", _COMPILE
