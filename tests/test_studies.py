@@ -176,6 +176,21 @@ def test_a_users_pressure_problem(problem_file, tmp_path, side):
     assert any(name.endswith("/domain=ring/dx=2/dy=1/outlets=north+west") for name in results)
 
 
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.slow
+def test_a_users_pressure_problem_in_3d(tmp_path, side):
+    mask = np.ones((7, 10, 13), bool)
+    mask[2:5, 3:6, 4:8] = False
+    np.save(tmp_path / "block.npy", mask)
+    problem = Poisson.from_mask(mask)
+    arrays = dict(zip(("top", "north", "east"), problem.couplings, strict=True), extra=problem.extra)
+    np.savez(tmp_path / "block.npz", **arrays)
+    for given in ({"mask": tmp_path / "block.npy"}, {"problem": tmp_path / "block.npz"}):
+        results = outcomes(cases("vcycle", batch=1, **given), side)
+        assert set(results.values()) == {"ok"}, results
+        assert all("/nx=13/ny=10/nz=7/" in name for name in results)
+
+
 @pytest.mark.parametrize(
     ("changes", "parameters", "message"),
     [
