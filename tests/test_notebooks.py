@@ -101,6 +101,37 @@ def test_the_speed_ups_that_a_notebook_derives_are_the_verdicts(study, run_cells
     assert names["speedups"].speedup.tolist() == names["study"].verdicts.speedup.tolist()
 
 
+def test_prepare_is_never_repaid_where_it_saves_nothing(run_cells):
+    study = gonogo.load(RECORDED).study("solvers")
+    gains, loses, substitutes, *_ = study.record.exhibits_like("anatomy/").values()
+    gains.update(prepare_us=95, substitution_us=30, prepared_us=20)
+    loses.update(substitution_us=20, prepared_us=30)
+    substitutes.update(path="substitution", substitution_us=30, prepared_us=29)
+    names, _ = run_cells("01_solvers", just=["repay"], nb=nb, np=np, pd=pd, study=study)
+    solves = [names["repay"][each["workload"], each["nrhs"], each["n"]] for each in (gains, loses, substitutes)]
+    assert solves == [10, "never", "never"]
+
+
+def test_a_plan_that_is_never_repaid_differs_from_one_that_was_not_measured(run_cells):
+    times = {("fft", "cpu"): 50, ("fft", "host"): 60, ("fft", "resident"): 10, ("fft_cold", "resident"): 110}
+    ok = pd.DataFrame(
+        {"workload": workload, "placement": at, "median_us": float(us), "n": 8, "batch": None}
+        | ({"side": "cpu", "impl": "mkl"} if at == "cpu" else {"side": "gpu", "impl": "gonogo"})
+        for (workload, at), us in times.items()
+    )
+    _, shown = run_cells("03_fft", just=["repay"], nb=nb, np=np, pd=pd, ok=ok)
+    assert re.findall(r"<td>(?:<div[^>]*>)?([^<]*)", shown["repay"])[-3:] == ["never", "–", "3"]
+
+
+@pytest.mark.slow
+def test_an_ffts_parts_and_its_whole_call_are_told_apart(run_cells):
+    names, _ = run_cells("03_fft", until="phases", run=str(RECORDED), measure=False)
+    study, ok = names["study"], names["ok"]
+    totals, parts = pd.DataFrame(names["totals"]), pd.DataFrame(study.record.exhibit("phases")).iloc[-1]
+    whole = ok.set_index("case").median_us[f"fft/gonogo/host/complex64/n={parts.n:.0f}"]
+    assert totals.loc[parts.n].tolist() == pytest.approx([parts.drop("n").sum(), whole])
+
+
 def test_a_plot_draws_on_the_axes_that_it_is_given():
     verdicts = gonogo.load(RECORDED).study("chaining").verdicts
     figure, ax = plt.subplots()
