@@ -93,7 +93,7 @@ def test_every_public_name_is_documented():
     assert [name for name in nb.__all__ if not re.search(f"`{name}[`(]", manual)] == []
 
 
-@pytest.mark.parametrize("study", [name for name in studies.names() if name != "batches"])  # it is not recorded
+@pytest.mark.parametrize("study", studies.names())
 def test_the_speed_ups_that_a_notebook_derives_are_the_verdicts(study, run_cells):
     names, _ = run_cells(
         studies.find()[study].notebook, just=["speedups"], nb=nb, study=gonogo.load(RECORDED).study(study)

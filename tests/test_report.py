@@ -13,10 +13,10 @@ import pytest
 import gonogo
 from gonogo import studies
 from gonogo.gpu.device import why_no_gpu
+from gonogo.results.derived import is_users
 from gonogo.results.folders import PROJECT, RECORDED
 
 PAGES = ["index.html", *(f"{study.notebook}.html" for study in studies.find().values())]
-RECORDED_PAGES = [name for name in PAGES if name != "07_batches.html"]  # that study is not in the recorded run
 
 
 def assert_self_contained(folder, pages):
@@ -48,10 +48,7 @@ def test_every_notebook_runs_at_quick(quick_run):
 @pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
 def test_without_a_gpu_pages_say_so_and_label_the_recorded_run(quick_run):
     assert gonogo.load(quick_run).verdicts.empty
-    assert all(
-        "This machine gets no verdict" in (quick_run / name).read_text() for name in {*PAGES} - {*RECORDED_PAGES}
-    )
-    for name in set(RECORDED_PAGES) - {"00_machine.html"}:
+    for name in set(PAGES) - {"00_machine.html"}:
         html = (quick_run / name).read_text()
         assert (
             html.index("This machine gets no verdict") < html.index("Recorded on another machine") < html.index("H100")
@@ -101,9 +98,16 @@ def test_the_recorded_run_renders_to_its_own_tables(rendered):
     for name in ("timings.csv", "verdicts.csv"):
         assert (rendered / name).read_bytes() == (RECORDED / name).read_bytes()
     for folder in (rendered, RECORDED):
-        assert_self_contained(folder, RECORDED_PAGES)
-    assert not any("no timings for this part" in (rendered / name).read_text() for name in RECORDED_PAGES)
+        assert_self_contained(folder, PAGES)
+    assert not any("no timings for this part" in (rendered / name).read_text() for name in PAGES)
     assert sum(path.stat().st_size for path in RECORDED.iterdir()) < 8e6
+
+
+def test_a_folder_with_verdicts_can_be_written_again(rendered):
+    for folder in (rendered, RECORDED):
+        written = [path for path in folder.iterdir() if path.suffix != ".jsonl"]
+        assert folder / "speedups.png" in written
+        assert [path.name for path in written if is_users(path)] == []
 
 
 def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(rendered):
@@ -111,7 +115,7 @@ def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(
     cards = re.findall(
         r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><div.*?<figure><img', opening
     )
-    assert cards == [name for name in studies.names() if f"{studies.find()[name].notebook}.html" in RECORDED_PAGES]
+    assert cards == list(studies.names())
     assert rest.index("Warnings") < rest.index("01_solvers.html")
     assert opening.index("With tuned code, the GPU that was timed pays") < opening.index("<section>")
     assert opening.count("<th>a plain port</th><th>gonogo’s kernels</th>") == len(cards)

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from pygments.formatters import HtmlFormatter
 
 from gonogo import studies
@@ -71,7 +72,10 @@ def _overview(run: Run, path: Path) -> None:
         axes = charts.plot_speedups(pd.concat(headline(run.study(study)) for study in judged))
         title = axes[0].figure.get_label() if len(judged) == 1 else "One workload of each study: GO is above the dashes"
         picture = Image.open(io.BytesIO(Plot(axes[0].figure, title, run).image("png")))
-        picture.convert("RGB").quantize().save(smaller := io.BytesIO(), "png", optimize=True)
+        # The maker and the resolution are how the next report knows that it may replace the file.
+        (maker := PngInfo()).add_text("Software", picture.info["Software"])
+        smaller = io.BytesIO()
+        picture.convert("RGB").quantize().save(smaller, "png", optimize=True, pnginfo=maker, dpi=picture.info["dpi"])
         write_whole(path, smaller.getvalue())
 
 
