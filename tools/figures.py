@@ -49,6 +49,7 @@ def verdicts() -> str:
         "1D complex FFT": "fft",
         "One pass over memory": "scale",
         "Pressure solve to 1e-8": "poisson_solve batch=1",
+        "Solving a stack of small systems": "batch_solve",
     }
     rows = []
     for work, name in series.items():
@@ -107,6 +108,25 @@ def dense() -> str:
         for label, (workload, more, placement) in cases.items()
     ]
     return _table(["n =", *map(str, sizes)], rows)
+
+
+def largest() -> str:
+    rows = [
+        [label, *(_time_and_lead(workload, "n=8192", placement) for placement in ("resident", "upload"))]
+        for label, workload in {"Cholesky": "cholesky_factor", "LU": "lu_factor"}.items()
+    ]
+    return _table(["n = 8192", "Resident", "From the host"], rows)
+
+
+def stacks() -> str:
+    batches = {n: min(2**24 // n**2, 2**18) for n in (4, 8, 16, 32, 64, 128, 256)}
+    cases = [("batch_solve", "resident"), ("batch_solve", "host"), ("batch_lu", "resident")]
+    cases += [("batch_cholesky", "resident")]
+    rows = [
+        [f"{batch:,} × {n}²", *(_time_and_lead(workload, f"n={n} batch={batch}", at) for workload, at in cases)]
+        for n, batch in batches.items()
+    ]
+    return _table(["Stack", "`solve`", "`solve`, from the host", "`LU`", "`Cholesky`"], rows)
 
 
 def fft() -> str:
