@@ -32,7 +32,8 @@ def test_the_overall_answer_follows_the_verdicts(host, resident, words):
 
 def test_work_that_does_not_pay_even_at_its_best_is_named():
     assert "Exceptions" not in dict(overall.deciding([toy(5, 9), toy(1, 4)]))
-    assert dict(overall.deciding([toy(5, 9), toy(1, 1.5)]))["Exceptions"].endswith("it does not pay for w.")
+    exceptions = dict(overall.deciding([toy(5, 9), toy(1, 1.5)]))["Exceptions"]
+    assert exceptions.endswith("it does not pay for w at n = 2.")
 
 
 def test_what_decides_is_counted_over_all_workloads():

@@ -56,7 +56,8 @@ def deciding(studies: Sequence[Run]) -> Iterator[tuple[str, str]]:
         count = f"{at_best} of the {len(ends)} workloads timed are GO at their largest size"
         yield "Size", f"With the fewest transfers, {count}, and {when_small} at their smallest."
         yield "Transfers", f"With the most transfers, {with_transfers} are GO at their largest size."
-        subjects = map(text.subject, fewest[fewest.verdict == "NO-GO"].itertuples())
+        lost = fewest[fewest.verdict == "NO-GO"]
+        subjects = (f"{text.subject(row)} at {text.size_of(row)}" for _, row in lost.iterrows())
         if losing := list(dict.fromkeys(map(_in_a_sentence, subjects))):
             yield (
                 "Exceptions",

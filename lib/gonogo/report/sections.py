@@ -78,7 +78,8 @@ def key(verdicts: pd.DataFrame) -> Html:
         f"is over fresh processes, unless a caveat says otherwise. A <b>close call</b> is within {DRIFT:g} times of "
         f"turning, or a GO within {THREADED_DRIFT:g} times over a rival with threads, so a second machine of this kind "
         "may differ. A CPU rival far below its ceiling may leave room for "
-        f"better CPU code, and one above 100% has its data in a cache. {plain}{meanings}.</small></p>"
+        "better CPU code. The memory’s ceiling is the rate of a large copy, which a rival passes if a cache holds its "
+        f"data or its loop streams faster; the shares are then too high. {plain}{meanings}.</small></p>"
     )
 
 
