@@ -231,7 +231,7 @@ def test_a_live_notebooks_links_lead_to_notebooks_that_keep_the_run(run_cells):
     navigation, page = nbformat.read(view, 4).cells
     assert "When does a Fourier transform pay" in page.outputs[0].data["text/html"]
     targets = [view.parent / unquote(link) for link in re.findall(r"\]\(([^)]+)\)", navigation.source)]
-    assert len(targets) == 9 and all(target.exists() and target.suffix != ".html" for target in targets)
+    assert len(targets) == 10 and all(target.exists() and target.suffix != ".html" for target in targets)
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ styled = mpl.rc_context(fname=STYLE)
 # Okabe and Ito's colours for implementations, and Paul Tol's for placements.
 BLUE, _ORANGE, _PEER_COLOURS = "#0072B2", "#E69F00", ("#009E73", "#CC79A7", "#D55E00", "#56B4E9")
 _MARKERS, _DASHES = "^vD<>px+1*", ("--", "-.", ":")
-_HASH_SEED = 22  # with it, no two of a workload's implementations look alike
+_HASH_SEED = 194  # with it, no two of a workload's implementations look alike
 _PLACEMENTS = {
     "host": ("#CC6677", "o"),
     "host_once": ("#AA4499", "s"),
