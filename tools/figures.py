@@ -119,12 +119,11 @@ def largest() -> str:
 
 
 def stacks() -> str:
-    batches = {n: min(2**24 // n**2, 2**18) for n in (4, 8, 16, 32, 64, 128, 256)}
     cases = [("batch_solve", "resident"), ("batch_solve", "host"), ("batch_lu", "resident")]
     cases += [("batch_cholesky", "resident")]
     rows = [
-        [f"{batch:,} × {n}²", *(_time_and_lead(workload, f"n={n} batch={batch}", at) for workload, at in cases)]
-        for n, batch in batches.items()
+        [f"`{params}`", *(_time_and_lead(workload, params, at) for workload, at in cases)]
+        for params in RUN.verdicts.query("workload == 'batch_solve'").params.unique()
     ]
     return _table(["Stack", "`solve`", "`solve`, from the host", "`LU`", "`Cholesky`"], rows)
 
