@@ -1,7 +1,7 @@
 """Runs that were stored by another release, or damaged since.
 
-format1/ holds two records of a real H100 run, as gonogo 0.1.0 wrote them. Every later release must open them, so they
-are never changed or made again.
+format1/ and format1_rounds/ hold real H100 runs, as gonogo 0.1.0 wrote them before it had rounds and after. Every later
+release must open them, so they are never changed or made again.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import shutil
 import warnings
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -39,6 +40,20 @@ def test_the_first_format_still_opens(cli):
     solve = run.verdicts.query("workload == 'poisson_solve' and placement == 'host'").iloc[0]
     assert (solve.verdict, round(solve.speedup, 1)) == ("GO", 3.8)
     assert cli("compare", STORED, STORED)[0] == cli("export", STORED)[0] == 0
+
+
+def test_a_run_with_rounds_and_energy_gives_the_tables_that_it_was_stored_with(tmp_path):
+    stored = STORED.with_name("format1_rounds")
+    with warnings.catch_warnings(action="error", category=DamagedRunWarning):
+        run = gonogo.load(stored)
+    save_tables(run, tmp_path)
+    for name in ("timings.csv", "verdicts.csv"):
+        then = pd.read_csv(stored / name).drop(columns=["reason", "caveats"], errors="ignore")  # prose
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name)[then.columns], then)
+    assert run.verdicts.verdict.tolist() == ["NO-GO", "NO-GO", "NO-GO", "UNCLEAR", "GO"]
+    assert run.verdicts.rounds.min() >= 5
+    energy = run.study("solvers").record.exhibits_like("energy/")
+    assert [found["joules"] for found in energy.values()] == [0.02697, 0.01887]
 
 
 def test_a_newer_format_is_named_and_the_other_studies_load(folder, cli):
