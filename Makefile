@@ -15,7 +15,7 @@ endif
 PYTEST = $(PYTHON) -m pytest $(shell $(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses 8 --dist loadgroup)
 
 .DEFAULT_GOAL := help
-.PHONY: help report test test-quick test-released test-cluster lab doctor record
+.PHONY: help report test test-quick test-cluster lab doctor record
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-14s %s\n", $$1, $$2}'
@@ -28,13 +28,10 @@ test: $(TO_TEST) ## Lint, check types, compile every kernel, and run the tests a
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
-	$(PYTEST) -m "not released and not cluster" $(ARGS)
+	$(PYTEST) -m "not cluster" $(ARGS)
 
 test-quick: $(TO_TEST) ## Run the tests that take under a minute in all
-	$(PYTEST) -m "not slow and not released and not cluster" -q $(ARGS)
-
-test-released: $(TO_TEST) ## Run the notebooks of gonogo 0.1, reading and measuring
-	$(PYTEST) -m released $(ARGS)
+	$(PYTEST) -m "not slow and not cluster" -q $(ARGS)
 
 test-cluster: $(TO_TEST) ## Run reports on a Dask cluster on loopback
 	$(PYTHON) -m pytest -m cluster $(ARGS)
@@ -46,7 +43,7 @@ doctor: $(TO_RUN) ## List what is installed, and how to mend what is missing
 	$(PYTHON) -m gonogo doctor
 
 record: $(TO_TEST) ## Run the GPU tests, then measure afresh into results/h100
-	$(PYTEST) -m "gpu and not released" --require-gpu -q
+	$(PYTEST) -m gpu --require-gpu -q
 	$(PYTHON) -m gonogo report $(STUDY) --out results/h100 --full --fresh --require gpu $(ARGS)
 	$(PYTHON) tools/figures.py
 

@@ -28,7 +28,7 @@ from gonogo.report import frame, sections
 from gonogo.request import Request
 from gonogo.results import folders, record
 from gonogo.results.folders import PROJECT
-from test_harness import double, doubling, plan_of, raising, statuses
+from test_harness import cpu_impl, double, doubling, gpu_impl, plan_of, raising, statuses
 
 REPORT = ["report", "fft", "--quick", "--filter", "/scipy_serial/", "--out"]
 pytestmark = pytest.mark.filterwarnings("error::gonogo.results.run.DamagedRunWarning")
@@ -166,9 +166,9 @@ class TestHostMemory:
         assert np.empty(size, np.uint8).nbytes == size  # no MemoryError would have come
         large = replace(doubling(9), bytes=size, trials=lambda: pytest.fail("the inputs were made"))
         jobs = [
-            large.case("large", where.CPU, list),
+            large.case(cpu_impl("large"), where.CPU, list),
             Exhibit("of large", lambda: pytest.fail("the exhibit was made"), "double", needs_gpu=False),
-            doubling().case("small", where.CPU, lambda: double),
+            doubling().case(cpu_impl("small"), where.CPU, lambda: double),
             Exhibit("of small", lambda: 7, "double", needs_gpu=False),
         ]
         run = gonogo.load(sweep(plan_of({}, jobs=jobs), tmp_path))
@@ -340,7 +340,10 @@ def exiting(x):
 def portable_plan(placement, *steps):
     """A plan that a worker can make again."""
     work, placed = doubling(), getattr(where, placement.upper())
-    jobs = [work.case(f"step{k}", placed, lambda step=step: step) for k, step in enumerate(steps)]
+    jobs = [
+        work.case((cpu_impl if placed is where.CPU else gpu_impl)(f"step{k}"), placed, lambda step=step: step)
+        for k, step in enumerate(steps)
+    ]
     return plan_of({}, jobs=jobs, rebuild=partial(portable_plan, placement, *steps))
 
 

@@ -12,7 +12,7 @@ import gonogo
 from gonogo.gpu.device import cp
 from gonogo.harness import placement as where
 from gonogo.harness import resume, threads
-from gonogo.harness.case import Plan, Skip, Trial, Workload
+from gonogo.harness.case import Implementation, Plan, Skip, Trial, Workload
 from gonogo.harness.measure import measure
 from gonogo.harness.source import source_hash
 from gonogo.harness.sweep import select, sweep
@@ -33,6 +33,14 @@ PLACEMENTS = [
 ]
 
 
+def cpu_impl(name):
+    return Implementation(name, "cpu", "all")
+
+
+def gpu_impl(name):
+    return Implementation(name, "gpu")
+
+
 def doubling(n=8, check=checks.relative_l2):
     inputs = np.random.default_rng(0).random((2, n)) * 1e-29  # so small that an absolute tolerance accepts zeros
     return Workload(
@@ -42,7 +50,9 @@ def doubling(n=8, check=checks.relative_l2):
 
 def outcome(step, placement=where.CPU, work=None):
     work = work or doubling()
-    return measure(work.case("test", placement, lambda: step), work.trials())
+    return measure(
+        work.case((cpu_impl if placement is where.CPU else gpu_impl)("test"), placement, lambda: step), work.trials()
+    )
 
 
 def remembering():
@@ -169,7 +179,7 @@ def test_the_clock_covers_work_left_on_another_stream():
 
 def plan_of(steps, **changes):
     work = doubling()
-    cases = [work.case(name, where.CPU, lambda step=step: step) for name, step in steps.items()]
+    cases = [work.case(cpu_impl(name), where.CPU, lambda step=step: step) for name, step in steps.items()]
     return replace(Plan("toy", "gonogo.studies.checks", {}, {}, cases), **changes)
 
 
@@ -248,7 +258,7 @@ class TestSweep:
 
     def test_fresh_keeps_gpu_figures_that_it_would_skip(self, tmp_path):
         path = sweep(plan_of({"a": double}), tmp_path) / "toy.jsonl"
-        case = doubling().case("gonogo", where.RESIDENT, lambda: raising(Skip("no room")))
+        case = doubling().case(gpu_impl("gonogo"), where.RESIDENT, lambda: raising(Skip("no room")))
         record.append(path, record.ending(case.describe(), status="ok", samples_us=[1] * 6))
         with pytest.raises(ValueError, match=r"holds"):
             sweep(plan_of({}, jobs=[case]), tmp_path, fresh=True)
@@ -269,7 +279,11 @@ def test_a_filter_keeps_the_cpu_rivals():
     jobs = [
         case
         for work in (doubling(8), doubling(16))
-        for case in (*work.on_cpu("cpu", list), work.case("a", where.HOST, list), work.case("b", where.HOST, list))
+        for case in (
+            *work.on_cpu("cpu", list),
+            work.case(gpu_impl("a"), where.HOST, list),
+            work.case(gpu_impl("b"), where.HOST, list),
+        )
     ]
     chosen = select(plan_of({}, jobs=jobs), "/a/.*n=16")
     assert {case.workload.params["n"] for case in chosen} == {16}

@@ -4,14 +4,13 @@ import base64
 import os
 import re
 import shutil
-from pathlib import Path
 
 import nbformat
 import pytest
 
 import gonogo
 from gonogo import studies
-from gonogo.gpu.device import why_no_gpu
+from gonogo.report import links
 from gonogo.results import record
 from gonogo.results.folders import PROJECT
 from test_manual import NEW_STUDY, blocks
@@ -66,16 +65,11 @@ def test_a_study_with_a_3d_size_and_a_new_gpu_peer_gets_a_correct_page(gpu, clon
     )
 
 
-@pytest.mark.slow
-def test_a_single_file_study_of_the_first_release_gets_a_page(clone, command):
-    released = Path(__file__).with_name("released") / "added_study"
-    shutil.copy(released / "sums.py", clone / "lib/gonogo/studies")
-    shutil.copy(released / "07_sums.ipynb", clone / "notebooks")
-    result = command("report", "sums", "--quick", "--out", clone / "run")
-    assert result.returncode == 0, result.stderr
-    assert (gonogo.load(clone / "run").timings.status == "ok").sum() == (2 if why_no_gpu() else 6)
-    assert "<title>Running sums" in (clone / "run/07_sums.html").read_text()
-    assert 'href="07_sums.html"' in (clone / "run/index.html").read_text()
+def test_an_old_record_of_a_study_finds_the_notebook_that_the_study_now_declares(tmp_path, monkeypatch):
+    old = (PROJECT / "tests/format1/vcycle.jsonl").read_text()
+    (tmp_path / "sums.jsonl").write_text(old.replace('"study":"vcycle"', '"study":"sums"'))
+    monkeypatch.setattr(studies, "find", lambda: {"sums": studies.Study("07_batches")})
+    assert links.pages(gonogo.load(tmp_path)) == {"sums": "07_batches"}
 
 
 def test_the_shared_code_names_no_study_workload_or_implementation():

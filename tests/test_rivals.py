@@ -28,7 +28,6 @@ from gonogo.studies.vcycle import direct
 from systems import assert_solves, gaussian, kahan
 
 TYPES = ["float32", "float64", "complex64", "complex128"]
-PRODUCTS = [pytest.param(PackedTriangle, marks=pytest.mark.slow), mkl.FullTriangle]
 
 
 @pytest.fixture(autouse=True)
@@ -40,8 +39,8 @@ def installed():
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("product", PRODUCTS)
-def test_a_triangles_product(product, dtype):
+@pytest.mark.slow
+def test_a_triangles_product(dtype):
     rng = np.random.default_rng(0)
     for n in (1, 16, 33, 150):
         for lower, trans, unit in ((True, 0, False), (True, 0, True), (True, 2, False), (False, 0, False)):
@@ -50,21 +49,21 @@ def test_a_triangles_product(product, dtype):
             triangle[np.diag_indices(n)] = 1 if unit else triangle.diagonal()
             expected = (triangle.conj().T if trans else triangle) @ b.T
             with threads.limit(int(rng.integers(1, 4))):
-                multiply, bound = product(a, paths.Triangle(lower, trans, unit)), 4 * n * np.finfo(dtype).eps
+                multiply, bound = PackedTriangle(a, paths.Triangle(lower, trans, unit)), 4 * n * np.finfo(dtype).eps
                 assert abs(multiply(b).T - expected).max() < bound
                 assert abs(multiply(b, b, -1).T - (b.T - expected)).max() < bound
                 assert abs(multiply(b, multiply(b), 1).T - 2 * expected).max() < 2 * bound
 
 
 @pytest.mark.parametrize("kind", ["cholesky", "lu"])
-@pytest.mark.parametrize("product", PRODUCTS)
-def test_a_prepacked_solve_is_guarded_on_hard_matrices(product, kind):
+@pytest.mark.slow
+def test_a_prepacked_solve_is_guarded_on_hard_matrices(kind):
     taken = set()
     for jitter in (100, 1e-2, 1e-4, 1e-6, 1e-12):
         points = np.linspace(0, 1, 100)
         a = np.asfortranarray(np.exp(-30 * np.subtract.outer(points, points) ** 2) + jitter * np.eye(100))
         solver, b = (
-            Prepacked(Lapack(kind, a, np.empty_like(a)), product),
+            Prepacked(Lapack(kind, a, np.empty_like(a)), PackedTriangle),
             np.asfortranarray(a @ uniform((100, 9), "d", 0)),
         )
         x = solver(b)

@@ -25,7 +25,7 @@ from gonogo.results import rounds
 from gonogo.results.disturbance import of_cpu
 from gonogo.user_code import cases
 from simulated import CEILINGS, case, in_rounds, run_of
-from test_harness import double, doubling, plan_of, raising
+from test_harness import cpu_impl, double, doubling, gpu_impl, plan_of, raising
 
 
 def pair(cpu_us, gpu_us, cpu=(), gpu=()):
@@ -267,7 +267,7 @@ def test_a_slow_case_that_is_far_behind_gets_few_calls(monkeypatch):
     monkeypatch.setattr("gonogo.harness.measure._SLOW_US", 0)
     monkeypatch.setattr("gonogo.harness.measure._CROWDED_US", 0)
     work, calls = doubling(), []
-    rival = work.case("rival", where.CPU, lambda: lambda x: calls.append(0) or 2 * x)
+    rival = work.case(cpu_impl("rival"), where.CPU, lambda: lambda x: calls.append(0) or 2 * x)
     assert len(measure(rival, work.trials(), best_us=1e-3)["samples_us"]) == 3 and len(calls) == 4
 
 
@@ -289,8 +289,8 @@ def test_a_missing_or_broken_rival_is_skipped_and_the_verdict_says_so(library, s
     stand_in.install(monkeypatch.setattr)
     work = doubling()
     jobs = [
-        work.case("port", where.RESIDENT, lambda: double),
-        work.case("plain_serial", where.CPU, lambda: slow_double),
+        work.case(gpu_impl("port"), where.RESIDENT, lambda: double),
+        work.case(Implementation("plain_serial", "cpu"), where.CPU, lambda: slow_double),
     ]
     run = gonogo.load(sweep(plan_of({}, jobs=[*jobs, *work.on_cpu("tuned", lambda: step, library=library)]), tmp_path))
     assert set(run.timings.status[2:]) == {"skipped"} and not run.record.faults
@@ -300,7 +300,7 @@ def test_a_missing_or_broken_rival_is_skipped_and_the_verdict_says_so(library, s
 
 def test_a_rivals_own_caveat_reaches_the_verdict():
     work = doubling()
-    rival = work.case("rival", where.CPU, lambda: caveat("planning was cut off") or double)
+    rival = work.case(cpu_impl("rival"), where.CPU, lambda: caveat("planning was cut off") or double)
     (line,) = bench.run_jobs([[rival]], bench.Bench(), 1)
     port = case("gonogo", "host", 8, 0.001, workload="double")
     assert "planning was cut off" in run_of([line, port]).verdicts.caveats[0]

@@ -19,7 +19,7 @@ from gonogo.results import rounds
 
 CHOSEN: list[tuple[str, dict, str, tuple[str, ...]]] = [
     ("fft", {"sizes": [2**16], "transforms": ["fft"]}, "fft", ("scipy", "mkl", "fftw")),
-    ("solvers", {"sizes": [512], "nrhs": [16]}, "cholesky_solve", ("packed", "mkl_inverse", "inverse")),
+    ("solvers", {"sizes": [512], "nrhs": [16]}, "cholesky_solve", ("packed", "mkl", "inverse")),
 ]
 TURNS = 6
 

@@ -6,9 +6,7 @@ Each name loads on first use, so `import gonogo` is quick and needs neither CuPy
 from importlib import import_module
 from typing import Any
 
-from gonogo import compat
-
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "Cholesky": "dense.solvers",
@@ -26,7 +24,6 @@ _MODULES = {
 }
 _PACKAGES = ("fft", "multigrid")
 __all__ = [*_MODULES, *_PACKAGES]
-compat.install()
 
 
 def __getattr__(name: str) -> Any:

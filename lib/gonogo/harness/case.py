@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gonogo.compat import facts
 from gonogo.gpu.device import cp
 from gonogo.gpu.transfer import to_host
 from gonogo.harness import threads
@@ -133,18 +132,7 @@ class Workload:
     def pairs(self) -> list[str]:
         return [f"{name}={value}" for name, value in self.params.items()]
 
-    def case(
-        self,
-        impl: Implementation | str,
-        placement: Placement,
-        set_up: SetUp,
-        library: Library = CUPY,
-        given: Given = tuple,
-    ) -> "Case":
-        """A bare name and a `library` are how gonogo 0.1 gave an implementation."""
-        if isinstance(impl, str):
-            impl = Implementation(impl, library=library, **facts.of_implementation(impl, placement.name))
-
+    def case(self, impl: Implementation, placement: Placement, set_up: SetUp, given: Given = tuple) -> "Case":
         def build(*arguments: Any) -> Step:
             steps = set_up(*arguments)
             return connect(steps if isinstance(steps, Sequence) else [steps], placement, case.library)
@@ -221,7 +209,7 @@ class Case:
             "bytes": work.bytes,
             "title": work.title or work.name,
             "parameters": {name: v if isinstance(v, int) else str(v) for name, v in parameters.items()},
-            "size": asdict(work.size) if work.size else facts.size_among(parameters),
+            "size": asdict(work.size or Size(next(iter(parameters), ""))),
             **{fact: getattr(impl, fact) for fact in ("side", "threads", "plain", "primary", "launch_bound")},
         } | ({"remedy": impl.library.remedy} if impl.library.remedy else {})
 

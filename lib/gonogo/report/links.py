@@ -24,8 +24,8 @@ COPY_OF_RECORDED = "recorded"  # a folder beside a run's pages
 
 def pages(run: Run) -> dict[str, str]:
     """The names of the run's pages by study, in reading order. A study whose notebook is not here has no page."""
-    notebooks = {name: study.notebook for name, study in studies.find().items() if study.always}
-    notebooks |= {name: record.notebook for name, record in run.records.items() if record.notebook}
+    notebooks = {name: record.notebook for name, record in run.records.items() if record.notebook}
+    notebooks |= {name: study.notebook for name, study in studies.find().items() if study.always or name in notebooks}
     found = {name: stem for name, stem in notebooks.items() if (NOTEBOOKS / f"{stem}.ipynb").exists()}
     others = {name: name for name in sorted(run.records) if run.records[name].imported or run.records[name].is_decision}
     return dict(sorted(found.items(), key=lambda item: item[1])) | others

@@ -8,8 +8,7 @@ from typing import Any
 
 import fastjsonschema
 
-from gonogo.compat import facts
-from gonogo.results import terms
+from gonogo.results import format1, terms
 
 FORMAT = 1
 ROUND = "round"  # the kind of line that adds a later round to a case
@@ -132,7 +131,7 @@ def read(path: Path) -> Record:
                 record.add(_validate_line(_parse(line)))
         except (ValueError, RecursionError):
             record.damaged_lines.append(number)
-    facts.fill_in(header, record.cases.values())
+    format1.fill_in(header, record.cases.values())
     return record
 
 

@@ -9,12 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from gonogo import compat
 from gonogo.results import best_case, folders, record, terms, timings, verdicts
 from gonogo.results.derived import TABLES, is_users, keep_users_files
 from gonogo.results.record import Record
-
-__getattr__ = compat.released_names(__name__)
 
 
 class DamagedRunWarning(UserWarning):

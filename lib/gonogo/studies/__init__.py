@@ -9,13 +9,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gonogo import compat
 from gonogo.parameters import Reader, unknown
 
 if TYPE_CHECKING:
     from gonogo.harness.case import Plan
-
-__getattr__ = compat.released_names(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,17 +29,14 @@ class Study:
     parameters: Mapping[str, Reader] = field(default_factory=dict)
     headline: Headline = field(default_factory=Headline)
     always: bool = False  # every report includes it, whatever was asked for
-    cases: str = ".cases"  # the module that has `jobs`
 
 
 @cache
 def find() -> dict[str, Study]:
     """Every study by its name, which is its folder's."""
-    from gonogo.compat.single_file_studies import find as single_files
-
     folders = [import_module(f"{__name__}.{entry.name}") for entry in pkgutil.iter_modules(__path__) if entry.ispkg]
     found = {folder.__name__.rpartition(".")[2]: folder.STUDY for folder in folders if hasattr(folder, "STUDY")}
-    return dict(sorted((single_files() | found).items(), key=lambda item: item[1].notebook))
+    return dict(sorted(found.items(), key=lambda item: item[1].notebook))
 
 
 def names() -> list[str]:
@@ -69,7 +63,7 @@ def plan(study: str, quick: bool | None = None, device: int | None = None, **giv
     choose_device(device)
     values = read_parameters(study, given)
     declaration = find()[study]
-    module = import_module(declaration.cases, f"{__name__}.{study}")
+    module = import_module(f"{__name__}.{study}.cases")
     quick = bool(why_no_gpu()) if quick is None else quick
     jobs = list(module.jobs(quick, **values))
     files = {name: value for name, value in values.items() if isinstance(value, Path)}

@@ -8,10 +8,7 @@ import numpy as np
 from scipy.linalg.blas import get_blas_funcs
 from scipy.linalg.lapack import get_lapack_funcs
 
-from gonogo import compat
 from gonogo.harness.threads import copy, in_parts
-
-__getattr__ = compat.released_names(__name__)
 
 Error = Callable[[np.ndarray], float]
 

@@ -22,7 +22,6 @@ from gonogo.studies.peers.packed import NARROW, ByColumns, PackedTriangle
 from gonogo.studies.peers.tuned import MKL
 from gonogo.studies.peers.wavefront import Wavefront
 
-_LARGEST_FULL = 2048  # beyond this order memory bounds a product, so one that also reads the zeros cannot win
 _CACHED_BYTES = 2**22  # of a matrix that is worth giving to every core whole
 _STRIP = 64  # rows that are transposed at a time. A whole large matrix would miss the cache at every entry
 _PIECE = 2**20  # numbers from one generator, so that threads can share the work and not change the result
@@ -179,14 +178,6 @@ def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[
         for impl in work.cpu_variants("packed_columns") if nrhs > NARROW and system.nbytes <= _CACHED_BYTES else ():
             if impl.threads != 1:
                 yield work.case(impl, CPU, lambda lapack: chain(ByColumns(lapack)), given=with_lapack)
-    if system.n <= _LARGEST_FULL:
-        yield from work.on_cpu(
-            "mkl_inverse",
-            lambda lapack: chain(Prepacked(lapack, mkl.FullTriangle)),
-            with_lapack,
-            library=MKL,
-            always_serial=False,
-        )
     yield from work.on_cpu("mkl", chain, lambda: (_factored_by_mkl(system),), library=MKL, always_serial=False)
     yield from work.on_cpu("inverse", lambda lapack: chain(Inverted(lapack)), with_lapack)
     yield from work.on_cpu("scipy", chain, with_lapack, primary=True)

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from gonogo.dense.paths import Triangle
 from gonogo.harness import threads
 from gonogo.harness.case import Skip
 from gonogo.harness.inputs import aligned
@@ -94,31 +93,6 @@ class Factorization:
             )
         self._x[...] = b
         self._substitute()
-        return self._x
-
-
-class FullTriangle:
-    """A triangle with its zeros stored. gemm then does twice the work of trmm, but threads it far better."""
-
-    def __init__(self, matrix: np.ndarray, triangle: Triangle) -> None:
-        self._matrix, self._trans = aligned(matrix.shape, matrix.dtype, "F"), "NTC"[triangle.trans]
-        self._matrix[...] = np.tril(matrix) if triangle.lower else np.triu(matrix)
-        if triangle.unit:
-            np.fill_diagonal(self._matrix, 1)
-        self._b, self._alpha, self._beta = np.empty(0), np.empty(1, matrix.dtype), np.empty(1, matrix.dtype)
-
-    def __call__(self, b: np.ndarray, addend: np.ndarray | None = None, sign: int = 1) -> np.ndarray:
-        """See `inverse.Product`."""
-        if b.shape != self._b.shape:
-            columns, n = b.shape
-            self._b, self._x = aligned(b.shape, b.dtype), aligned(b.shape, b.dtype)
-            operands = self._alpha, self._matrix, n, self._b, n, self._beta, self._x, n
-            self._multiply = routine("gemm", b.dtype, self._trans, "N", n, columns, n, *operands)
-        self._b[...] = b
-        self._alpha[0], self._beta[0] = (1, 0) if addend is None else (sign, 1)
-        if addend is not None and addend is not self._x:
-            self._x[...] = addend
-        self._multiply()
         return self._x
 
 

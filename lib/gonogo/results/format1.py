@@ -1,9 +1,7 @@
-"""What gonogo 0.1 left to names and to tables, and studies now declare."""
+"""Reads the oldest records of format 1, which left to names and tables the facts that studies now declare."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
-
-from gonogo.compat.single_file_studies import notebooks
 
 _STUDIES = {
     "machine": ("00_machine", "", ""),
@@ -23,7 +21,7 @@ _TITLES = {
 _AXES = {"kib": "array size", "nx": "grid width nx (cells)"}
 
 
-def of_implementation(name: str, placement: str) -> dict[str, Any]:
+def _of_implementation(name: str, placement: str) -> dict[str, Any]:
     on_cpu = placement == "cpu"
     return {
         "side": "cpu" if on_cpu else "gpu" if placement else "",
@@ -34,7 +32,7 @@ def of_implementation(name: str, placement: str) -> dict[str, Any]:
     }
 
 
-def size_among(parameters: Mapping[str, Any]) -> dict[str, Any]:
+def _size_among(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The first parameter was the size, and ny followed from nx."""
     first = next(iter(parameters), "")
     dependent = ["ny"] if first != "ny" and "ny" in parameters else []
@@ -46,7 +44,7 @@ def fill_in(header: dict[str, Any], cases: Iterable[dict[str, Any]]) -> None:
     """Adds the declared facts to a stored record's header and cases, where they are missing."""
     study, has_notebook = header["study"], "function" not in header and "imported" not in header
     if has_notebook and "notebook" not in header:
-        notebook, workload, largest = _STUDIES.get(study) or (notebooks().get(study, study), "", "")
+        notebook, workload, largest = _STUDIES.get(study, (study, "", ""))
         header |= {"notebook": notebook, "headline": {"workload": workload, "largest": largest}}
         if study in ("solvers", "chaining", "fft"):
             header["caveats"] = ["against default libraries only: run pip install mkl pyfftw, and measure again"]
@@ -55,5 +53,5 @@ def fill_in(header: dict[str, Any], cases: Iterable[dict[str, Any]]) -> None:
             pairs = (pair.split("=", 1) for pair in case["params"].split())
             parameters = {name: int(value) if value.isdecimal() else value for name, value in pairs}
             title = _TITLES.get(case["workload"], case["workload"]) if has_notebook else case["workload"]
-            case |= {"title": title, "parameters": parameters, "size": size_among(parameters)}
-            case |= of_implementation(case["impl"], case["placement"])
+            case |= {"title": title, "parameters": parameters, "size": _size_among(parameters)}
+            case |= _of_implementation(case["impl"], case["placement"])
