@@ -8,6 +8,7 @@ dependencies:
   - python>=3.11
   - cupy>=14,<15
   - cuda-bindings  # from here and not from pip, so that its CUDA is CuPy's
+  - cloudpickle>=3
   - ipykernel>=6.29
   - jinja2>=3
   - jupyterlab>=4
@@ -21,6 +22,7 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=10.1
+  - psutil>=5.9
   - pyamg>=5.2
   - scipy>=1.14
   - threadpoolctl>=3.5

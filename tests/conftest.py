@@ -19,7 +19,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PROJECT / "lib"), o
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="stop, where GPU tests would be skipped")
     parser.addoption("--require-browser", action="store_true", help="fail, where browser tests would be skipped")
-    parser.addoption("--architectures", default="sm_80,sm_90,sm_120", help="the GPUs to compile the kernels for")
+    parser.addoption("--architectures", default="sm_90", help="the GPUs to compile the kernels for")
 
 
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
@@ -77,7 +77,7 @@ def gpu_to_ourselves(monkeypatch):
 @pytest.fixture
 def page_faults(request):
     """Opens pages with the network off, at a phone's width, a desktop's and in print, and lists what is wrong."""
-    import browsing
+    from tests.report import browsing
 
     if not (program := next(filter(None, map(shutil.which, browsing.PROGRAMS)), None)):
         (pytest.fail if request.config.getoption("--require-browser") else pytest.skip)("Chromium is not on the PATH")

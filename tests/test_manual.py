@@ -13,8 +13,8 @@ import scipy.io
 from PIL import Image
 
 import gonogo
+from gonogo.compare import google
 from gonogo.multigrid import channel
-from gonogo.results import google
 from gonogo.results.folders import PROJECT, RECORDED
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]

@@ -26,7 +26,7 @@ from gonogo import studies
 from gonogo.gpu.device import why_no_gpu
 from gonogo.harness.sweep import Interrupted
 from gonogo.report.drawing import implementation_style
-from gonogo.report.kernel import execute, kernel
+from gonogo.report.jupyter import execute, kernel
 from gonogo.report.links import NOTEBOOKS
 from gonogo.results.folders import PROJECT, RECORDED
 from gonogo.results.record import Record

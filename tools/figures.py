@@ -10,10 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 import gonogo
-from gonogo.report import reasons
+from gonogo.report import wording
 from gonogo.report.text import duration, number, percent, ratio
 from gonogo.results.folders import PROJECT, RECORDED
-from gonogo.results.terms import THRESHOLD
+from gonogo.results.verdict_settings import THRESHOLD
 from gonogo.results.verdicts import DEFAULT_ONLY
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
@@ -53,11 +53,11 @@ def verdicts() -> str:
     }
     rows = []
     for work, name in series.items():
-        lines = reasons.ends(found := RUN.verdicts[RUN.verdicts.series == name]).values()
+        lines = wording.ends(found := RUN.verdicts[RUN.verdicts.series == name]).values()
         work += f" ({DEFAULT_ONLY})" if found.caveats.str.contains(DEFAULT_ONLY).any() else ""
         top = next(iter(lines)).iloc[-1]
         plain = f"{ratio(top.speedup)}; plain port {ratio(top.plain_speedup)}"
-        rows.append([work, *map(reasons.claim, lines), plain, f"`{top.cpu_impl}`, {percent(top.cpu_share)}"])
+        rows.append([work, *map(wording.claim, lines), plain, f"`{top.cpu_impl}`, {percent(top.cpu_share)}"])
     header = [
         "Work",
         "Input from the host",

@@ -17,7 +17,7 @@ _MODULES = {
     "load": "results.run",
     "measure": "request",
     "read_mask": "files.grids",
-    "read_matrix": "files.matrix",
+    "read_matrix": "files.formats",
     "set_pinned_limit": "gpu.pinned",
     "solve": "dense.solvers",
     "upload": "gpu.transfer",

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -81,9 +82,9 @@ def report(
     """Measure the studies, and write their tables and pages."""
     from gonogo.gpu.choice import choose_device
     from gonogo.gpu.device import why_no_gpu
-    from gonogo.report.render import report_files, write_pages
+    from gonogo.render import report_files, write_pages
     from gonogo.request import Request
-    from gonogo.results.derived import keep_users_files
+    from gonogo.results.folders import keep_users_files
     from gonogo.results.run import load, save_tables
 
     if quick and full:
@@ -96,7 +97,7 @@ def report(
         left_out = ", ".join(study for study, cause in request.left_out.items() if cause == why)
         print(f"Leaving out {left_out}: {why}.", file=sys.stderr)
     if scheduler:
-        from gonogo.cluster.report import report as on_cluster
+        from gonogo.cluster.client import report as on_cluster
 
         flags = [flag for flag, given in {"--quick": quick, "--full": full, "--fresh": fresh}.items() if given]
         flags += [*([f"--filter={only}"] if only else []), *(f"--require={each}" for each in require or [])]
@@ -165,14 +166,14 @@ def render(
     folder: Annotated[Path, _Path(metavar="DIR", help="A run.")],
     out: Annotated[Path | None, _Folder(help="Where to write, if not into the run.")] = None,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A term, such as threshold or gpu_cost.")
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A setting, such as threshold or gpu_cost.")
     ] = None,
 ) -> None:
     """Write a run's tables and pages again. Nothing is measured."""
-    from gonogo.report.render import render
-    from gonogo.request import terms_of
+    from gonogo.render import render
+    from gonogo.request import verdict_settings_of
 
-    render(folder, out or folder, **terms_of(settings or []))
+    render(folder, out or folder, **verdict_settings_of(settings or []))
     print((out or folder) / "index.html")
 
 
@@ -189,26 +190,14 @@ def compare(
     ] = None,
 ) -> None:
     """List what is faster, slower, new and gone. Exit 1 if a case is slower, broken or gone."""
-    from gonogo.report import changes, nodes, trends
-    from gonogo.results import comparison
-    from gonogo.results.run import load
+    from gonogo.parameters import percent
 
-    least = comparison.percent("--tolerance", tolerance)
-    host_drift = None if drift is None else comparison.percent("--drift", drift)
+    least = percent("--tolerance", tolerance)
+    host_drift = None if drift is None else percent("--drift", drift)
     if fleet and history:
         raise ValueError("Choose --fleet or --history, not both")
-    if fleet or history:
-        text, failure = (nodes if fleet else trends).report(runs, least, only, host_drift, out)
-    elif len(runs) < 2:
-        raise ValueError("compare takes two runs or more")
-    else:
-        comparisons = comparison.compare(load(runs[0]), list(map(load, runs[1:])), least, only, host_drift)
-        text = changes.as_text(comparisons, least)
-        if out:
-            changes.write_page(comparisons, least, out := changes.page_path(out))
-            text += f"\n{out}"
-        failure = "; ".join(f"{each.new.folder}: {each.failure}" for each in comparisons if each.failure)
-    _conclude(text, failure)
+    kind = import_module(f"gonogo.compare.{'fleet' if fleet else 'history' if history else 'pair'}")
+    _conclude(*kind.report(runs, least, only, host_drift, out))
 
 
 @app.command("import")
@@ -217,11 +206,11 @@ def import_file(
     out: Annotated[Path, _Folder(help="A new folder, or a run to add it to.")],
 ) -> None:
     """Make a run of Google Benchmark's results."""
-    from gonogo.report.render import render
-    from gonogo.results import google
+    from gonogo.compare import google
+    from gonogo.render import render
 
-    twins = {case["upstream"]: case for case in _described([]) if case["upstream"]}
-    record = google.import_file(file, out, twins)
+    counterparts = {case["upstream"]: case for case in _described([]) if case["upstream"]}
+    record = google.import_file(file, out, counterparts)
     render(out, out)
     matched = sum(bool(entry["upstream"]) for entry in record.cases.values())
     print(f"Imported {_statuses(record.cases.values())}; {matched} with a match among gonogo's cases.", file=sys.stderr)
@@ -234,7 +223,7 @@ def export(
     impl: Annotated[str | None, typer.Option(metavar="NAME", help="Only this implementation's cases.")] = None,
 ) -> None:
     """Print a run as Google Benchmark's JSON."""
-    from gonogo.results import google
+    from gonogo.compare import google
     from gonogo.results.run import load
 
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -258,9 +247,9 @@ def notebooks(
     folder: Annotated[Path, _Path(metavar="[DIR]", help="It gets notebooks/ and results/h100/.")] = Path(),
 ) -> None:
     """Copy the notebooks and the recorded run out, to edit them in JupyterLab."""
-    from gonogo.bundle import copy_out
+    from gonogo.results.folders import copy_notebooks
 
-    for path in copy_out(folder):
+    for path in copy_notebooks(folder):
         print(f"Keeping {path}, which differs from gonogo's.", file=sys.stderr)
     print(folder / "notebooks")
 
@@ -268,10 +257,10 @@ def notebooks(
 @app.command()
 def doctor() -> None:
     """List what is installed, what is missing, and the command that mends it."""
-    from gonogo.doctor import findings
+    from gonogo.doctor import diagnoses
 
     faults = 0
-    for subject, state, remedy in findings():
+    for subject, state, remedy in diagnoses():
         print(f"MEND {subject:19} {state}\n     {remedy}" if remedy else f"     {subject:19} {state}", flush=True)
         faults += bool(remedy)
     if faults:

@@ -24,18 +24,18 @@ _OPTIONAL |= {"torch": "a peer in the studies", "cuda-bench": "checks the harnes
 _OPTIONAL |= {"distributed": "runs a report on a Dask cluster"}
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     subject: str
     state: str
     remedy: str = ""  # empty if nothing is wrong
 
 
-def findings() -> Iterator[Finding]:
-    yield Finding("gonogo", f"{gonogo.__version__} on Python {platform.python_version()}, {sys.executable}")
+def diagnoses() -> Iterator[Diagnosis]:
+    yield Diagnosis("gonogo", f"{gonogo.__version__} on Python {platform.python_version()}, {sys.executable}")
     yield from (packages := list(map(_package, dependencies())))
     yield from _gpu(packages_work=not any(package.remedy for package in packages))
     for name, use in _OPTIONAL.items():
-        yield Finding(name, _version(name) or f"not installed, and optional: {use}")
+        yield Diagnosis(name, _version(name) or f"not installed, and optional: {use}")
 
 
 def dependencies() -> list[str]:
@@ -66,30 +66,32 @@ def _failure(attempt: Callable[[], object]) -> str:
     return ""
 
 
-def _package(wanted: str) -> Finding:
+def _package(wanted: str) -> Diagnosis:
     name, _, least = wanted.partition(">=")
     if not (version := _version(name)):
-        return Finding(name, "not installed", _pip("install", wanted))
+        return Diagnosis(name, "not installed", _pip("install", wanted))
     if _numbers(version) < _numbers(least):
-        return Finding(name, f"{version}, where {least} or later is needed", _pip("install", wanted))
+        return Diagnosis(name, f"{version}, where {least} or later is needed", _pip("install", wanted))
     if failure := _failure(lambda: import_module(_MODULES.get(name, name))):
-        return Finding(name, f"{version} does not load: {failure}", _pip("install", "--force-reinstall", wanted))
-    return Finding(name, version)
+        return Diagnosis(name, f"{version} does not load: {failure}", _pip("install", "--force-reinstall", wanted))
+    return Diagnosis(name, version)
 
 
 def _numbers(version: str) -> list[int]:
     return list(map(int, re.findall(r"\d+", version)))
 
 
-def _gpu(packages_work: bool) -> Iterator[Finding]:
+def _gpu(packages_work: bool) -> Iterator[Diagnosis]:
     if not (version := driver.cuda_version()):
-        yield Finding("NVIDIA driver", "none, so only the CPU is measured. In a container, pass the GPU in: --gpus all")
+        yield Diagnosis(
+            "NVIDIA driver", "none, so only the CPU is measured. In a container, pass the GPU in: --gpus all"
+        )
         return
     supports = f"supports CUDA {version // 1000}.{version % 1000 // 10}"
     if not (extra := driver.fitting_extra(version)):
-        yield Finding("NVIDIA driver", f"too old: it {supports}", "install NVIDIA's driver 525 or later")
+        yield Diagnosis("NVIDIA driver", f"too old: it {supports}", "install NVIDIA's driver 525 or later")
         return
-    yield Finding("NVIDIA driver", supports)
+    yield Diagnosis("NVIDIA driver", supports)
     if packages_work:
         yield from _devices()
     yield (cupy := _cupy(extra))
@@ -97,39 +99,39 @@ def _gpu(packages_work: bool) -> Iterator[Finding]:
         return
     for name, module in (("cuda-bindings", "cuda.bindings.driver"), ("nvmath-python", "nvmath")):
         if failure := _failure(lambda module=module: import_module(module)):  # type: ignore[misc]
-            yield Finding(name, failure, _pip("install", *lacking(extra)))
+            yield Diagnosis(name, failure, _pip("install", *lacking(extra)))
             return
-        yield Finding(name, _version(name))
+        yield Diagnosis(name, _version(name))
     if reason := why_no_gpu():
         hidden = "CUDA_VISIBLE_DEVICES" in os.environ
-        yield Finding("GPU", reason, "unset CUDA_VISIBLE_DEVICES" if hidden else "see what nvidia-smi says")
+        yield Diagnosis("GPU", reason, "unset CUDA_VISIBLE_DEVICES" if hidden else "see what nvidia-smi says")
     elif packages_work:
         for name, attempt in {"a solve on the GPU": _solve, "an FFT on the GPU": _transform}.items():
             failure = _failure(attempt)
-            yield Finding(name, failure or "right", failure and _fresh_cupy(extra))
+            yield Diagnosis(name, failure or "right", failure and _fresh_cupy(extra))
 
 
-def _devices() -> Iterator[Finding]:
+def _devices() -> Iterator[Diagnosis]:
     from gonogo.gpu import choice
 
     names = dict(enumerate(choice.installed()))
     for index, device in enumerate(choice.offered()):
-        yield Finding(f"--device {index}", names.get(int(device), device) if device.isdecimal() else device)
+        yield Diagnosis(f"--device {index}", names.get(int(device), device) if device.isdecimal() else device)
 
 
-def _cupy(extra: str) -> Finding:
+def _cupy(extra: str) -> Diagnosis:
     found = [f"{name} {_version(name)}" for name in _CUPYS if _version(name)]
     if not find_spec("cupy"):
-        return Finding("CuPy", "not installed", _pip("install", *lacking(extra)))
+        return Diagnosis("CuPy", "not installed", _pip("install", *lacking(extra)))
     if len(found) > 1:
-        return Finding("CuPy", f"installed more than once: {', '.join(found)}", _fresh_cupy(extra))
+        return Diagnosis("CuPy", f"installed more than once: {', '.join(found)}", _fresh_cupy(extra))
     if failure := _failure(lambda: import_module("cupy")):
-        return Finding("CuPy", f"does not load: {failure}", _fresh_cupy(extra))
+        return Diagnosis("CuPy", f"does not load: {failure}", _fresh_cupy(extra))
     if _numbers(version := import_module("cupy").__version__) < [14]:
-        return Finding("CuPy", f"{version}, where 14 or later is needed", _fresh_cupy(extra))
+        return Diagnosis("CuPy", f"{version}, where 14 or later is needed", _fresh_cupy(extra))
     if "too old" in why_no_gpu():
-        return Finding("CuPy", "built for a later CUDA than the driver's", _fresh_cupy(extra))
-    return Finding("CuPy", ", ".join(found) or version)
+        return Diagnosis("CuPy", "built for a later CUDA than the driver's", _fresh_cupy(extra))
+    return Diagnosis("CuPy", ", ".join(found) or version)
 
 
 def _fresh_cupy(extra: str) -> str:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from gonogo import studies
 from gonogo.gpu.choice import choose_device
-from gonogo.report import links, markup, reasons, sections
+from gonogo.report import links, markup, sections, wording
 from gonogo.report.charts import plot_breakdown, plot_ceiling_shares, plot_roofline, plot_speedups, plot_times
 from gonogo.report.drawing import STYLE, Plot, log_axis, panels, placement_style, size_axis
 from gonogo.report.front import answers, machine, warnings
@@ -19,10 +19,10 @@ from gonogo.report.front import links as study_links
 from gonogo.report.markup import Html, folded, say, table
 from gonogo.report.sections import checks, verdicts
 from gonogo.report.text import byte_size, duration, number
-from gonogo.results import selection, terms
+from gonogo.results import selection, verdict_settings
 from gonogo.results.folders import RECORDED
-from gonogo.results.headline import headline as _headline
 from gonogo.results.run import Run, load, load_latest
+from gonogo.results.run import headline as _headline
 
 __all__ = ["choose_device", "open_run", "open_study", "or_recorded"]
 __all__ += ["answers", "checks", "headline", "machine", "study_links", "verdicts", "warnings"]
@@ -39,11 +39,11 @@ def open_run(run: str | PathLike[str] | None = None, **given: Any) -> Run:
 
 
 def open_study(study: str, run: str | PathLike[str] | None = None, *, select: bool = False, **settings: Any) -> Run:
-    """One study of a run, or of the recorded run, judged by the terms of `gonogo.load` that are in `settings`.
+    """One study of a run, or of the recorded run, judged by the verdict settings that are in `settings`.
 
     With `select`, the `sizes`, `dtype` and `only` there pick among its cases, and a note names any other that is set.
     """
-    found = load(run or RECORDED, **{name: settings.pop(name, None) for name in terms.READERS})
+    found = load(run or RECORDED, **{name: settings.pop(name, None) for name in verdict_settings.READERS})
     if study not in found.records and study in studies.find() and studies.find()[study].always:
         study = max(found.records, key=lambda name: len(found.records[name].header["ceilings"]))  # any has the ceilings
     found = found.study(study)
@@ -66,7 +66,7 @@ def open_study(study: str, run: str | PathLike[str] | None = None, *, select: bo
 
 
 def or_recorded(study: Run) -> Run:
-    """The study, or if its machine had no GPU the recorded one under the same terms, with a note that says so."""
+    """The study, or if its machine had no GPU the recorded one under the same settings, with a note that says so."""
     recorded = None if study.record.header["machine"]["gpu"] else sections.recorded_for(study)
     if not recorded or study.record.study not in recorded.records:
         return study
@@ -77,7 +77,7 @@ def or_recorded(study: Run) -> Run:
 
 def headline(study: Run) -> str:
     """The sentence that gives the study's verdict."""
-    return "" if study.verdicts.empty else reasons.sentence(_headline(study))
+    return "" if study.verdicts.empty else wording.sentence(_headline(study))
 
 
 def show(drawn: Any, run: Run, title: str = "") -> Plot | Html:

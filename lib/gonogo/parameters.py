@@ -1,6 +1,7 @@
 """Reads a parameter, whether it comes as text from the command line or as a value from a notebook."""
 
 import difflib
+import math
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -90,3 +91,16 @@ def label(path: Path) -> str:
 
 def file(name: str, value: Any) -> Path:
     return user_path(value).absolute()
+
+
+def percent(name: str, text: str) -> float:
+    """A fraction, from 5 or 5%."""
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} takes a percentage such as 5 or 5%, not {text!r}")
+    if 0 < value < 1 and "%" not in text:
+        raise ValueError(f"{name} {text} is ambiguous: write {100 * value:g}% or {value:g}%")
+    return value / 100

@@ -12,7 +12,7 @@ from gonogo.harness import resume, sweep
 from gonogo.harness.progress import Progress
 from gonogo.harness.worker import Worker
 from gonogo.parameters import unknown
-from gonogo.results import terms
+from gonogo.results import verdict_settings
 from gonogo.results.run import Run, load
 
 _FLAGS = {"device": "--device", "quick": "--quick or --full", "fresh": "--fresh", "only": "--filter", "run": "--out"}
@@ -31,10 +31,10 @@ def measure(
 ) -> Run:
     """Measures a study into the folder `run`, and returns that study. Cases that the folder holds are kept.
 
-    `parameters` are the study's, and the terms that `load` takes. `progress(study, done, total)` is called
+    `parameters` are the study's, and the verdict settings that `load` takes. `progress(study, done, total)` is called
     at the start and after each case. A case that crashes ends only the child process, and is recorded as failed.
     """
-    given = {name: parameters.pop(name, None) for name in terms.READERS}
+    given = {name: parameters.pop(name, None) for name in verdict_settings.READERS}
     plan = studies.plan(study, quick, device, **parameters)
     with closing(Worker()) as worker:
         folder = sweep.sweep(plan, run, only=only, fresh=fresh, progress=progress, bench=worker, **given)
@@ -47,7 +47,9 @@ class Request:
     def __init__(self, names: Sequence[str], settings: Sequence[str], quick: bool | None, only: str | None) -> None:
         given = pairs_of(settings)
         self._quick, self._only = quick, only
-        self._terms = terms.checked(**{name: given.pop(name, None) for name in terms.READERS})
+        self._verdict_settings = verdict_settings.checked(
+            **{name: given.pop(name, None) for name in verdict_settings.READERS}
+        )
         _check_names(names, given)
         self.left_out = {} if names else _refusals(given)
         self.plans = []
@@ -67,7 +69,7 @@ class Request:
         ceilings = None
         with closing(Worker()) as worker:
             for plan, only in [*((plan, None) for plan in always), *((plan, self._only) for plan in self.plans)]:
-                used = sweep.record_study(plan, folder, worker, only, fresh, self._terms, progress, ceilings)
+                used = sweep.record_study(plan, folder, worker, only, fresh, self._verdict_settings, progress, ceilings)
                 ceilings = ceilings or used
                 yield plan.study
 
@@ -88,12 +90,12 @@ def known_studies(names: Sequence[str]) -> list[str]:
     return [name for name in studies.names() if name in names or not names]
 
 
-def terms_of(settings: Sequence[str]) -> dict[str, Any]:
+def verdict_settings_of(settings: Sequence[str]) -> dict[str, Any]:
     """What `--set` can change without measuring."""
     given = pairs_of(settings)
-    for name in given.keys() - terms.READERS.keys():
-        raise unknown("parameter of render", name, terms.READERS)
-    return terms.checked(**given)
+    for name in given.keys() - verdict_settings.READERS.keys():
+        raise unknown("parameter of render", name, verdict_settings.READERS)
+    return verdict_settings.checked(**given)
 
 
 def pairs_of(settings: Sequence[str]) -> dict[str, str]:
@@ -112,7 +114,9 @@ def _check_names(names: Sequence[str], given: Mapping[str, str]) -> None:
         if parameter in _FLAGS:
             raise ValueError(f"{parameter} is set with {_FLAGS[parameter]}, not with --set")
         if parameter not in known:
-            raise unknown(f"parameter of {' or '.join(names) or 'any study'}", parameter, [*known, *terms.READERS])
+            raise unknown(
+                f"parameter of {' or '.join(names) or 'any study'}", parameter, [*known, *verdict_settings.READERS]
+            )
 
 
 def _refusals(given: Mapping[str, str]) -> dict[str, str]:

@@ -1,28 +1,37 @@
-"""Sends a report out to each worker, and copies its files back as they grow. No file system is shared."""
+"""`gonogo report --scheduler`: sends a report to each worker, copies its files back as they grow, and compares them.
+
+No file system is shared.
+"""
 
 import asyncio
 import hashlib
 import logging
 import re
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gonogo.cluster import node
-from gonogo.results import commit
-from gonogo.results.derived import keep_users_files
-from gonogo.results.record import Entry, write_whole
+from gonogo.compare import fleet, summaries
+from gonogo.compare.cases import TOLERANCE
+from gonogo.compare.page import page_path
+from gonogo.request import Request
+from gonogo.results import folders, record
+from gonogo.results.folders import keep_users_files, write_whole
+from gonogo.results.record import Entry
 
 _CONNECT_S, _ANSWER_S, _POLL_S = 8, 60, 2
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
 @dataclass
-class Worker:
+class DaskWorker:
     name: str
     address: str
     folder: Path
@@ -40,14 +49,14 @@ def folder_name(name: str) -> str:
 
 def run_everywhere(
     address: str, out: Path, arguments: Sequence[str], files: Mapping[str, bytes], patience_s: float, say: Callable
-) -> list[Worker]:
+) -> list[DaskWorker]:
     """`arguments` are `gonogo report`'s, and name `files`. A report that writes nothing for `patience_s` hangs."""
     try:
         import distributed
     except ModuleNotFoundError:
         raise ValueError("--scheduler needs Dask: run pip install distributed") from None
 
-    async def connected() -> list[Worker]:
+    async def connected() -> list[DaskWorker]:
         client = distributed.Client(address, timeout=_CONNECT_S, asynchronous=True, set_as_default=False)
         try:
             try:
@@ -55,7 +64,7 @@ def run_everywhere(
             except (OSError, ValueError, TypeError) as error:
                 cause = str(error) or "it does not answer"
                 raise ValueError(f"Cannot reach the scheduler at {address}: {cause}") from None
-            return await _Fleet(client, arguments, files, patience_s, say).run(out)
+            return await _Dispatcher(client, arguments, files, patience_s, say).run(out)
         finally:
             with suppress(OSError):
                 await asyncio.wait_for(client.close(), _POLL_S)
@@ -70,26 +79,26 @@ class _Lost(Exception):
 
 
 @dataclass
-class _Fleet:
+class _Dispatcher:
     client: Any
     arguments: Sequence[str]
     files: Mapping[str, bytes]
     patience_s: float
     say: Callable[[str], None]
-    origin: Entry = field(default_factory=commit.of_working_folder)
+    origin: Entry = field(default_factory=record.working_commit)
 
     @property
     def _answer_s(self) -> float:
         return min(_ANSWER_S, self.patience_s)
 
-    async def run(self, out: Path) -> list[Worker]:
+    async def run(self, out: Path) -> list[DaskWorker]:
         listed = (await self.client.scheduler.identity(n_workers=-1))["workers"]
         if not listed:
             raise ValueError(f"The scheduler at {self.client.scheduler.address} has no worker")
         names = sorted((str(facts["name"]), address) for address, facts in listed.items())
-        workers = [Worker(name, address, out / folder_name(name)) for name, address in names]
+        workers = [DaskWorker(name, address, out / folder_name(name)) for name, address in names]
 
-        hosts: dict[str, list[Worker]] = defaultdict(list)
+        hosts: dict[str, list[DaskWorker]] = defaultdict(list)
         sharing: dict[tuple, int] = defaultdict(int)
         for worker, found in zip(workers, await asyncio.gather(*map(self._describe, workers)), strict=True):
             if found:
@@ -100,7 +109,7 @@ class _Fleet:
         await asyncio.gather(*map(self._in_turn, hosts.values()))
         return workers
 
-    async def _call(self, worker: Worker, function: Callable, *arguments: Any) -> Any:
+    async def _call(self, worker: DaskWorker, function: Callable, *arguments: Any) -> Any:
         limit_s = self._answer_s
         try:
             answers = await asyncio.wait_for(self.client.run(function, *arguments, workers=[worker.address]), limit_s)
@@ -112,7 +121,7 @@ class _Fleet:
             raise _Lost("it died, or cannot be reached" if gone else f"{type(error).__name__}: {error}") from None
         return answers[worker.address]
 
-    async def _describe(self, worker: Worker) -> node.Description | None:
+    async def _describe(self, worker: DaskWorker) -> node.Description | None:
         try:
             found = await self._call(worker, node.describe)
             if found.version == (ours := node.version()):
@@ -124,7 +133,7 @@ class _Fleet:
         self.say(f"{worker.name}: {worker.problem}")
         return None
 
-    async def _in_turn(self, workers: Sequence[Worker]) -> None:
+    async def _in_turn(self, workers: Sequence[DaskWorker]) -> None:
         """Two reports on one host would slow each other's CPU rivals."""
         for worker in workers:
             self.say(f"{worker.name}: measuring")
@@ -137,7 +146,7 @@ class _Fleet:
                     await asyncio.wait_for(self._call(worker, node.stop, worker.address), _CONNECT_S)
             self.say(f"{worker.name}: {worker.problem or 'done'}")
 
-    async def _report(self, worker: Worker) -> None:
+    async def _report(self, worker: DaskWorker) -> None:
         """The records of an earlier attempt go out with it, so that it resumes."""
         earlier = {f"run/{path.name}": path.read_bytes() for path in worker.folder.glob("*.jsonl*")}
         job = [*self.arguments, *worker.flags], {**self.files, **earlier}, self.origin
@@ -168,3 +177,32 @@ def _mirror(folder: Path, state: node.State, known: node.Stamps) -> None:
         write_whole(folder / name, content)
     for name in known.keys() - state.stamps.keys():
         (folder / name).unlink(missing_ok=True)
+
+
+def report(
+    address: str, out: Path, request: Request, settings: Sequence[str], arguments: Sequence[str], patience_s: float
+) -> tuple[str, str]:
+    """As `nodes.report`. `arguments` are those for each worker's command, but for the settings."""
+    inputs, files, sent = {name for plan in request.plans for name in plan.files}, {}, []
+    for setting in settings:
+        name, _, value = setting.partition("=")
+        if (name := name.strip()) in inputs:
+            path = folders.user_path(value)
+            files[value := f"inputs/{name}/{path.name}"] = path.read_bytes()
+        sent.append(f"--set={name}={value}")
+
+    with folders.exclusive(out):
+        page = page_path(out / "index.html")
+        workers = run_everywhere(address, out, [*arguments, *sent], files, patience_s, partial(print, file=sys.stderr))
+        # A worker that has left since an earlier attempt still has its run here, whole or not.
+        names = {worker.folder: worker.name for worker in workers}
+        held = sorted({path.parent for path in out.glob("*/*.jsonl")})
+        judged = []
+        if held:
+            runs, chosen = summaries.read(list(map(str, held)), None)
+            runs = [replace(run, name=names.get(folder, folder.name)) for run, folder in zip(runs, held, strict=True)]
+            judged = fleet.judge(runs, chosen, TOLERANCE, None)
+        problems = {worker.name: worker.problem for worker in workers if worker.problem}
+        pages = {names.get(folder, folder.name): f"{folder.name}/index.html" for folder in held}
+        pages = {name: link for name, link in pages.items() if (out / link).exists()}
+        return fleet.conclude(fleet.Fleet(judged, TOLERANCE, problems, pages), page)

@@ -6,6 +6,7 @@ The report itself is the ordinary command, in a child process and a temporary fo
 import hashlib
 import json
 import os
+import runpy
 import subprocess
 import sys
 import threading
@@ -17,8 +18,7 @@ from typing import NamedTuple
 
 import gonogo
 from gonogo.gpu.choice import offered
-from gonogo.harness.parent import end_with_parent
-from gonogo.results import commit
+from gonogo.results import record
 from gonogo.results.record import Entry
 
 Stamps = dict[str, tuple[int, int]]
@@ -74,7 +74,7 @@ def start(worker: str, arguments: Sequence[str], files: Mapping[str, bytes], ori
     Path(folder.name, _POLLED).touch()
     program = f"from {__name__} import serve; serve({unpolled_s})"
     command = [sys.executable, "-P", "-c", program, "report", "--out=run", *arguments]
-    variables = environment() | {commit.SENT: json.dumps(origin)}
+    variables = environment() | {record.SENT_COMMIT: json.dumps(origin)}
     with Path(folder.name, "log").open("wb") as log:
         process = subprocess.Popen(
             command, cwd=folder.name, env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log
@@ -84,7 +84,7 @@ def start(worker: str, arguments: Sequence[str], files: Mapping[str, bytes], ori
 
 def serve(unpolled_s: float) -> None:
     """It ends if its worker hangs or its client is lost, or it would slow the host's next report."""
-    from gonogo.cli import main
+    from gonogo.harness.worker import end_with_parent  # slow to load, which a worker's event loop is spared
 
     def end_when_unpolled() -> None:
         while time.time() - Path(_POLLED).stat().st_mtime < unpolled_s:
@@ -94,7 +94,7 @@ def serve(unpolled_s: float) -> None:
 
     end_with_parent()
     threading.Thread(target=end_when_unpolled, daemon=True).start()
-    main()
+    runpy.run_module("gonogo", run_name="__main__")
 
 
 def poll(worker: str, known: Stamps) -> State:

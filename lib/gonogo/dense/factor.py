@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gonogo.dense import blocked, cusolver, subnormal
-from gonogo.dense.columns import to_columns
 from gonogo.gpu.device import Array, cp, generation
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch
@@ -34,6 +33,9 @@ LU = Kernels(
     headers=[*_HEADERS, "pivot.cuh"],
     singly=True,
 )
+_COPY_TILE, _COPY_WARPS = 32, 8
+_COLUMN_KERNELS = {char: f"to_columns<{C_TYPES[char.lower()]}, {2 if char in 'FD' else 1}>" for char in "fdFD"}
+COLUMNS = Kernels(Path(__file__).with_name("columns.cu"), _COLUMN_KERNELS.values())
 
 
 class Factored(NamedTuple):
@@ -162,3 +164,13 @@ def last_profile() -> tuple[float, float] | None:
     """This thread's last factorization: microseconds in the kernel, and in its panels. None if cuSOLVER ran it."""
     _, _, kernel_ns, panel_ns, _ = _workspaces.by_device[cp.cuda.runtime.getDevice()].report
     return (kernel_ns / 1e3, panel_ns / 1e3) if kernel_ns else None
+
+
+def to_columns(a: Array, columns: Array, lower_only: bool, not_finite: int) -> None:
+    """Copies into Fortran order, in place if both share their memory. NaN or infinity sets the flag at `not_finite`."""
+    n = len(a)
+    tiles = blocks(n, _COPY_TILE)
+    row_stride, column_stride = a.strides[0] // a.itemsize, a.strides[1] // a.itemsize
+    COLUMNS[_COLUMN_KERNELS[a.dtype.char]](
+        (tiles, tiles), (_COPY_TILE, _COPY_WARPS), (a, row_stride, column_stride, columns, n, lower_only, not_finite)
+    )

@@ -29,7 +29,7 @@ class Triangle(NamedTuple):
     unit: bool
 
 
-class Step(NamedTuple):
+class TriangularProduct(NamedTuple):
     """slot[target] = slot[addend] ± triangle @ slot[source], with a minus for the factor's triangle."""
 
     triangle: Triangle
@@ -42,7 +42,7 @@ class Step(NamedTuple):
 class Program(NamedTuple):
     """Steps over numbered buffers, or slots. Slot 0 is the read-only input. The last step's target is the result."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[TriangularProduct, ...]
     pivot_before: bool  # whether LU's row permutation is applied to the input
     pivot_after: bool  # whether its inverse is applied to the result
 
@@ -55,18 +55,18 @@ def program(path: str, trans: int, lu: bool) -> Program:
         lower, upper = Triangle(True, trans, True), Triangle(False, trans, False)
         first, second = (lower, upper) if trans == PLAIN else (upper, lower)
 
-    def refined(triangle: Triangle, source: int, target: int) -> tuple[Step, ...]:
+    def refined(triangle: Triangle, source: int, target: int) -> tuple[TriangularProduct, ...]:
         """Each triangle is refined against itself, so the matrix need not be kept."""
         return (
-            Step(triangle, True, source, target),
-            Step(triangle, False, target, 2, addend=source),
-            Step(triangle, True, 2, target, addend=target),
+            TriangularProduct(triangle, True, source, target),
+            TriangularProduct(triangle, False, target, 2, addend=source),
+            TriangularProduct(triangle, True, 2, target, addend=target),
         )
 
     steps = {
-        INVERSE: (Step(first, True, INPUT, 1), Step(second, True, 1, 2)),
+        INVERSE: (TriangularProduct(first, True, INPUT, 1), TriangularProduct(second, True, 1, 2)),
         REFINED: refined(first, INPUT, 1) + refined(second, 1, 3),
-        PRODUCT: (Step(second, False, INPUT, 1), Step(first, False, 1, 2)),
+        PRODUCT: (TriangularProduct(second, False, INPUT, 1), TriangularProduct(first, False, 1, 2)),
     }[path]
     before = (trans == PLAIN) != (path == PRODUCT)
     return Program(steps, lu and before, lu and not before)

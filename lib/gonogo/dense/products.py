@@ -7,14 +7,14 @@ import numpy as np
 from gonogo.dense import paths
 from gonogo.gpu.calls import home_stream
 from gonogo.gpu.device import Array, cp, on_gpu
-from gonogo.gpu.graph import Given, Replay
+from gonogo.gpu.graph import Placeholder, Replay
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch, address, resident_blocks
 from gonogo.gpu.transfer import deliver, readable, writable
 
 TYPES = {char: C_TYPES[char] for char in "fdFD"}
 _STRIP, _WARP, _SLOTS, _PROGRAM_WORDS, _MAX_REPEATS = 16, 32, 4, 45, 64
-_ARGUMENTS = tuple(map(Given, range(7)))  # run_program's, from b on
+_ARGUMENTS = tuple(map(Placeholder, range(7)))  # run_program's, from b on
 # run_program's COLUMNS, WARPS and UNROLL (a quarter of the loads in flight), by type, from narrow to wide b.
 _SHAPES = {
     "f": ((1, 16, 4), (4, 16, 4), (16, 8, 4)),

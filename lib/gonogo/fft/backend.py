@@ -1,6 +1,7 @@
 """Lets `scipy.fft.set_backend(gonogo.fft)` send SciPy's transforms to the GPU."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -25,13 +26,11 @@ def dispatch(method: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) ->
     """Our result, or else that of the user's other backends, or else SciPy's."""
     import scipy.fft
 
-    import gonogo.fft
-
     x = args[0] if args else kwargs.get("x")
     if (result := _transform(method, x, args, kwargs)) is not NotImplemented or on_gpu(x):
         return result
     # Returning NotImplemented would be an error under only=True, and where we are the global backend.
-    with scipy.fft.skip_backend(gonogo.fft), suppress(NotImplementedError):
+    with scipy.fft.skip_backend(sys.modules["gonogo.fft"]), suppress(NotImplementedError):
         return method(*args, **kwargs)
     with scipy.fft.set_backend("scipy", only=True):
         return method(*args, **kwargs)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from numpy.lib import format as npy
 
-from gonogo.files.limits import Limit, sides
+from gonogo.files.reading import Limit, sides
 
 NPY, ZIP = npy.MAGIC_PREFIX, (b"PK\x03\x04", b"PK\x05\x06")
 _MAX_ARRAYS = 1000

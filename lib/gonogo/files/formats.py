@@ -1,21 +1,37 @@
 """Reads an array from a file in any supported format, which is detected from the content."""
 
 import re
+import warnings
 from os import PathLike, fspath
 from typing import IO
 
 import numpy as np
+import scipy.io
 import scipy.sparse
 
-from gonogo.files import arrays, boeing, matlab
-from gonogo.files.limits import MATRIX, Limit
+from gonogo.files import arrays, matlab
+from gonogo.files.arrays import check_indices
 from gonogo.files.market import BANNER, read_market
-from gonogo.files.reading import head, is_text, text
+from gonogo.files.reading import MATRIX, Limit, head, is_text, reading, text
 from gonogo.files.table import counts, read_table
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _OCTAVE = re.compile(r"^# name: \w+\n# type: ", re.MULTILINE)
 _BANNER_SEARCH = 2**16  # characters in which a Matrix Market banner is looked for
+# Harwell–Boeing and Rutherford–Boeing: a title, the counts of lines, and the type, rows, columns and entries.
+_BOEING_HEADER = re.compile(r".*\n[ \d]+\n([RCPIQ][SUHZR][AE]) +(\d+) +(\d+) +(\d+).*\n *\(", re.IGNORECASE)
+
+
+def read_matrix(path: str | PathLike[str]) -> np.ndarray:
+    """A Matrix Market or Harwell–Boeing file, a table in text, or a .mat, .npy or .npz file, as a dense array.
+
+    It is float64 or complex128, unless a NumPy or MATLAB file holds single precision.
+    """
+    with reading(path, "a matrix") as file:
+        a = read_numbers(file, path, MATRIX)
+        double = "complex128" if a.dtype.kind == "c" else "float64"
+        a = a.astype(a.dtype.name if a.dtype.name in ("float32", "complex64") else double, copy=False)
+        return a if isinstance(a, np.ndarray) else a.toarray()
 
 
 def read_numbers(file: IO[bytes], path: str | PathLike[str], limit: Limit) -> np.ndarray | scipy.sparse.sparray:
@@ -35,8 +51,8 @@ def read_numbers(file: IO[bytes], path: str | PathLike[str], limit: Limit) -> np
         raise ValueError(f"it is not Matrix Market, Harwell–Boeing, a table in text, .mat, .npy or .npz{nor_image}")
     stream = text(file)
     opening = stream.read(_BANNER_SEARCH)
-    if header := boeing.HEADER.match(opening):
-        return boeing.read_boeing(stream, header, limit)
+    if header := _BOEING_HEADER.match(opening):
+        return _read_boeing(stream, header, limit)
     # The name counts too: a .mtx file that has lost its banner would be misread as a table of three columns.
     if BANNER.search(opening) or re.search(r"(?i)\.mtx(\.gz)?$", fspath(path)):
         return read_market(stream, limit)
@@ -79,3 +95,21 @@ def _refuse_coordinates(table: np.ndarray, is_matrix: bool) -> None:
             raise ValueError(
                 f"its first {name}, {first}…, may be coordinates: remove it, or if it is data save as .npy"
             )
+
+
+def _read_boeing(stream: IO[str], header: re.Match[str], limit: Limit) -> scipy.sparse.sparray:
+    rows, columns, entries = map(int, header.groups()[1:])
+    limit.check((rows, columns))
+    stream.seek(0)
+    try:
+        with warnings.catch_warnings(action="error"):  # NumPy before 2.3 only warns of a number that it cut short
+            matrix = scipy.io.hb_read(stream)
+        check_indices(matrix)
+        if matrix.nnz != entries:
+            raise ValueError(f"it has {matrix.nnz} of the {entries} entries of its header")
+    except (ValueError, SyntaxError, Warning) as error:
+        raise ValueError(
+            f"it is a Harwell–Boeing or Rutherford–Boeing file of type {header[1].upper()} that SciPy cannot read "
+            f"({str(error).splitlines()[0][:100]}): use its Matrix Market version"
+        ) from None
+    return scipy.sparse.csc_array(matrix)

@@ -8,8 +8,7 @@ import numpy as np
 from gonogo.files import arrays
 from gonogo.files.formats import read_numbers
 from gonogo.files.image import read_image
-from gonogo.files.limits import GRID
-from gonogo.files.reading import head, is_text, reading
+from gonogo.files.reading import GRID, head, is_text, reading
 
 COUPLINGS = "top", "north", "east"  # a problem file's, in the order of the axes
 _CHANNELS = 4

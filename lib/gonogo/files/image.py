@@ -6,7 +6,7 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from gonogo.files.limits import GRID
+from gonogo.files.reading import GRID
 
 _FORMATS = ("PNG", "BMP", "GIF", "TIFF", "JPEG", "PPM", "WEBP")
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from gonogo.files import limits
+from gonogo.files import reading
 from gonogo.files.reading import lines
 
 BANNER = re.compile(r"^[ \t]*%+ ?MatrixMarket\b", re.IGNORECASE | re.MULTILINE)
@@ -19,7 +19,7 @@ _FORTRAN_EXPONENT = bytes.maketrans(b"dD", b"ee")
 _CHUNK = 2**20
 
 
-def read_market(stream: IO[str], limit: limits.Limit) -> np.ndarray | scipy.sparse.sparray:
+def read_market(stream: IO[str], limit: reading.Limit) -> np.ndarray | scipy.sparse.sparray:
     header = _header(stream)
     rows, columns, entries, layout, field, symmetry = scipy.io.mminfo(io.BytesIO(header))
     limit.check((rows, columns))
@@ -66,7 +66,7 @@ def _header(stream: IO[str]) -> bytes:
 def _chunks(stream: IO[str]) -> Iterator[list[str]]:
     """The remaining lines, many at a time and stripped. A comment becomes an empty line."""
     while chunk := stream.read(_CHUNK):
-        if len(rest := stream.readline(limits.LINE_LENGTH)) == limits.LINE_LENGTH:
-            raise ValueError(f"a line is longer than the limit, {limits.LINE_LENGTH} characters")
+        if len(rest := stream.readline(reading.LINE_LENGTH)) == reading.LINE_LENGTH:
+            raise ValueError(f"a line is longer than the limit, {reading.LINE_LENGTH} characters")
         uncommented = re.sub(r"%.*", "", (chunk + rest).removesuffix("\x1a"))
         yield list(map(str.strip, uncommented.removesuffix("\n").split("\n")))

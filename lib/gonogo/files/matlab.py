@@ -10,7 +10,7 @@ import scipy.io
 import scipy.sparse
 
 from gonogo.files.arrays import check_indices
-from gonogo.files.limits import Limit
+from gonogo.files.reading import Limit
 
 MAGIC = b"MATLAB "
 _NOT_NUMBERS = ("char", "cell", "struct", "object", "function", "opaque")

@@ -1,22 +1,26 @@
-"""Shared by all readers: opens a file, decompresses and decodes it, and names it in any error."""
+"""Shared by all readers: limits of size, and opening, decompressing and decoding a file, which any error then names."""
 
 import codecs
 import csv
 import gzip
 import io
+import math
 import os
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from tokenize import TokenError
 from typing import IO
 
-from gonogo.files import limits
-
+TEXT_BYTES = 2**30
+GZIP_BYTES = 2**27  # after decompression; reaching it takes under two seconds, so a refusal is quick
+LINE_LENGTH = 2**23
+LINES = 2**19  # of a table, or above a Matrix Market file's entries
 _GZIP = b"\x1f\x8b"
 _UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _HEAD, _CHUNK = 2**16, 2**18
@@ -25,6 +29,34 @@ _DAMAGED_FILE_ERRORS = (
     *(TypeError, ArithmeticError, LookupError, EOFError, SyntaxError, RuntimeError),
     *(TokenError, csv.Error, struct.error, zlib.error, zipfile.BadZipFile),
 )
+
+
+@dataclass(frozen=True)
+class Limit:
+    side: int
+    cells: int
+    dimensions: tuple[int, ...] = (2,)
+
+    @property
+    def kind(self) -> str:
+        return " or ".join(f"{count}D" for count in self.dimensions)
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Every reader calls this before it allocates."""
+        if len(shape) not in self.dimensions or min(shape) < 1:
+            raise ValueError(f"it holds an array of shape {shape}, where a {self.kind} one with cells is needed")
+        if max(shape) > self.side:
+            raise ValueError(f"it is {sides(shape)}, and the limit is {self.side} a side")
+        if math.prod(shape) > self.cells:
+            raise ValueError(f"it is {sides(shape)}, and the limit is {self.cells} cells")
+
+
+def sides(shape: tuple[int, ...]) -> str:
+    return " × ".join(map(str, shape))
+
+
+MATRIX = Limit(46340, 2**31 - 1)  # the solvers index a matrix with 32 bits
+GRID = Limit(2**17, 2**27, (2, 3))
 
 
 @contextmanager
@@ -53,8 +85,8 @@ def _gunzip(file: IO[bytes]) -> Iterator[IO[bytes]]:
     """A gzip file's stated length cannot be trusted, so it is decompressed to disk, and only up to the limit."""
     with gzip.GzipFile(fileobj=file) as packed, TemporaryFile() as plain:
         while plain.write(packed.read(_CHUNK)):
-            if plain.tell() > limits.GZIP_BYTES:
-                raise ValueError(f"it unpacks to more than the limit for gzip, {limits.GZIP_BYTES} bytes: gunzip it")
+            if plain.tell() > GZIP_BYTES:
+                raise ValueError(f"it unpacks to more than the limit for gzip, {GZIP_BYTES} bytes: gunzip it")
         plain.seek(0)
         yield plain
 
@@ -72,18 +104,18 @@ def is_text(file: IO[bytes]) -> bool:
 
 def text(file: IO[bytes]) -> IO[str]:
     """The file as text, whatever its byte-order mark and line ends."""
-    if os.fstat(file.fileno()).st_size > limits.TEXT_BYTES:
-        raise ValueError(f"it is longer than the limit for text, {limits.TEXT_BYTES} bytes: save it as .npy or .npz")
+    if os.fstat(file.fileno()).st_size > TEXT_BYTES:
+        raise ValueError(f"it is longer than the limit for text, {TEXT_BYTES} bytes: save it as .npy or .npz")
     return io.TextIOWrapper(file, "utf-16" if head(file).startswith(_UTF16) else "utf-8-sig", errors="replace")
 
 
 def lines(stream: IO[str]) -> Iterator[tuple[int, str]]:
     """Each line with its number, from the start. A DOS end-of-file mark (Ctrl-Z) is dropped."""
     stream.seek(0)
-    for number in range(1, limits.LINES + 2):
-        if not (line := stream.readline(limits.LINE_LENGTH + 2).removesuffix("\x1a")):
+    for number in range(1, LINES + 2):
+        if not (line := stream.readline(LINE_LENGTH + 2).removesuffix("\x1a")):
             return
-        if len(line := line.removesuffix("\n")) > limits.LINE_LENGTH:
-            raise ValueError(f"line {number} is longer than the limit, {limits.LINE_LENGTH} characters")
+        if len(line := line.removesuffix("\n")) > LINE_LENGTH:
+            raise ValueError(f"line {number} is longer than the limit, {LINE_LENGTH} characters")
         yield number, line
-    raise ValueError(f"it has more lines than the limit, {limits.LINES}")
+    raise ValueError(f"it has more lines than the limit, {LINES}")

@@ -10,8 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from gonogo.files.limits import Limit
-from gonogo.files.reading import lines
+from gonogo.files.reading import Limit, lines
 
 _BOOLEANS = {"true": "1", "false": "0"}
 _SHEET_ERROR = r"[A-Z/0]+[!?]|N/[A-Z]\b|NV\b"  # after a #, as in #DIV/0! and #N/A. These are cells, as is ###

@@ -18,20 +18,20 @@ MOST_GRAPHS = 256
 Words = tuple[int, ...]
 
 
-class Given(NamedTuple):
+class Placeholder(NamedTuple):
     """Stands for one of the words that each call gives."""
 
     position: int
 
 
-Step = tuple[Launch, tuple[int | Given, ...]]
+GraphNode = tuple[Launch, tuple[int | Placeholder, ...]]
 
 
-def _filler(arguments: tuple[int | Given, ...]) -> Callable[[Words], Words]:
+def _filler(arguments: tuple[int | Placeholder, ...]) -> Callable[[Words], Words]:
     """The function from a call's words to one step's."""
-    if arguments == tuple(map(Given, range(len(arguments)))):
+    if arguments == tuple(map(Placeholder, range(len(arguments)))):
         return itemgetter(slice(len(arguments)))
-    return lambda words: tuple([words[each[0]] if type(each) is Given else each for each in arguments])  # type: ignore[misc]
+    return lambda words: tuple([words[each[0]] if type(each) is Placeholder else each for each in arguments])  # type: ignore[misc]
 
 
 class _Graph:
@@ -71,8 +71,8 @@ class Replay:
     arguments are updated, and a single step is launched directly.
     """
 
-    def __init__(self, steps: Iterable[Step]) -> None:
-        self._steps = [(launch, _filler(arguments), Given in map(type, arguments)) for launch, arguments in steps]
+    def __init__(self, steps: Iterable[GraphNode]) -> None:
+        self._steps = [(launch, _filler(arguments), Placeholder in map(type, arguments)) for launch, arguments in steps]
 
     def __call__(self, *words: int) -> None:
         graph = None if thread.capturing else _graphs.get((self, words)) or self._graph_for(words)

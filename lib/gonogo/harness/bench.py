@@ -1,49 +1,23 @@
-"""Runs jobs one after another, and turns whatever happens in each into a line of the record."""
+"""Runs jobs in this process, and turns whatever happens in each into an outcome for the record."""
 
 import math
 import re
 import statistics
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 from gonogo.gpu.device import cp, why_no_gpu
-from gonogo.harness import ceilings, clocks, host_memory, load, machine, threads
-from gonogo.harness.case import Case, Exhibit, Job, Plan, Skip, Workload
+from gonogo.harness import ceilings, clocks, limits, load, machine, threads
+from gonogo.harness.case import Case, Exhibit, Job, Skip, SweepPlan, Workload
 from gonogo.harness.measure import measure, measure_again, measure_energy
-from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Entry, ending
-
-if TYPE_CHECKING:
-    from gonogo.harness.worker import Worker
+from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Entry
 
 _POOL_BYTES = 2**30
 
 
 class DeviceFault(RuntimeError):
     """A CUDA error has corrupted this process's context, so only a new process can go on."""
-
-
-def run_jobs(
-    groups: Iterable[Sequence[Job]], bench: "Bench | Worker", number: int, again: bool = False
-) -> Iterator[Entry]:
-    """Each job's line in round `number`, as soon as its group ends. Only a later round has groups of several."""
-    for group in groups:
-        subjects = [job.describe() | ({"round": number} if isinstance(job, Case) else {}) for job in group]
-        if group[0].needs_gpu and (reason := why_no_gpu()):
-            yield from (ending(subject, status="skipped", reason=reason) for subject in subjects)
-            continue
-        outcomes, elapsed_us = clocks.timed(partial(bench.run, group, again))
-        if len(group) > 1 and outcomes[0]["status"] != "ok":  # one by one, the culprit shows
-            bench.check_device(group[0].name)
-            yield from run_jobs(([job] for job in group), bench, number, again)
-            continue
-        for job, subject, outcome in zip(group, subjects, outcomes, strict=True):
-            if "remedy" in subject and outcome["status"] in ("wrong", "failed"):
-                outcome = {"status": "skipped", "reason": f"its library is broken here: {outcome['reason']}"}
-            yield ending(subject, **outcome, seconds=round(elapsed_us / 1e6, 3))
-            if outcome["status"] == "failed" and job.needs_gpu:
-                bench.check_device(job.name)
 
 
 class Bench:
@@ -57,7 +31,7 @@ class Bench:
         self._best_us: dict[str, float] = {}  # of the present workload, by placement
         self._load = load.CpuLoad()
 
-    def open(self, plan: Plan) -> None:
+    def open(self, plan: SweepPlan) -> None:
         """An exhibit is taken to need as much host memory as the last case of its workload before it."""
         latest = {}
         for job in plan.jobs:
@@ -85,7 +59,7 @@ class Bench:
         except Skip as skip:
             return [{"status": "skipped", "reason": str(skip)}] * len(group)
         except Exception as error:
-            if not host_memory.is_out_of_memory(error):
+            if not limits.is_out_of_memory(error):
                 return [{"status": "failed", "reason": f"{type(error).__name__}: {without_folders(error)}"}] * len(
                     group
                 )
@@ -106,7 +80,7 @@ class Bench:
 
     def _exhibit(self, exhibit: Exhibit) -> Entry:
         self.close()
-        host_memory.require(self._exhibit_bytes[exhibit.name])
+        limits.require_memory(self._exhibit_bytes[exhibit.name])
         return {"status": "ok", "data": exhibit.make()}
 
     def _trials_of(self, work: Workload) -> Sequence[Any]:
@@ -114,7 +88,7 @@ class Bench:
             self._workload, self._trials, self._best_us = work, (), {}
             _trim_pools()
             try:
-                host_memory.require(work.host_bytes)
+                limits.require_memory(work.host_bytes)
                 with threads.limit(threads.cores()):
                     self._trials = work.trials()
             except Exception as error:

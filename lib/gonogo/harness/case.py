@@ -12,7 +12,6 @@ import numpy as np
 from gonogo.gpu.device import cp
 from gonogo.gpu.transfer import to_host
 from gonogo.harness import threads
-from gonogo.harness.inputs import Inputs
 from gonogo.harness.placement import CPU, CUPY, NUMPY, Library, Placement, Step, connect
 
 _LARGE_BYTES = 2**24
@@ -117,7 +116,7 @@ class Workload:
     upstream: Mapping[str, str] = field(default_factory=dict)  # its name in another benchmark suite, by placement
     title: str = ""  # for a reader who does not know `name`
     size: Size | None = None  # the first parameter, unless declared
-    inputs: Callable[["Case"], Inputs] = Inputs  # holds a case's copy of a trial's inputs
+    inputs: Callable[["Case"], Any] | None = None  # a subclass of `Inputs`, to hold a case's copy of a trial's inputs
     cold_start: bool = False  # the very first call, compiling included, counts as set-up and is checked too
 
     @property
@@ -231,7 +230,7 @@ Job = Case | Exhibit
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     """Everything that one study measures with one set of parameters."""
 
     study: str
@@ -240,4 +239,4 @@ class Plan:
     files: Mapping[str, str]  # the hash of each input file, by parameter
     jobs: Sequence[Job]
     declared: Mapping[str, Any] = field(default_factory=dict)  # the study's notebook and headline, for the record
-    rebuild: Callable[[], "Plan"] | None = None  # can be pickled, and makes the same plan in another process
+    rebuild: Callable[[], "SweepPlan"] | None = None  # can be pickled, and makes the same plan in another process

@@ -7,7 +7,7 @@ from scipy.linalg.blas import get_blas_funcs
 
 from gonogo.gpu.device import cp, why_no_gpu
 from gonogo.gpu.pinned import empty_pinned
-from gonogo.harness import host_memory, load, machine, threads
+from gonogo.harness import limits, load, machine, threads
 from gonogo.harness.clocks import BATCH, event_us, typical_us, waited
 from gonogo.results import disturbance
 from gonogo.results.record import Entry
@@ -59,7 +59,7 @@ def pcie_us(size: int) -> dict[str, float]:
 
 def _cpu(rng: np.random.Generator) -> dict[str, float]:
     cores = threads.cores()
-    source = np.empty(int(min(_MEMORY_BYTES, host_memory.available() / 4)), np.uint8)
+    source = np.empty(int(min(_MEMORY_BYTES, limits.available_memory() / 4)), np.uint8)
     threads.in_parts(lambda part: source[part].fill(1), source.size)
     copy_us = typical_us(partial(threads.copy, source, np.empty_like(source)))
     ceilings = {"cpu_memory_gbs": 2 * source.nbytes / copy_us / 1e3}

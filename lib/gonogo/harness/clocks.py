@@ -9,11 +9,12 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
+import psutil
+
 from gonogo.gpu.device import cp
-from gonogo.results.statistics import FEWEST_SAMPLES, median_interval
+from gonogo.results.rounds import FEWEST_SAMPLES, median_interval
 
 BUDGET_S = 0.05
 WARM_UP_S, _LONGEST_WARM_UP_S = 0.003, 0.08
@@ -70,9 +71,8 @@ def children_s() -> float:
     children = multiprocessing.active_children()  # which first reaps those that have ended
     seconds = sum(os.times()[2:4])
     for child in children:
-        with suppress(OSError):  # it has just ended
-            fields = Path(f"/proc/{child.pid}/stat").read_bytes().rpartition(b")")[2].split()
-            seconds += (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        with suppress(psutil.NoSuchProcess):  # it has just ended
+            seconds += sum(psutil.Process(child.pid).cpu_times()[:2])
     return seconds
 
 

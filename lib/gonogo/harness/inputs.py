@@ -1,7 +1,7 @@
 """A case's own copy of a trial's inputs."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,10 +9,8 @@ from numpy.typing import DTypeLike
 from gonogo.gpu.device import Array
 from gonogo.gpu.transfer import order_of
 from gonogo.harness import threads
+from gonogo.harness.case import Case
 from gonogo.harness.placement import pinned_copy
-
-if TYPE_CHECKING:
-    from gonogo.harness.case import Case
 
 _CACHE_LINE = 64
 
@@ -20,7 +18,7 @@ _CACHE_LINE = 64
 class Inputs:
     """Arrays in the memory where the placement starts. A case that changes them fails its check."""
 
-    def __init__(self, case: "Case") -> None:
+    def __init__(self, case: Case) -> None:
         self.case = case
         self.arguments: tuple = ()
         self._input_bytes = self._result_bytes = 0

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 import nvtx
 
+from gonogo.gpu.phases import traced
 from gonogo.harness import clocks, energy, threads
 from gonogo.harness.case import Case, Wrong, caveats
+from gonogo.harness.inputs import Inputs
 from gonogo.harness.placement import OVERLAPPED
-from gonogo.harness.trace import traced
-from gonogo.results.statistics import FEWEST_SAMPLES
+from gonogo.results.rounds import FEWEST_SAMPLES
 
 UNSEEN = "the function is quicker on values that it has seen, so every timed call got new ones"
 _TURNS, _TURN_US, _TURN_SAMPLES, _REWARM_S = 16, 400, 5, 0.0004
@@ -84,7 +85,7 @@ class _Measurement:
         with threads.limit(threads.cores()):
             self._given = case.given()
         self.case, self._trials, self._rehearse, self._best_us, self._again = case, trials, rehearse, best_us, again
-        self._inputs = case.workload.inputs(case)
+        self._inputs = (case.workload.inputs or Inputs)(case)
         self._checks: list[tuple[float, float]] = []  # errors with their tolerances
         self._samples: list[float] = []
         self._spent_s, self._needs_unseen = 0.0, False

@@ -1,17 +1,20 @@
 """Decides which file a sweep may write, so that no record mixes figures that do not belong together."""
 
+import ast
+import hashlib
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from gonogo.harness import machine
-from gonogo.harness.case import Plan
-from gonogo.harness.source import source_hash
+from gonogo.harness.case import SweepPlan
 from gonogo.results import folders, record
 from gonogo.results.record import Entry, Record
 
+_LIB = Path(__file__).resolve().parents[2]
 
-def header(plan: Plan) -> Entry:
+
+def header(plan: SweepPlan) -> Entry:
     """A new record's first line, without the ceilings."""
     return {
         "study": plan.study,
@@ -50,7 +53,7 @@ def destination(folder: Path, new: Entry, fresh: bool) -> tuple[Path, Record | N
     return final, old
 
 
-def interrupted_run(plan: Plan, only: str | None) -> Path | None:
+def interrupted_run(plan: SweepPlan, only: str | None) -> Path | None:
     """The folder of the study's latest sweep under results/, if that is this same sweep and it did not finish."""
     for path in folders.newest_records(plan.study)[:1]:
         with suppress(ValueError), folders.exclusive(path.parent):  # it may be unreadable, or still running
@@ -83,3 +86,24 @@ def _differences(old: Entry, new: Entry) -> list[str]:
         "the input file": old.get("files") == new["files"],
     }
     return [name for name, holds in same.items() if not holds]
+
+
+def source_hash(*modules: str) -> str:
+    """Covers these modules, all of gonogo that they import, and the kernel files that those name."""
+    files: set[Path] = set()
+    pending = list(modules)
+    while pending:
+        path = _LIB.joinpath(*pending.pop().split("."))
+        path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+        if path in files or not path.is_file():
+            continue
+        files.add(path)
+        text = path.read_text(encoding="utf-8")
+        files.update(cu for cu in path.parent.glob("*.cu*") if cu.stem == path.stem or cu.name in text)
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("gonogo"):
+                pending += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+    digest = hashlib.sha256()
+    for path in sorted(files):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]

@@ -1,20 +1,44 @@
-"""Times the cases that decide a verdict again and again, in a fresh process each time."""
+"""Runs a round of jobs, and times the cases that decide a verdict in further rounds, each in a fresh process."""
 
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import groupby
 
-from gonogo.harness import threads
-from gonogo.harness.bench import Bench, run_jobs
-from gonogo.harness.case import Case, Plan
+from gonogo.gpu.device import why_no_gpu
+from gonogo.harness import clocks, threads
+from gonogo.harness.bench import Bench
+from gonogo.harness.case import Case, Job, SweepPlan
 from gonogo.harness.progress import Progress, reporting
 from gonogo.harness.worker import Worker
 from gonogo.results import record, rounds
-from gonogo.results.record import Entry, Record
+from gonogo.results.record import Entry, Record, ending
 
 _LIMIT = 2 * rounds.MOST  # a case that takes the lead late needs rounds of its own, but that must end
 _QUICK_US = 250  # such calls have small arrays, so a workload's can all be held at once and take turns
 _CONDITIONS = ("other_cores", "stolen_cores", "gpu_disturbed", "same_process")
+
+
+def run_jobs(
+    groups: Iterable[Sequence[Job]], bench: Bench | Worker, number: int, again: bool = False
+) -> Iterator[Entry]:
+    """Each job's line in round `number`, as soon as its group ends. Only a later round has groups of several."""
+    for group in groups:
+        subjects = [job.describe() | ({"round": number} if isinstance(job, Case) else {}) for job in group]
+        if group[0].needs_gpu and (reason := why_no_gpu()):
+            yield from (ending(subject, status="skipped", reason=reason) for subject in subjects)
+            continue
+        outcomes, elapsed_us = clocks.timed(partial(bench.run, group, again))
+        if len(group) > 1 and outcomes[0]["status"] != "ok":  # one by one, the culprit shows
+            bench.check_device(group[0].name)
+            yield from run_jobs(([job] for job in group), bench, number, again)
+            continue
+        for job, subject, outcome in zip(group, subjects, outcomes, strict=True):
+            if "remedy" in subject and outcome["status"] in ("wrong", "failed"):
+                outcome = {"status": "skipped", "reason": f"its library is broken here: {outcome['reason']}"}
+            yield ending(subject, **outcome, seconds=round(elapsed_us / 1e6, 3))
+            if outcome["status"] == "failed" and job.needs_gpu:
+                bench.check_device(job.name)
 
 
 def next_number(stored: Record) -> int:
@@ -24,7 +48,7 @@ def next_number(stored: Record) -> int:
 
 
 def more_rounds(
-    plan: Plan, stored: Record, names: Collection[str], threshold: float, progress: Progress | None = None
+    plan: SweepPlan, stored: Record, names: Collection[str], threshold: float, progress: Progress | None = None
 ) -> Generator[Entry, None, None]:
     """The lines of further rounds for the cases `names`. The caller adds each line to `stored` before it asks for more.
 
@@ -47,7 +71,7 @@ def more_rounds(
                     advance()
 
 
-def _benches(plan: Plan, cases: list[Case], enter: Callable) -> Iterator[Bench | Worker]:
+def _benches(plan: SweepPlan, cases: list[Case], enter: Callable) -> Iterator[Bench | Worker]:
     """Workers start several at a time, so that their imports overlap. None is used until all are idle."""
     while True:
         if not plan.rebuild:

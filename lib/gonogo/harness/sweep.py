@@ -7,15 +7,15 @@ from pathlib import Path
 
 from gonogo.gpu.device import why_no_gpu
 from gonogo.harness import resume, rounds
-from gonogo.harness.bench import Bench, run_jobs
-from gonogo.harness.case import Case, Exhibit, Job, Plan
+from gonogo.harness.bench import Bench
+from gonogo.harness.case import Case, Exhibit, Job, SweepPlan
 from gonogo.harness.progress import Progress, reporting
+from gonogo.harness.rounds import run_jobs
 from gonogo.harness.worker import Worker
-from gonogo.results import commit, folders, record, selection, terms
-from gonogo.results.derived import TABLES, keep_users_files
-from gonogo.results.headline import ENERGY, largest_cases
+from gonogo.results import folders, record, selection, verdict_settings
+from gonogo.results.folders import TABLES, keep_users_files
 from gonogo.results.record import Entry, Record
-from gonogo.results.run import Run, load, save_tables
+from gonogo.results.run import ENERGY, Run, largest_cases, load, save_tables
 
 
 class Interrupted(KeyboardInterrupt):
@@ -26,7 +26,7 @@ class Interrupted(KeyboardInterrupt):
         return [str(self)]
 
 
-def select(plan: Plan, only: str | None) -> list[Job]:
+def select(plan: SweepPlan, only: str | None) -> list[Job]:
     """The cases whose names match, with their CPU rivals and exhibits; or everything."""
     if not only:
         return list(plan.jobs)
@@ -38,7 +38,7 @@ def select(plan: Plan, only: str | None) -> list[Job]:
 
 
 def sweep(
-    plan: Plan,
+    plan: SweepPlan,
     folder: str | PathLike[str] | None = None,
     *,
     only: str | None = None,
@@ -57,7 +57,7 @@ def sweep(
     """
     if not select(plan, only):
         raise ValueError(f"No case of the {plan.study} study matches {only!r}")
-    given = terms.checked(
+    given = verdict_settings.checked(
         threshold=threshold, share=share, baseline_ms=baseline_ms, gpu_cost=gpu_cost, cpu_cost=cpu_cost
     )
     folder = folder or (None if fresh else resume.interrupted_run(plan, only)) or folders.new_folder()
@@ -75,12 +75,12 @@ def sweep(
 
 
 def record_study(
-    plan: Plan,
+    plan: SweepPlan,
     folder: Path,
     bench: Bench | Worker,
     only: str | None,
     fresh: bool,
-    given_terms: Entry,
+    given_verdict_settings: Entry,
     progress: Progress | None = None,
     ceilings: Entry | None = None,
 ) -> Entry:
@@ -89,10 +89,10 @@ def record_study(
     header = resume.header(plan)
     path, stored = resume.destination(folder, header, fresh)
     if stored is None:
-        stored = Record(header | commit.of_working_folder() | (ceilings or bench.ceilings()))
+        stored = Record(header | record.working_commit() | (ceilings or bench.ceilings()))
         record.create(path, stored.header)
-    settings = {"parameters": header["parameters"], "filter": only, "threshold": terms.THRESHOLD}
-    settings |= stored.terms | given_terms
+    settings = {"parameters": header["parameters"], "filter": only, "threshold": verdict_settings.THRESHOLD}
+    settings |= stored.verdict_settings | given_verdict_settings
     record.append(path, record.exhibit_line("sweep", settings | {"finished": False}))
 
     # An exhibit's name does not give its sizes, so it is kept only if the parameters are the same.
@@ -127,7 +127,7 @@ def record_study(
     return {key: stored.header[key] for key in ("ceilings", "pcie_link") if key in stored.header}
 
 
-def _energy(plan: Plan, stored: Record, bench: Bench | Worker, just_timed: set[str]) -> Iterator[Entry]:
+def _energy(plan: SweepPlan, stored: Record, bench: Bench | Worker, just_timed: set[str]) -> Iterator[Entry]:
     """It comes last, because a sustained load heats the GPU."""
     names = set(largest_cases(Run(None, {plan.study: stored})).case)
     for case in (job for job in plan.jobs if isinstance(job, Case) and job.name in names):

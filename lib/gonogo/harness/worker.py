@@ -1,5 +1,6 @@
 """A bench in a child process, which is replaced when a case kills it or corrupts its CUDA context."""
 
+import ctypes
 import hashlib
 import os
 import signal
@@ -18,14 +19,14 @@ import numpy as np
 
 from gonogo.gpu.device import why_no_gpu
 from gonogo.harness.bench import Bench, without_folders
-from gonogo.harness.case import Case, Job, Plan
-from gonogo.harness.parent import end_with_parent
+from gonogo.harness.case import Case, Job, SweepPlan
 from gonogo.harness.placement import Library
 from gonogo.results.record import Entry
 
 _SHARED_FOLDER = "GONOGO_SHARED_FOLDER"
 _MOST_SHARED_BYTES = 2**27
 _ENDED = {"status": "failed", "reason": "the process ended during this case"}
+_PR_SET_PDEATHSIG = 1
 
 
 class _ProcessEnded(RuntimeError):
@@ -37,9 +38,9 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen | None = None
-        self._opened: Plan | None = None
+        self._opened: SweepPlan | None = None
 
-    def open(self, plan: Plan) -> None:
+    def open(self, plan: SweepPlan) -> None:
         self._plan = plan
 
     @staticmethod
@@ -171,3 +172,8 @@ def serve(descriptor: int) -> None:
             except Exception as error:  # not every library's errors can be pickled
                 answer = RuntimeError(f"{type(error).__name__}: {without_folders(error)}")
             pipe.send(answer)
+
+
+def end_with_parent() -> None:
+    """Or this process would hold the GPU after its parent is killed."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

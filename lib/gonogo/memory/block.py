@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from gonogo.gpu.device import Array
 from gonogo.gpu.kernels import Kernels, blocks
-from gonogo.memory.elements import c_type
+from gonogo.memory import c_type
 
 WARP, THREADS, MOST_THREADS = 32, 256, 1024
 SHARED_BYTES = 48 * 1024  # the limit on a kernel's static shared memory, on every GPU

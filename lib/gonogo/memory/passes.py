@@ -1,4 +1,4 @@
-"""Simple copy kernels, for measuring the bandwidth of GPU memory and L2 and for checking the timer."""
+"""Simple passes over GPU memory: copies that measure bandwidth and check the timer, and an exact comparison."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from gonogo.gpu.kernels import Kernels, blocks
 FACTOR = 3
 _THREADS, _VECTOR_BYTES = 256, 16
 _BLOCKS_PER_SM = 4  # this many are resident at once on every GPU
-KERNELS = Kernels(Path(__file__).with_suffix(".cu"), ["copy_vectors", "shuttle"])
+KERNELS = Kernels(Path(__file__).with_suffix(".cu"), ["copy_vectors", "shuttle", "count_differences"])
 
 
 def filled(mib: int, seed: int) -> tuple[np.ndarray, Array]:
@@ -36,3 +36,15 @@ def _vector_count(first: Array, second: Array) -> int:
         if not (aligned and array.nbytes == first.nbytes > 0):
             raise ValueError(f"A pass takes two contiguous arrays of one size, in aligned {_VECTOR_BYTES}-byte vectors")
     return first.nbytes // _VECTOR_BYTES
+
+
+def differences(array: Array, reference: Array) -> int:
+    """How many 32-bit words differ from the reference's, which repeats if it is shorter.
+
+    CuPy's own reductions would add twenty seconds of compiling to a first report.
+    """
+    count, words = cp.zeros(1, np.uint64), array.nbytes // 4
+    if words:
+        arguments = array, reference, words, reference.nbytes // 4, count
+        KERNELS["count_differences"]((blocks(words, _THREADS),), (_THREADS,), arguments)
+    return int(count.get()[0])

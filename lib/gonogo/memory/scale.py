@@ -8,7 +8,7 @@ import numpy as np
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.gpu.transfer import as_array, deliver, to_gpu
-from gonogo.memory.elements import C_TYPES, c_type
+from gonogo.memory import C_TYPES, c_type
 
 _THREADS, _BYTES_PER_THREAD = 256, 16
 _NAMES = {name: f"scale<{name}>" for name in C_TYPES.values()}

@@ -35,7 +35,7 @@ class Merge(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Coarsening:
     """The levels of a grid, down to one of at most COARSEST_CELLS cells. `merges[l]` leads from level l to l + 1.
 
     Red and black alternate round a periodic axis only if its length is even. So level 0 adds a ghost plane to an odd
@@ -57,30 +57,32 @@ class Plan:
         return next(level for level, shape in enumerate(self.shapes) if math.prod(shape) <= cells)
 
 
-def plan_for(grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np.ndarray] | None = None) -> Plan:
+def coarsening_for(
+    grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np.ndarray] | None = None
+) -> Coarsening:
     """For planes of these widths, or else for cubes."""
-    return _uniform_plan(grid, periodic) if widths is None else _plan(grid, periodic, widths)
+    return _uniform_coarsening(grid, periodic) if widths is None else _coarsening(grid, periodic, widths)
 
 
 @lru_cache(32)
-def _uniform_plan(grid: tuple[int, ...], periodic: tuple[bool, ...]) -> Plan:
-    return _plan(grid, periodic, [np.ones(n) for n in grid])
+def _uniform_coarsening(grid: tuple[int, ...], periodic: tuple[bool, ...]) -> Coarsening:
+    return _coarsening(grid, periodic, [np.ones(n) for n in grid])
 
 
 @lru_cache(32)
-def halving_plan(grid: tuple[int, ...]) -> Plan:
+def halving(grid: tuple[int, ...]) -> Coarsening:
     """That of `vcycle` in 2D. Every factor is ½, which suits `extra` only on the boundary of cells of full size."""
     shapes, merges = [grid], []
     while math.prod(shapes[-1]) > COARSEST_CELLS:
         merges.append(tuple(map(in_pairs, shapes[-1])))
         shapes.append(tuple(len(merge.gaps) for merge in merges[-1]))
-    return Plan(grid, (False,) * len(grid), shapes, merges)
+    return Coarsening(grid, (False,) * len(grid), shapes, merges)
 
 
-def has_thin_planes(plan: Plan) -> bool:
-    """Of a plan in pairs: whether an axis ends in a plane that is too narrow on many levels, as at 2ᵏ + 1."""
-    widths = [2**level for level in range(len(plan.shapes))]
-    return any(sum(-n % width / width for width in widths if width < n) > _MOST_MISSING for n in plan.grid)
+def has_thin_planes(coarsening: Coarsening) -> bool:
+    """Of a coarsening in pairs: whether an axis ends in a plane that is too narrow on many levels, as at 2ᵏ + 1."""
+    widths = [2**level for level in range(len(coarsening.shapes))]
+    return any(sum(-n % width / width for width in widths if width < n) > _MOST_MISSING for n in coarsening.grid)
 
 
 def in_pairs(length: int) -> Merge:
@@ -88,7 +90,7 @@ def in_pairs(length: int) -> Merge:
     return Merge(starts, np.full(len(starts) - 1, 0.5), np.full(length, 0.5))
 
 
-def _plan(grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np.ndarray]) -> Plan:
+def _coarsening(grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np.ndarray]) -> Coarsening:
     widths = [np.append(w, 0) if wraps and len(w) % 2 else w for w, wraps in zip(widths, periodic, strict=True)]
     shapes, merges = [tuple(map(len, widths))], []
     while (cells := math.prod(shapes[-1])) > COARSEST_CELLS:
@@ -101,7 +103,7 @@ def _plan(grid: tuple[int, ...], periodic: tuple[bool, ...], widths: Sequence[np
         coarse = [np.add.reduceat(w, each[:-1]) for w, each in zip(widths, starts, strict=True)]
         merges.append(tuple(map(_merge, widths, coarse, starts, periodic)))
         shapes.append(tuple(map(len, widths := coarse)))
-    return Plan(grid, periodic, shapes, merges)
+    return Coarsening(grid, periodic, shapes, merges)
 
 
 def _starts(widths: np.ndarray, widest: float, wraps: bool) -> np.ndarray:
@@ -132,12 +134,14 @@ def diagonal_of(operator: Array) -> Array:
     return operator[-1] + sum(c + xp.roll(c, 1, axis) for axis, c in enumerate(operator[:-1]))
 
 
-def finest(operator: Array, plan: Plan) -> Array:
+def finest(operator: Array, coarsening: Coarsening) -> Array:
     """Level 0. A ghost cell splits the coupling c that closes a periodic axis into two of 2c, and has no others."""
     xp = array_module(operator)
-    level = xp.pad(operator, [(0, 0), *((0, ghosts) for ghosts in np.subtract(plan.shapes[0], plan.grid).tolist())])
-    for axis, length in enumerate(plan.grid):
-        if plan.shapes[0][axis] > length:
+    level = xp.pad(
+        operator, [(0, 0), *((0, ghosts) for ghosts in np.subtract(coarsening.shapes[0], coarsening.grid).tolist())]
+    )
+    for axis, length in enumerate(coarsening.grid):
+        if coarsening.shapes[0][axis] > length:
             couplings = xp.moveaxis(level[axis], axis, 0)
             couplings[length - 1 :] = 2 * couplings[length - 1]
     return level

@@ -6,18 +6,18 @@ from itertools import accumulate
 from typing import Any
 
 from gonogo.gpu.device import Array
-from gonogo.gpu.graph import Step
-from gonogo.multigrid.hierarchy import Plan
+from gonogo.gpu.graph import GraphNode
+from gonogo.multigrid.hierarchy import Coarsening
 
-Runs = tuple[tuple[Plan, int], ...]
-"""A plan, and how many members in a row have it."""
+Runs = tuple[tuple[Coarsening, int], ...]
+"""A coarsening, and how many members in a row have it."""
 
 
 class MixedCycle:
     """One device's cycles, one after another, each on its own members. It serves conjugate gradients alone."""
 
-    def __init__(self, runs: Runs, new_cycle: Callable[[Plan, int], Any]) -> None:
-        self.plan, self._cells = runs[0][0], math.prod(runs[0][0].grid)
+    def __init__(self, runs: Runs, new_cycle: Callable[[Coarsening, int], Any]) -> None:
+        self.coarsening, self._cells = runs[0][0], math.prod(runs[0][0].grid)
         ends = accumulate(count for _, count in runs)
         self._parts = [(new_cycle(*run), slice(end - run[1], end)) for run, end in zip(runs, ends, strict=True)]
 
@@ -49,7 +49,7 @@ class MixedCycle:
         for cycle, _ in self._parts:
             cycle.finish_update()
 
-    def steps(self, b: int, x: int) -> Iterator[Step]:
+    def steps(self, b: int, x: int) -> Iterator[GraphNode]:
         for cycle, members in self._parts:
             offset = 4 * self._cells * members.start
             yield from cycle.steps(b + offset, x + offset)

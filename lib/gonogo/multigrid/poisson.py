@@ -13,10 +13,9 @@ from gonogo.gpu.calls import call
 from gonogo.gpu.device import Array, array_module, cp, on_gpu
 from gonogo.gpu.foreign import as_cupy, library_of
 from gonogo.multigrid import hierarchy
-from gonogo.multigrid.hierarchy import Plan, along, diagonal_of
+from gonogo.multigrid.hierarchy import Coarsening, along, diagonal_of
 from gonogo.multigrid.mixed import Runs
-from gonogo.multigrid.survey import Survey, survey
-from gonogo.multigrid.widths import widths_of
+from gonogo.multigrid.statistics import OperatorStatistics, widths_of
 
 AXES = "z", "y", "x"  # a 2D grid has the last two
 SIDES = {
@@ -37,7 +36,7 @@ class Poisson:
     The arrays are copied. If any is on the GPU, so are the copies.
     """
 
-    survey: Survey
+    statistics: OperatorStatistics
 
     def __init__(self, east: ArrayLike, north: ArrayLike, extra: ArrayLike) -> None:
         self._take({"north": north, "east": east, "extra": extra}, (2,))
@@ -113,9 +112,9 @@ class Poisson:
     def _take(self, named: dict[str, Any], dimensions: tuple[int, ...]) -> None:
         first = next((values for values in named.values() if on_gpu(values) or library_of(values)), None)
         if first is None:
-            self.survey = _surveyed(None, None, named, dimensions)
+            self.statistics = _checked_statistics(None, None, named, dimensions)
         else:
-            self.survey = call(_surveyed, first, None, named, dimensions)[0]
+            self.statistics = call(_checked_statistics, first, None, named, dimensions)[0]
         if not on_gpu(self.operator):
             self.operator.flags.writeable = False
 
@@ -123,14 +122,14 @@ class Poisson:
         return {"operator": self.operator}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """gonogo 0.1 stored the three arrays by name."""
+        """The oldest pickles have the three arrays by name."""
         arrays = state["operator"] if "operator" in state else [state[name] for name in ("north", "east", "extra")]
         self._take({str(index): values for index, values in enumerate(arrays)}, (2, 3))
 
     @property
     def operator(self) -> Array:
         """The couplings along each axis and then `extra`, in one array. Do not change it."""
-        return self.survey.operator
+        return self.statistics.operator
 
     @property
     def couplings(self) -> tuple[Array, ...]:
@@ -154,7 +153,9 @@ class Poisson:
 
     @property
     def periodic(self) -> tuple[str, ...]:
-        return tuple(name for name, wraps in zip(AXES[-len(self.shape) :], self.survey.periodic, strict=True) if wraps)
+        return tuple(
+            name for name, wraps in zip(AXES[-len(self.shape) :], self.statistics.periodic, strict=True) if wraps
+        )
 
     @cached_property
     def diagonal(self) -> Array:
@@ -168,42 +169,42 @@ class Poisson:
         return self.diagonal > 0
 
     @property
-    def vcycle_plan(self) -> Plan:
+    def vcycle_coarsening(self) -> Coarsening:
         """The levels of `Multigrid(self).vcycle`."""
-        return plans([self.survey])[0]
+        return coarsenings([self.statistics])[0]
 
 
-def plans(surveys: Sequence[Survey]) -> tuple[Plan, Plan | Runs]:
+def coarsenings(statistics: Sequence[OperatorStatistics]) -> tuple[Coarsening, Coarsening | Runs]:
     """The levels of a batch's `vcycle`, and those of its `solve`, which follow each member's widths.
 
     `vcycle` ignores the widths on a 2D grid that does not wrap, and where the members' differ.
     """
-    grid, periodic = surveys[0].operator.shape[1:], periodic_axes(surveys)
-    first, for_members = surveys[0], [solving_plan(surveys[0], periodic)]
-    for other in surveys[1:]:
-        for_members.append(for_members[-1] if are_alike(first, other) else solving_plan(first := other, periodic))
-    runs = tuple((plan, len(list(members))) for plan, members in groupby(for_members))
+    grid, periodic = statistics[0].operator.shape[1:], periodic_axes(statistics)
+    first, for_members = statistics[0], [solving_coarsening(statistics[0], periodic)]
+    for other in statistics[1:]:
+        for_members.append(for_members[-1] if are_alike(first, other) else solving_coarsening(first := other, periodic))
+    runs = tuple((coarsening, len(list(members))) for coarsening, members in groupby(for_members))
     for_solve = runs if len(runs) > 1 else runs[0][0]
     if len(grid) == 2 and not any(periodic):
-        return hierarchy.halving_plan(grid), for_solve
-    return hierarchy.plan_for(grid, periodic) if len(runs) > 1 else runs[0][0], for_solve
+        return hierarchy.halving(grid), for_solve
+    return hierarchy.coarsening_for(grid, periodic) if len(runs) > 1 else runs[0][0], for_solve
 
 
-def solving_plan(member: Survey, periodic: tuple[bool, ...]) -> Plan:
+def solving_coarsening(member: OperatorStatistics, periodic: tuple[bool, ...]) -> Coarsening:
     """Where `vcycle`'s levels do about as well, `solve` shares them, so that there is one set to hold and update."""
     grid, widths = member.operator.shape[1:], widths_of(member)
     if widths is None and len(grid) == 2 and not any(periodic):
-        halving, inner_extra = hierarchy.halving_plan(grid), member.operator[-1, 1:-1, 1:-1]
+        halving, inner_extra = hierarchy.halving(grid), member.operator[-1, 1:-1, 1:-1]
         if not (hierarchy.has_thin_planes(halving) or inner_extra.any()):
             return halving
-    return hierarchy.plan_for(grid, periodic, widths)
+    return hierarchy.coarsening_for(grid, periodic, widths)
 
 
-def periodic_axes(surveys: Sequence[Survey]) -> tuple[bool, ...]:
-    return tuple(map(any, zip(*(each.periodic for each in surveys), strict=True)))
+def periodic_axes(statistics: Sequence[OperatorStatistics]) -> tuple[bool, ...]:
+    return tuple(map(any, zip(*(each.periodic for each in statistics), strict=True)))
 
 
-def are_alike(first: Survey, second: Survey) -> bool:
+def are_alike(first: OperatorStatistics, second: OperatorStatistics) -> bool:
     """Whether levels that suit one suit the other: few planes differ by over a quarter, or lack a figure in one."""
     own, other = first.anisotropy, second.anisotropy
     return 50 * int(np.count_nonzero((abs(own - other) > 0.45) | (np.isnan(own) != np.isnan(other)))) <= len(own)
@@ -222,7 +223,18 @@ def _numbers(values: Any) -> np.ndarray:
     return array
 
 
-def _surveyed(first: Array | None, _: None, named: dict[str, Any], dimensions: tuple[int, ...]) -> Any:
+def statistics_of(arrays: Sequence[Array]) -> OperatorStatistics:
+    """Of the couplings along each axis and `extra`: real arrays of one shape, all NumPy's or all CuPy's."""
+    if on_gpu(arrays[0]):
+        from gonogo.multigrid.gpu.statistics import statistics_on_gpu
+
+        return statistics_on_gpu(arrays)
+    from gonogo.multigrid.cpu.statistics import statistics_on_cpu
+
+    return statistics_on_cpu(arrays)
+
+
+def _checked_statistics(first: Array | None, _: None, named: dict[str, Any], dimensions: tuple[int, ...]) -> Any:
     """On the GPU it is returned in a list, which `call` leaves as it is."""
     arrays = dict(zip(named, _on_one_device(list(named.values())), strict=True))
     for name, array in arrays.items():
@@ -232,7 +244,7 @@ def _surveyed(first: Array | None, _: None, named: dict[str, Any], dimensions: t
     if len({array.shape for array in arrays.values()}) > 1:
         shapes = ", ".join(f"{name} has {array.shape}" for name, array in arrays.items())
         raise ValueError(f"The coefficients must have one shape, but {shapes}")
-    if not (found := survey(list(arrays.values()))).is_valid:
+    if not (found := statistics_of(list(arrays.values()))).is_valid:
         for name, array in arrays.items():
             _require(name, array, array >= 0, "finite and not negative")
     if not found.highest:
@@ -302,7 +314,7 @@ def _product(widths: list[Array]) -> Array:
 def coarsen(fine: Poisson) -> Poisson:
     """The operator on blocks of 2 cells a side: the couplings that cross a block's face are summed, and so is extra."""
     coarse = Poisson.__new__(Poisson)  # unchecked, since a coarse level may have no active cell
-    coarse.survey = survey(2 * hierarchy.coarsened(fine.operator, list(map(hierarchy.in_pairs, fine.shape))))
+    coarse.statistics = statistics_of(2 * hierarchy.coarsened(fine.operator, list(map(hierarchy.in_pairs, fine.shape))))
     return coarse
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gonogo.gpu.device import Array, array_module
-from gonogo.multigrid.hierarchy import COARSEST_CELLS, Plan, coarsened, diagonal_of, finest, prolong, restrict
+from gonogo.multigrid.hierarchy import COARSEST_CELLS, Coarsening, coarsened, diagonal_of, finest, prolong, restrict
 
 if TYPE_CHECKING:
     from gonogo.multigrid.poisson import Poisson
@@ -21,14 +21,14 @@ def is_coarsest(problem: "Poisson") -> bool:
 class Cycle:
     """One level and all below it, in the operator's precision. A cell is red if its indices have an even sum."""
 
-    def __init__(self, operator: Array, plan: Plan, level: int = 0) -> None:
+    def __init__(self, operator: Array, coarsening: Coarsening, level: int = 0) -> None:
         xp = self._xp = array_module(operator)
-        self._operator = operator = operator if level else finest(operator, plan)
+        self._operator = operator = operator if level else finest(operator, coarsening)
         self._active = (diagonal := diagonal_of(operator)) > 0
         self._inverse = self._active / xp.where(self._active, diagonal, 1)
         self._red: Array = sum(xp.ogrid[tuple(map(slice, diagonal.shape))]) % 2 == 0
-        self._merges = plan.merges[level] if int(self._active.sum()) > COARSEST_CELLS else ()
-        self._coarse = Cycle(coarsened(operator, self._merges), plan, level + 1) if self._merges else None
+        self._merges = coarsening.merges[level] if int(self._active.sum()) > COARSEST_CELLS else ()
+        self._coarse = Cycle(coarsened(operator, self._merges), coarsening, level + 1) if self._merges else None
 
     def __call__(self, given: Array) -> Array:
         """One cycle from x = 0."""
@@ -55,7 +55,7 @@ class Cycle:
 
 def vcycle(problem: "Poisson", b: Array) -> Array:
     """What `Multigrid.vcycle` computes, in double precision."""
-    return Cycle(problem.operator, problem.vcycle_plan)(b)
+    return Cycle(problem.operator, problem.vcycle_coarsening)(b)
 
 
 def apply(problem: "Poisson", x: Array) -> Array:

@@ -15,18 +15,19 @@ from gonogo.gpu.device import Array, cp, on_gpu
 from gonogo.gpu.foreign import as_cupy
 from gonogo.gpu.transfer import as_array, check_out, deliver, readable, to_host, upload, writable
 from gonogo.multigrid import cg
-from gonogo.multigrid.cg_cpu import CpuPasses
-from gonogo.multigrid.cg_gpu import GpuPasses
-from gonogo.multigrid.cpu import cpu_cycle
-from gonogo.multigrid.gpu import GpuCycle
-from gonogo.multigrid.hierarchy import Plan
+from gonogo.multigrid.cpu.cg import CpuPasses
+from gonogo.multigrid.cpu.cycle import cpu_cycle
+from gonogo.multigrid.gpu.cg import GpuPasses
+from gonogo.multigrid.gpu.cycle import GpuCycle
+from gonogo.multigrid.hierarchy import Coarsening
 from gonogo.multigrid.mixed import MixedCycle, Runs
-from gonogo.multigrid.poisson import Poisson, are_alike, periodic_axes, plans
-from gonogo.multigrid.survey import Survey
+from gonogo.multigrid.poisson import Poisson, are_alike, coarsenings, periodic_axes
+from gonogo.multigrid.statistics import OperatorStatistics
 
 _DIAGONAL_RANGE = 1e-25, 1e25  # diagonals whose inverses and coarse sums stay well inside single precision
 _MAX_ITERATIONS = 2**53  # the passes count in double precision
-_WORK = "_cycles", "_passes", "_turns", "_plans", "_planned_for", "_moved", "_patterns"  # a copy makes these anew
+# A copy makes these anew.
+_WORK = "_cycles", "_passes", "_turns", "_coarsenings", "_coarsened_for", "_moved", "_patterns"
 
 
 class Solution(NamedTuple):
@@ -62,10 +63,10 @@ class Multigrid:
     def _set_up(self) -> None:
         self._turns: AbstractContextManager = Turns() if self._device == "gpu" else threading.Lock()
         self._threads = numba.get_num_threads()
-        self._cycles: dict[Plan | Runs, Any] = {}
+        self._cycles: dict[Coarsening | Runs, Any] = {}
         self._passes: cg.Passes | None = None
-        self._plans: tuple = ()  # as `plans` gives them
-        self._planned_for: list[Survey] = []
+        self._coarsenings: tuple = ()  # as `coarsenings` gives them
+        self._coarsened_for: list[OperatorStatistics] = []
         self._patterns: list[int | None] = []
         self._run(self._update, None, None, self._members)
 
@@ -76,12 +77,14 @@ class Multigrid:
         """Whether the threads share each grid, or take whole members."""
         return len(self._members) < threads
 
-    def _new_cycle(self, plan: Plan | Runs, count: int = 0) -> Any:
-        if not isinstance(plan, Plan):
-            return MixedCycle(plan, self._new_cycle)
+    def _new_cycle(self, coarsening: Coarsening | Runs, count: int = 0) -> Any:
+        if not isinstance(coarsening, Coarsening):
+            return MixedCycle(coarsening, self._new_cycle)
         if self._device == "gpu":
-            return GpuCycle(plan, count or len(self._members))
-        return cpu_cycle(plan, count or len(self._members), self._threads, bool(count) or self._splits(self._threads))
+            return GpuCycle(coarsening, count or len(self._members))
+        return cpu_cycle(
+            coarsening, count or len(self._members), self._threads, bool(count) or self._splits(self._threads)
+        )
 
     def _operators(self, members: Sequence[Poisson]) -> list[Array]:
         """On this solver's device."""
@@ -109,35 +112,36 @@ class Multigrid:
             raise ValueError(f"This solver has shape {self._shape}, and the new problem has {shape}")
         if members[0].shape != self._members[0].shape:
             raise ValueError(f"This solver's grid is {self._members[0].shape}, and the new one is {members[0].shape}")
-        before = self._members, self._cycles, self._plans, self._planned_for
+        before = self._members, self._cycles, self._coarsenings, self._coarsened_for
         try:
             self._run(self._update, members[0].operator, None, members)
         except MemoryError:  # new regions need room once the levels are overwritten
-            self._members, self._cycles, self._plans, self._planned_for = before
+            self._members, self._cycles, self._coarsenings, self._coarsened_for = before
             self._run(self._update, self._members[0].operator, None, self._members)
             raise
 
     def _update(self, _: Array | None, __: None, members: list[Poisson]) -> None:
         if self._device == "gpu":
             refuse_capture("Setting a solver up")
-        surveys = [member.survey for member in members]
+        statistics = [member.statistics for member in members]
         with self._turns, self._allocating():
-            new_plans, planned_for = self._plans, self._planned_for
-            same_axes = bool(new_plans) and new_plans[0].periodic == periodic_axes(surveys)
-            if not (same_axes and all(map(are_alike, surveys, planned_for))):
-                new_plans = plans(surveys)
-                planned_for = [each._replace(operator=None) for each in surveys]
-            needed = new_plans if self._passes else new_plans[:1]
-            cycles = {plan: self._cycles.get(plan) or self._new_cycle(plan) for plan in dict.fromkeys(needed)}
-            operators, patterns = keep(self._operators(members)), [each.pattern for each in surveys]
+            new_coarsenings, coarsened_for = self._coarsenings, self._coarsened_for
+            same_axes = bool(new_coarsenings) and new_coarsenings[0].periodic == periodic_axes(statistics)
+            if not (same_axes and all(map(are_alike, statistics, coarsened_for))):
+                new_coarsenings = coarsenings(statistics)
+                coarsened_for = [each._replace(operator=None) for each in statistics]
+            needed = new_coarsenings if self._passes else new_coarsenings[:1]
+            cycles = {each: self._cycles.get(each) or self._new_cycle(each) for each in dict.fromkeys(needed)}
+            operators, patterns = keep(self._operators(members)), [each.pattern for each in statistics]
             # With the same zeros in the same levels, the host has nothing to learn from the GPU.
             same_structure = patterns == self._patterns and None not in patterns and cycles == self._cycles
 
             for cycle in cycles.values():
                 cycle.update(operators)
             if self._passes:
-                self._passes.update(operators, cycles[new_plans[1]])
-            self._members, self._cycles, self._plans, self._planned_for = members, cycles, new_plans, planned_for
+                self._passes.update(operators, cycles[new_coarsenings[1]])
+            self._members, self._cycles = members, cycles
+            self._coarsenings, self._coarsened_for = new_coarsenings, coarsened_for
             self._moved = [] if self._passes else operators  # for the first solve, which sets the passes up
             if self._device == "gpu" and (not same_structure or any(cycle.version for cycle in cycles.values())):
                 self._patterns = []
@@ -149,18 +153,18 @@ class Multigrid:
                 self._patterns = patterns
 
     def _prepare_to_solve(self) -> cg.Passes:
-        plan, batch = self._plans[1], len(self._members)
+        coarsening, batch = self._coarsenings[1], len(self._members)
         with self._allocating():
-            cycle, operators = self._cycles.get(plan), self._moved
+            cycle, operators = self._cycles.get(coarsening), self._moved
             if is_new := cycle is None:
-                (cycle := self._new_cycle(plan)).update(operators)
-            passes = (GpuPasses if self._device == "gpu" else CpuPasses)(cycle.plan.grid, batch, cycle)
+                (cycle := self._new_cycle(coarsening)).update(operators)
+            passes = (GpuPasses if self._device == "gpu" else CpuPasses)(cycle.coarsening.grid, batch, cycle)
             passes.update(operators, cycle)
             if isinstance(passes, GpuPasses):
                 cp.cuda.get_current_stream().synchronize()
                 for part in (cycle, passes) if is_new else (passes,):
                     part.finish_update()
-        self._cycles[plan], self._passes, self._moved = cycle, passes, []
+        self._cycles[coarsening], self._passes, self._moved = cycle, passes, []
         return passes
 
     def vcycle(self, b: Array, *, out: Array | None = None) -> Array:
@@ -174,7 +178,7 @@ class Multigrid:
         b = as_array(b, "b")
         source, x = self._input(b, "b", np.float32), self._output(b, out, np.float32)
         with self._turns:
-            keep(self._cycles[self._plans[0]])(source, x)
+            keep(self._cycles[self._coarsenings[0]])(source, x)
         return self._deliver(x, b, out)
 
     def solve(
@@ -259,7 +263,7 @@ def _members_of(problem: Poisson | Sequence[Poisson]) -> tuple[list[Poisson], tu
 
 
 def check_range(problem: Poisson) -> None:
-    low, high = problem.survey.lowest, problem.survey.highest
+    low, high = problem.statistics.lowest, problem.statistics.highest
     if low < _DIAGONAL_RANGE[0] or high > _DIAGONAL_RANGE[1]:
         raise ValueError(
             f"The diagonal runs from {low:.1e} to {high:.1e}, and the single-precision cycle needs "

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gonogo.report import reasons, text
+from gonogo.report import text, wording
 from gonogo.report.drawing import (
     BLUE,
     SMALL_WIDTH,
@@ -93,7 +93,7 @@ def plot_speedups(verdicts: pd.DataFrame, ax: Any = None) -> list[Any]:
         size_axis(panel, rows)
         panel.set_title(series)
     log_axis(axes, "speed-up over the CPU", "×")
-    return _titled(axes, reasons.sentence(verdicts[verdicts.series == verdicts.series.iloc[0]]))
+    return _titled(axes, wording.sentence(verdicts[verdicts.series == verdicts.series.iloc[0]]))
 
 
 def plot_ceiling_shares(timings: pd.DataFrame, placement: str = "resident", ax: Any = None) -> list[Any]:
@@ -177,7 +177,7 @@ def plot_breakdown(times: pd.DataFrame, ax: Any = None) -> list[Any]:
 def glance(run: Run, series: pd.DataFrame, title: str) -> Plot:
     """A small finished plot of one series of verdicts or of bounds, with the most transfers and the fewest."""
     ax: Any = Figure(figsize=(SMALL_WIDTH, 2.8)).subplots()
-    plot_speedups(series[series.placement.isin(reasons.ends(series))], ax)
+    plot_speedups(series[series.placement.isin(wording.ends(series))], ax)
     plain = {"host": "from the host", "upload": "from the host", "resident": "on the GPU"}
     for line in ax.lines:
         line.set_label(plain.get(line.get_label(), line.get_label()))

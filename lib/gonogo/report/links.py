@@ -13,8 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from gonogo import studies
-from gonogo.results.folders import PROJECT, RECORDED, results_folder
-from gonogo.results.record import write_whole
+from gonogo.results.folders import PROJECT, RECORDED, results_folder, write_whole
 from gonogo.results.run import Run, load, save_tables, table_names
 
 NOTEBOOKS = PROJECT / "notebooks"
@@ -48,7 +47,7 @@ def to_page(run: Run, study: str, recorded: bool = False) -> str:
 
 
 def _views(folder: Path, given: dict[str, Any]) -> Path:
-    """The folder with the views of the run, as it is now and under these terms. They are written if missing."""
+    """The folder with the views of the run, as it is now and under these settings. They are written if missing."""
     import nbformat
     from papermill.iorw import load_notebook_node
     from papermill.parameterize import parameterize_notebook

@@ -1,13 +1,16 @@
 """Text and tables as HTML that reads the same in JupyterLab and on a page."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from jinja2 import Environment, FileSystemLoader
 
 from gonogo.report import text
+from gonogo.results.folders import write_whole
 
 _PHONE_COLUMNS = 3
 FILLS = {"GO": "#c7e9dc", "NO-GO": "#f8d9c4", "UNCLEAR": "#ececec"}
@@ -95,3 +98,11 @@ def _cell(value: Any) -> str:
         return verdict_box(value, value) if value in FILLS else escape(value)
     figure = "–" if value is None else text.number(value) if isinstance(value, float) else escape(str(value))
     return f'<div class="figure">{figure}</div>'
+
+
+def write_page(path: Path, title: str, links: Mapping[str, str], body: str, style: str = "") -> None:
+    """A page opens from disk with no network. `links` maps the navigation's labels to files beside the page."""
+    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
+    template = templates.get_template("frame.html.j2")
+    page = template.render(title=title, links=links, current=path.name, body=body, style=style)
+    write_whole(path, page.encode(errors="replace"))

@@ -7,13 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from gonogo.report import links, markup, reasons, text, verdict_tables
+from gonogo.report import links, markup, text, verdict_tables, wording
 from gonogo.report.markup import Html
 from gonogo.report.picker import picker
 from gonogo.results.folders import RECORDED
-from gonogo.results.headline import ENERGY, headline, largest_cases
 from gonogo.results.record import FITS_IN_L2, OUT_OF_MEMORY, Record, read
-from gonogo.results.run import Run, load
+from gonogo.results.run import ENERGY, Run, headline, largest_cases, load
 from gonogo.results.verdicts import DRIFT, THREADED_DRIFT
 
 NO_PAIR = "There is no verdict: no workload has a correct case on both the CPU and the GPU."
@@ -94,12 +93,12 @@ def recorded_run() -> Run | None:
 
 
 def recorded_for(run: Run) -> Run | None:
-    """The same studies from the recorded run, judged by this run's terms, for a reader who has no GPU."""
+    """The same studies from the recorded run, judged by this run's settings, for a reader who has no GPU."""
     records = {}
     for study in run.records:
         if (path := RECORDED / f"{study}.jsonl").exists():
             records[study] = stored = read(path)
-            stored.exhibits["sweep"]["data"] = stored.sweep | run.terms(study)
+            stored.exhibits["sweep"]["data"] = stored.sweep | run.verdict_settings(study)
     return Run(RECORDED, records, run.given) if records else None
 
 
@@ -114,9 +113,9 @@ def other_problem(run: Run, recorded: Run) -> Iterator[Html]:
 
 
 def _opening(run: Run) -> Iterator[str]:
-    series, terms = headline(run), run.terms(run.record.study)
-    yield f"<p><b>{escape(reasons.sentence(series, terms.get('share')))}</b></p>"
-    yield verdict_tables.baseline(series, terms)
+    series, settings = headline(run), run.verdict_settings(run.record.study)
+    yield f"<p><b>{escape(wording.sentence(series, settings.get('share')))}</b></p>"
+    yield verdict_tables.baseline(series, settings)
 
 
 def energy(run: Run) -> Html:
@@ -152,7 +151,7 @@ def verdicts(run: Run) -> Html:
     return markup.join(
         [
             *(sentence, *circumstances, picker(run.verdicts), baseline, energy(run)),
-            verdict_tables.with_reasons(run.verdicts, run.terms(record.study).get("share")),
+            verdict_tables.with_reasons(run.verdicts, run.verdict_settings(record.study).get("share")),
             "<p><small>A call is bound by the longest of four times, from the measured ceilings: one launch, the PCIe "
             "copies, the bytes through memory, and the arithmetic. The percentage is that time’s part of the call. A "
             "latency-bound call spends its time on steps that wait for each other or for the host, or on work that is "

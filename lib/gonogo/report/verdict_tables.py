@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from gonogo.report import markup, reasons, text
+from gonogo.report import markup, text, wording
 from gonogo.report.markup import Html
-from gonogo.results.terms import LARGEST, whole_gain
+from gonogo.results.verdict_settings import LARGEST, whole_gain
 
 _NEAR_CEILING = 0.25  # a call that spends less of its time at a ceiling is not bound by it
 
@@ -31,21 +31,21 @@ def _repaid(calls: float) -> str:
 
 def details(row: Any) -> list[str]:
     """The reasons for one verdict, in a few words each."""
-    return list(filter(None, [_limit(row), _repaid(row.repay_calls), *reasons.marks(row), reasons.cost(row)]))
+    return list(filter(None, [_limit(row), _repaid(row.repay_calls), *wording.marks(row), wording.cost(row)]))
 
 
 def side_by_side(series: pd.DataFrame) -> Html:
     """What a plain port gets beside what the best GPU code does, with the most transfers and the fewest."""
     rows = []
-    for placement, line in reasons.ends(series).items():
-        top, where = line.iloc[-1], "from the host" if placement in reasons.FROM_THE_HOST else placement
+    for placement, line in wording.ends(series).items():
+        top, where = line.iloc[-1], "from the host" if placement in wording.FROM_THE_HOST else placement
         row = {"data": "stays on the GPU" if placement == "resident" else where}
         if top.plain_speedup > 0:
-            plain = reasons.plain_claim(line[line.plain_speedup > 0])
+            plain = wording.plain_claim(line[line.plain_speedup > 0])
             row["a plain port"] = markup.verdict_box(*plain, f"{text.ratio(top.plain_speedup)} at {text.size_of(top)}")
         gain = f"{text.ratio(top.speedup)} at {text.size_of(top)}"
         rows.append(
-            row | {"gonogo’s kernels": markup.verdict_box(reasons.overall(line), reasons.crossover(line), gain)}
+            row | {"gonogo’s kernels": markup.verdict_box(wording.overall(line), wording.crossover(line), gain)}
         )
     return markup.rows(rows)
 
@@ -60,11 +60,11 @@ def _at_one_size(row: Any, share: float | None) -> Html:
 def _reasons_row(line: pd.DataFrame, share: float | None) -> dict[str, str]:
     top, go = line.iloc[-1], line[line.verdict == "GO"]
     first = (
-        reasons.first_lasting(line, line.verdict == "GO") if top.verdict == "GO" else None if go.empty else go.iloc[0]
+        wording.first_lasting(line, line.verdict == "GO") if top.verdict == "GO" else None if go.empty else go.iloc[0]
     )
     return {
         "workload, placement": f"{top.series}, {top.placement}",
-        "verdict": markup.verdict_box(reasons.overall(line), reasons.claim(line), reasons.break_even(line)),
+        "verdict": markup.verdict_box(wording.overall(line), wording.claim(line), wording.break_even(line)),
         "where GO begins": "" if first is None or first["size"] == top["size"] else _at_one_size(first, share),
         "at the largest size": _at_one_size(top, share),
     }
@@ -87,7 +87,7 @@ def _verdict_box(row: Any) -> Html:
     close = "close call" if row.close and row.verdict != "UNCLEAR" else ""
     tooltip = f"95% interval {text.interval(row)}: {row.gpu_impl} against {row.cpu_impl}"
     heading, tooltip = f"{row.verdict} {text.ratio(row.speedup)}", "; ".join(filter(None, [tooltip, row.caveats]))
-    return markup.verdict_box(row.verdict, heading, plain, close, *reasons.marks(row), tooltip=tooltip)
+    return markup.verdict_box(row.verdict, heading, plain, close, *wording.marks(row), tooltip=tooltip)
 
 
 def by_size(verdicts: pd.DataFrame) -> Html:
@@ -126,16 +126,16 @@ def with_times(verdicts: pd.DataFrame) -> Html:
     )
 
 
-def baseline(series: pd.DataFrame, terms: dict[str, Any], gpu_us: str = "gpu_median_us", side: str = "GPU") -> Html:
+def baseline(series: pd.DataFrame, settings: dict[str, Any], gpu_us: str = "gpu_median_us", side: str = "GPU") -> Html:
     """The user's own figure beside both sides of one series. It changes no verdict."""
-    share, parts, rows = terms.get("share"), [], []
-    for size, ms in terms.get("baseline_ms", {}).items():
+    share, parts, rows = settings.get("share"), [], []
+    for size, ms in settings.get("baseline_ms", {}).items():
         measured = series[series["size"] == (series["size"].max() if size == LARGEST else int(size))]
         if measured.empty:
             parts.append(markup.warning(f"Your baseline is for size {size}, at which this workload was not measured."))
             continue
         times = {"your present code (your figure, not measured here)": 1e3 * ms, "CPU": measured.cpu_median_us.iloc[0]}
-        times |= {f"{side}, {name}": line[gpu_us].iloc[0] for name, line in reasons.ends(measured).items()}
+        times |= {f"{side}, {name}": line[gpu_us].iloc[0] for name, line in wording.ends(measured).items()}
         for name, us in times.items():
             row = {"size": text.size_of(measured.iloc[0]), "code": name, "time": text.duration(us)}
             row["speed-up over yours"] = text.ratio(1e3 * ms / us)

@@ -1,8 +1,9 @@
-"""Where runs are kept, and who may write to one."""
+"""Where runs are kept, and how their files are written: whole, by one run at a time, and never over a user's own."""
 
 import fcntl
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import count
@@ -13,6 +14,16 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 PROJECT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
 """What holds notebooks/ and results/h100/: a folder inside an installed package, or else the clone."""
 RECORDED = PROJECT / "results" / "h100"
+TABLES = ("timings.csv", "verdicts.csv")
+# What every release has written near the start of each kind of file.
+_SIGNATURES = {
+    ".html": re.compile(" · gonogo</title>".encode()),
+    ".csv": re.compile(
+        rb"\A(?:(?:case,)?study,workload,(?:impl,)?placement,dtype,params,|(?:\w+,)?outcome,old_us,|run,commit,case,"
+        rb"|region,file,line,calls,cpu_s,)"
+    ),
+    ".png": re.compile(rb"Matplotlib.*pHYs\x00\x00\x13\xfe", re.DOTALL),  # at 130 dots per inch
+}
 
 
 def user_path(path: str | PathLike[str]) -> Path:
@@ -79,3 +90,56 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replaces a file in one step, so that nobody ever finds half of it."""
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        raise unwritten(path, error) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def unwritten(path: Path, error: OSError) -> OSError:
+    return OSError(f"Cannot write {path}: {error.strerror}")
+
+
+def is_users(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return bool(start) and not _SIGNATURES[path.suffix].search(start)
+
+
+def keep_users_files(folder: Path, names: Iterable[str]) -> None:
+    """Call this before anything is measured or written."""
+    for name in names:
+        if is_users(folder / name):
+            raise ValueError(
+                f"{folder / name} was not written by gonogo, and would be replaced. Move it, or choose another folder"
+            )
+
+
+def copy_notebooks(folder: Path) -> list[Path]:
+    """Copies the notebooks and the recorded run, and replaces nothing. Returns the notebooks there that differ."""
+    for path in (folder, folder / "notebooks"):
+        make_folder(path)
+    edited = []
+    for source in sorted(PROJECT.glob("notebooks/*.ipynb")):
+        if not (target := folder / "notebooks" / source.name).exists():
+            write_whole(target, source.read_bytes())
+        elif target.read_bytes() != source.read_bytes():
+            edited.append(target)
+    # A run of that name may be the user's own, and must not gain another machine's records.
+    if not (recorded := folder / RECORDED.relative_to(PROJECT)).exists():
+        make_folder(partial := recorded.with_name(f".{recorded.name}.part"))
+        for source in RECORDED.iterdir():
+            write_whole(partial / source.name, source.read_bytes())
+            os.utime(partial / source.name, (source.stat().st_mtime,) * 2)  # or it would pass for the newest run
+        partial.rename(recorded)
+    return edited

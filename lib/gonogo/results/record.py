@@ -2,13 +2,15 @@
 
 import json
 import os
+import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import fastjsonschema
 
-from gonogo.results import format1, terms
+from gonogo.results import format1, verdict_settings
+from gonogo.results.folders import unwritten, write_whole
 
 FORMAT = 1
 ROUND = "round"  # the kind of line that adds a later round to a case
@@ -20,6 +22,7 @@ _SCHEMA = json.loads(Path(__file__).with_name("record.schema.json").read_text(en
 _validate_header, _validate_line = (
     fastjsonschema.compile(_SCHEMA | {"$ref": f"#/definitions/{part}"}) for part in ("header", "line")
 )
+SENT_COMMIT = "GONOGO_COMMIT"  # tells a Dask worker's report, which runs in a temporary folder, the client's commit
 
 
 @dataclass
@@ -90,9 +93,9 @@ class Record:
         return bool(self.damaged_lines) or not self.sweep.get("finished")
 
     @property
-    def terms(self) -> Entry:
-        """The user's terms for a verdict, as stored."""
-        return {name: value for name, value in self.sweep.items() if name in terms.READERS}
+    def verdict_settings(self) -> Entry:
+        """As stored."""
+        return {name: value for name, value in self.sweep.items() if name in verdict_settings.READERS}
 
     @property
     def damage(self) -> str:
@@ -160,7 +163,7 @@ def append(path: Path, entry: Entry) -> None:
                 rest = rest[file.write(rest) :]
         except OSError as error:  # a full disk leaves no half of a line
             file.truncate(size)
-            raise _unwritten(path, error) from None
+            raise unwritten(path, error) from None
 
 
 def ending(subject: Entry, **outcome: Any) -> Entry:
@@ -172,21 +175,21 @@ def exhibit_line(name: str, data: Any) -> Entry:
     return {"kind": "exhibit", "exhibit": name, "status": "ok", "data": data}
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replaces a file in one step, so that nobody ever finds half of it."""
-    partial = path.with_name(f".{path.name}.part")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        raise _unwritten(path, error) from None
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _unwritten(path: Path, error: OSError) -> OSError:
-    return OSError(f"Cannot write {path}: {error.strerror}")
-
-
 def _line(entry: Entry) -> bytes:
     return json.dumps(entry, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+
+
+def working_commit() -> Entry:
+    """A header's `commit` and `uncommitted_changes`, or nothing outside git. Untracked files are no change."""
+    if SENT_COMMIT in os.environ:
+        return json.loads(os.environ[SENT_COMMIT])
+    try:
+        commit, changes = _git("rev-parse", "HEAD"), _git("status", "--porcelain", "--untracked-files=no")
+    except (OSError, subprocess.SubprocessError):
+        return {}
+    return {"commit": commit.decode(), "uncommitted_changes": bool(changes)}
+
+
+def _git(*arguments: str) -> bytes:
+    command = ["git", "--no-optional-locks", *arguments]
+    return subprocess.run(command, capture_output=True, check=True, timeout=30).stdout.strip()

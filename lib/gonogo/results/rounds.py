@@ -1,7 +1,7 @@
 """A case's rounds, the intervals that they give, and which cases need another.
 
 In a round, one process times a workload's cases in turn, and each gets a median. Processes differ by far more than the
-samples within one, so every interval comes from these medians.
+samples within one, so every interval comes from these medians. A case with one round has only `median_interval`.
 """
 
 import math
@@ -9,10 +9,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from scipy.special import stdtrit
+import numpy as np
+from scipy.special import bdtr, stdtrit
 
 from gonogo.results.record import Entry
 
+FEWEST_SAMPLES = 6  # the smallest and largest of fewer do not bracket the median with 95% confidence
 FEWEST, MOST = 5, 10
 _OF_QUICK, _QUICK_US = 8, 1000  # the time of a quick call varies most between processes, and its rounds cost least
 _WIDE = 1.4  # an interval's high end over its low one, above which it gets more rounds
@@ -21,8 +23,16 @@ _NEAR = 1.1  # a verdict gets the most rounds if, after the fewest, its interval
 _MARGINS = (1.6, 1.3, 1.15)
 
 
+def median_interval(samples: Sequence[float]) -> tuple[float, float, float]:
+    """The median and its 95% interval, from order statistics, so no distribution is assumed."""
+    ordered = sorted(samples)
+    rank = np.count_nonzero(bdtr(np.arange(len(ordered)), len(ordered), 0.5) <= 0.025)
+    low, high = (ordered[rank - 1], ordered[-rank]) if rank else (math.nan, math.nan)
+    return statistics.median(ordered), low, high
+
+
 def of(case: Entry) -> list[Entry]:
-    """The rounds of a case that is `ok`. Its own line is the first. A record from gonogo 0.1 has only that."""
+    """The rounds of a case that is `ok`. Its own line is the first. The oldest records have only that."""
     first = case | {"round": case.get("round", 0), "median_us": statistics.median(case["samples_us"])}
     if "rebuild_every" in case:
         first["setup_us"] = statistics.median(case["setup_samples_us"])

@@ -9,9 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from gonogo.results import best_case, folders, record, terms, timings, verdicts
-from gonogo.results.derived import TABLES, is_users, keep_users_files
+from gonogo.results import best_case, folders, record, timings, verdict_settings, verdicts
+from gonogo.results.folders import TABLES, is_users, keep_users_files
 from gonogo.results.record import Record
+
+ENERGY = "energy/"  # and then a case's name: the exhibit that holds its joules
 
 
 class DamagedRunWarning(UserWarning):
@@ -24,7 +26,7 @@ class Run:
     def __init__(self, folder: Path | None, records: dict[str, Record], given: dict[str, Any] | None = None) -> None:
         self.folder = folder
         self.records = records
-        self.given = given or {}  # the terms that replace the stored ones
+        self.given = given or {}  # the settings that replace the stored ones
         self.unreadable: list[str] = []  # why each record that is left out could not be read
 
     @property
@@ -33,9 +35,9 @@ class Run:
         (only,) = self.records.values()
         return only
 
-    def terms(self, study: str) -> dict[str, Any]:
-        """The threshold, and the other terms where set: as given to `load`, or else as stored."""
-        return {"threshold": terms.THRESHOLD} | self.records[study].terms | self.given
+    def verdict_settings(self, study: str) -> dict[str, Any]:
+        """The threshold, and the other settings where set: as given to `load`, or else as stored."""
+        return {"threshold": verdict_settings.THRESHOLD} | self.records[study].verdict_settings | self.given
 
     @cached_property
     def timings(self) -> pd.DataFrame:
@@ -47,7 +49,7 @@ class Run:
         for study, stored in self.records.items():
             if not stored.imported:
                 cases = self.timings[self.timings.study == study]
-                found = verdicts.verdict_rows(cases, stored, (given := self.terms(study))["threshold"])
+                found = verdicts.verdict_rows(cases, stored, (given := self.verdict_settings(study))["threshold"])
                 rows += [row | verdicts.costs(row, given) for row in found]
         return pd.DataFrame(rows, columns=[*verdicts.COLUMNS, *timings.WORKLOAD_FACTS])
 
@@ -57,7 +59,7 @@ class Run:
         rows = []
         for study, stored in self.records.items():
             cases = self.timings[self.timings.study == study]
-            rows += best_case.best_cases(stored, cases, self.terms(study)["threshold"])
+            rows += best_case.best_cases(stored, cases, self.verdict_settings(study)["threshold"])
         return pd.DataFrame(rows, columns=[*best_case.COLUMNS, *timings.WORKLOAD_FACTS])
 
     def study(self, name: str) -> "Run":
@@ -82,12 +84,12 @@ def load(
     gpu_cost: float | None = None,
     cpu_cost: float | None = None,
 ) -> Run:
-    """The run in a folder. A term that is given replaces the one that it was stored with."""
+    """The run in a folder. A setting that is given replaces the one that it was stored with."""
     folder = folders.user_path(folder)
     if not folder.is_dir():
         hint = ": it is a file, and a run is a folder" if folder.exists() else ""
         raise ValueError(f"There is no folder {folder}{hint}")
-    given = terms.checked(
+    given = verdict_settings.checked(
         threshold=threshold, share=share, baseline_ms=baseline_ms, gpu_cost=gpu_cost, cpu_cost=cpu_cost
     )
     run = Run(folder, {}, given)
@@ -138,4 +140,24 @@ def save_tables(run: Run, folder: Path) -> None:
 def save_csv(table: pd.DataFrame, path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     text = table.select_dtypes(exclude=["number", "bool"]).replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-    record.write_whole(path, table.assign(**text).to_csv(index=False, float_format="%.6g").encode())
+    folders.write_whole(path, table.assign(**text).to_csv(index=False, float_format="%.6g").encode())
+
+
+def headline(study: Run) -> pd.DataFrame:
+    """The series that speaks for a study, as the study declared. If that was not measured, the first workload does."""
+    declared, rows = study.record.header.get("headline", {}), study.verdicts
+    workload = declared["workload"] if declared.get("workload") in set(rows.workload) else rows.workload.iloc[0]
+    rows = rows[rows.workload == workload]
+    rank = rows.assign(count=rows.groupby("series")["size"].transform("nunique"))
+    keys = ["count", *filter(None, [declared.get("largest")])]
+    rank = study.with_parameters(rank, *keys[1:]).sort_values(keys, ascending=False, kind="stable")
+    return rows[rows.series == rank.series.iloc[0]]
+
+
+def largest_cases(study: Run) -> pd.DataFrame:
+    """The timings of the headline's fastest GPU case at each placement, at its largest size."""
+    if study.verdicts.empty:
+        return study.timings[:0]
+    series, keys = headline(study), ["workload", "placement", "dtype", "params", "impl"]
+    top = series[series["size"] == series["size"].max()].rename(columns={"gpu_impl": "impl"})
+    return top[keys].merge(study.timings, on=keys)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gonogo.results import rounds
 from gonogo.results.record import Entry, Record
-from gonogo.results.statistics import median_interval
+from gonogo.results.rounds import median_interval
 
 NAMES = ["case", "study", "workload", "impl", "placement", "dtype", "params", "upstream"]
 FIGURES = ["median_us", "low_us", "high_us", "gpu_us", "setup_us", "samples", "error", "tolerance", "flops", "bytes"]

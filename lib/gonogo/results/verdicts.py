@@ -33,10 +33,10 @@ def is_close(low: float, high: float, threshold: float) -> bool:
     return verdict(low / DRIFT, high * DRIFT, threshold) == "UNCLEAR"
 
 
-def costs(row: dict[str, Any], terms: dict[str, Any]) -> dict[str, float]:
+def costs(row: dict[str, Any], settings: dict[str, Any]) -> dict[str, float]:
     """Of a million calls, at each machine's hourly price. They are equal if the prices' ratio is the speed-up."""
     found = {
-        f"{side}_cost_per_million": terms.get(f"{side}_cost", math.nan) * row[f"{side}_median_us"] / 3600
+        f"{side}_cost_per_million": settings.get(f"{side}_cost", math.nan) * row[f"{side}_median_us"] / 3600
         for side in ("cpu", "gpu")
     }
     return found | {"break_even_price_ratio": row["speedup"]}
@@ -119,7 +119,9 @@ def _row(
     low, high = _interval(cpu, gpu, rivals, ports, cases)
     count, outcome = len(rounds.speedups(cases[cpu.case], cases[gpu.case])), verdict(low, high, threshold)
     has_threads = cpu.threads != 1 and "round" in cases[gpu.case] and not record.is_decision
-    if "round" not in cases[gpu.case]:  # gonogo 0.1 had no rounds, and its verdicts stand as they were stored
+    if (
+        "round" not in cases[gpu.case]
+    ):  # the oldest records have no rounds, and their verdicts stand as they were stored
         reason, caveats = "", [*caveats, "its interval covers one process only"]
     elif count < rounds.FEWEST:
         reason = f"only {count} of {rounds.FEWEST} rounds were timed"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from gonogo.parameters import Reader, unknown
 
 if TYPE_CHECKING:
-    from gonogo.harness.case import Plan
+    from gonogo.harness.case import SweepPlan
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ def read_parameters(study: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: readers[name](name, value) for name, value in given.items() if value is not None}
 
 
-def plan(study: str, quick: bool | None = None, device: int | None = None, **given: Any) -> "Plan":
+def plan(study: str, quick: bool | None = None, device: int | None = None, **given: Any) -> "SweepPlan":
     """A study's cases. `quick` is True where there is no GPU, unless it is set."""
     from gonogo.gpu.choice import choose_device
     from gonogo.gpu.device import why_no_gpu
-    from gonogo.harness.case import Plan  # it loads Numba, which reading a run does without
+    from gonogo.harness.case import SweepPlan  # it loads Numba, which reading a run does without
 
     choose_device(device)
     values = read_parameters(study, given)
@@ -70,6 +70,6 @@ def plan(study: str, quick: bool | None = None, device: int | None = None, **giv
     stored = {"quick": quick} | values | {name: path.name for name, path in files.items()}
     hashes = {name: hashlib.sha256(path.read_bytes()).hexdigest()[:16] for name, path in files.items()}
     declared = {"notebook": declaration.notebook, "headline": asdict(declaration.headline)}
-    return Plan(
+    return SweepPlan(
         study, module.__name__, stored, hashes, jobs, declared, partial(plan, study, quick, None, **given | files)
     )

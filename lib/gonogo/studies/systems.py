@@ -11,16 +11,18 @@ from scipy.linalg.blas import get_blas_funcs
 
 from gonogo import parameters
 from gonogo.dense.solvers import LU, Cholesky
-from gonogo.files.matrix import read_matrix
-from gonogo.harness import host_memory, threads
+from gonogo.files.formats import read_matrix
+from gonogo.harness import limits, threads
 from gonogo.harness.case import Case, Implementation, Skip, Workload
 from gonogo.harness.placement import CPU, Placement, Step
-from gonogo.studies.peers import dense, mkl
-from gonogo.studies.peers.inverse import Inverted, Prepacked
-from gonogo.studies.peers.libraries import ON_GPU, OURS
-from gonogo.studies.peers.packed import NARROW, ByColumns, PackedTriangle
-from gonogo.studies.peers.tuned import MKL
-from gonogo.studies.peers.wavefront import Wavefront
+from gonogo.studies import factorizations
+from gonogo.studies.peers import ON_GPU, OURS
+from gonogo.studies.rivals import mkl
+from gonogo.studies.rivals.inverse import Inverted, Prepacked
+from gonogo.studies.rivals.lapack import Lapack
+from gonogo.studies.rivals.mkl import MKL
+from gonogo.studies.rivals.packed import NARROW, ByColumns, PackedTriangle
+from gonogo.studies.rivals.wavefront import Wavefront
 
 _CACHED_BYTES = 2**22  # of a matrix that is worth giving to every core whole
 _STRIP = 64  # rows that are transposed at a time. A whole large matrix would miss the cache at every entry
@@ -84,21 +86,21 @@ class System:
         # A random b makes x so large on an ill-conditioned matrix that any x of that size has a small backward error.
         return get_blas_funcs("gemm", (b,))(1, self.matrix(), b)
 
-    def lapack(self) -> Callable[[np.ndarray], dense.Lapack]:
-        return partial(dense.Lapack, self.kind, storage=np.empty((self.n, self.n), self.dtype, "F"))
+    def lapack(self) -> Callable[[np.ndarray], Lapack]:
+        return partial(Lapack, self.kind, storage=np.empty((self.n, self.n), self.dtype, "F"))
 
-    def mkl(self) -> dense.Factor:
+    def mkl(self) -> factorizations.Factor:
         return mkl.Factorization(self.kind, self.n, self.dtype).factor
 
 
 @lru_cache(maxsize=1)
-def factored(system: System) -> dense.Lapack:
+def factored(system: System) -> Lapack:
     """LAPACK's factor, which the CPU cases and the checks of one system share."""
     return system.lapack()(system.matrix())
 
 
 @lru_cache(maxsize=1)
-def _factored_by_mkl(system: System) -> dense.Solve:
+def _factored_by_mkl(system: System) -> factorizations.Solve:
     return system.mkl()(system.matrix())
 
 
@@ -120,7 +122,7 @@ def from_file(path: Path, sizes: Sequence[int] | None, dtype: str | None, seed: 
         raise ValueError("Set either matrix or sizes: a matrix has one size")
     a = read_matrix(path)
     dtype = dtype or a.dtype.name
-    host_memory.require(4 * a.size * np.dtype(dtype).itemsize)
+    limits.require_memory(4 * a.size * np.dtype(dtype).itemsize)
     if a.shape[0] != a.shape[1]:
         raise ValueError(f"{path.name} is {a.shape[0]} × {a.shape[1]}, and the solvers need a square matrix")
     if a.dtype.kind == "c" and "complex" not in dtype:
@@ -152,22 +154,24 @@ def _can_be_factored(system: System) -> bool:
 def solve_cases(work: Workload, system: System, nrhs: int, placements: Sequence[Placement]) -> Iterator[Case]:
     """Every implementation of `work.steps` solves in a row, with the matrix factored beforehand."""
 
-    def chain(solve: dense.Solve) -> list[Step]:
+    def chain(solve: factorizations.Solve) -> list[Step]:
         return [solve] * work.steps
 
-    def on_gpu(impl: Implementation) -> tuple[dense.Solve]:
-        return (dense.FACTORIZATIONS[impl.name](system.kind, True)(impl.library.upload(system.matrix())),)
+    def on_gpu(impl: Implementation) -> tuple[factorizations.Solve]:
+        return (factorizations.FACTORIZATIONS[impl.name](system.kind, True)(impl.library.upload(system.matrix())),)
 
     def prepared(solver: Cholesky | LU) -> list[Step]:
         return chain(copy.copy(solver).prepare().solve)  # a copy, since a set-up may be run twice
 
     for placement in placements:
-        yield work.case(OURS, placement, prepared, given=lambda: (dense.SOLVERS[system.kind](system.matrix()),))
+        yield work.case(
+            OURS, placement, prepared, given=lambda: (factorizations.SOLVERS[system.kind](system.matrix()),)
+        )
         for impl in ON_GPU:
             if impl is not OURS:
                 yield work.case(impl, placement, chain, given=partial(on_gpu, impl))
 
-    def with_lapack() -> tuple[dense.Lapack]:
+    def with_lapack() -> tuple[Lapack]:
         return (factored(system),)
 
     yield from work.on_cpu(

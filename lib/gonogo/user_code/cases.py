@@ -6,13 +6,13 @@ from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
+import cloudpickle
 import numpy as np
-from numba import cloudpickle
 
 from gonogo.harness import clocks
-from gonogo.harness.case import Case, Implementation, Plan, Size, Skip, Workload
+from gonogo.harness.case import Case, Implementation, Size, Skip, SweepPlan, Workload
 from gonogo.harness.placement import CPU, HOST, RESIDENT, Placement, Step
-from gonogo.results import terms
+from gonogo.results import verdict_settings
 from gonogo.results.record import Entry
 from gonogo.user_code import values
 from gonogo.user_code.arguments import Arguments
@@ -60,7 +60,7 @@ class UserCases:
                 yield Case(self._workload(n, dtype="", trials=fail, flops=0, bytes=0), AS_WRITTEN, CPU, fail)
                 continue
             largest = max(values.arrays(first.inputs).values(), key=lambda x: (x.dtype.kind in "fc", x.nbytes))
-            flops = round(terms.positive("flops(n)", self.flops(n))) if self.flops else 0
+            flops = round(verdict_settings.positive("flops(n)", self.flops(n))) if self.flops else 0
             self._facts[n] = {
                 "dtype": largest.dtype.name,
                 "flops": flops,
@@ -70,12 +70,12 @@ class UserCases:
                 self.tried[n] = {"n": n} | found
             yield from self._cases(n, lambda: self._trials)
 
-    def plan(self) -> Plan:
+    def plan(self) -> SweepPlan:
         """The cases that `at` has made, for later rounds. Each round makes its inputs and references anew."""
         jobs = [case for n in self._facts for case in self._cases(n, partial(self._references, n))]
-        return Plan(self.name, __name__, {}, {}, jobs)
+        return SweepPlan(self.name, __name__, {}, {}, jobs)
 
-    def portable_plan(self) -> Plan:
+    def portable_plan(self) -> SweepPlan:
         """As `plan`, for other processes. cloudpickle also sends a notebook's functions, but raises for some."""
         content = cloudpickle.dumps(replace(self, entries={}, _trials=[]))
         return replace(self.plan(), rebuild=partial(_unpickled_plan, content))
@@ -214,7 +214,7 @@ def _with_copies(port: Function, updated: set[str], plain: bool, library: str = 
     return step
 
 
-def _unpickled_plan(content: bytes) -> Plan:
+def _unpickled_plan(content: bytes) -> SweepPlan:
     return cloudpickle.loads(content).plan()
 
 

@@ -20,15 +20,15 @@ import pandas as pd
 from gonogo import parameters
 from gonogo.gpu.device import why_no_gpu
 from gonogo.harness import ceilings, machine, rounds
-from gonogo.harness.bench import Bench, run_jobs
+from gonogo.harness.bench import Bench
 from gonogo.harness.progress import reporting
-from gonogo.report import decisions
-from gonogo.report.render import render
-from gonogo.results import commit, folders, record, terms
-from gonogo.results.derived import keep_users_files
+from gonogo.harness.rounds import run_jobs
+from gonogo.render import render
+from gonogo.results import folders, record, verdict_settings
+from gonogo.results.folders import keep_users_files
 from gonogo.results.record import Entry, Record
 from gonogo.results.run import Run, table_names
-from gonogo.user_code import values
+from gonogo.user_code import page, values
 from gonogo.user_code.cases import MakeInputs, UserCases
 from gonogo.user_code.port.automatic import PlainPort
 from gonogo.user_code.reference import Function
@@ -63,13 +63,13 @@ class Decision(Run):
     @property
     def untimed(self) -> pd.DataFrame:
         """For `gpu="auto"`, a row for each size at which the port was predicted, cut off, or could not be tried."""
-        return decisions.untimed(self)
+        return page.untimed(self)
 
     def _repr_html_(self) -> str:
-        return decisions.section(self)
+        return page.section(self)
 
     def __repr__(self) -> str:
-        return "\n".join([*decisions.conclusion(self), *decisions.caveats(self)])
+        return "\n".join([*page.conclusion(self), *page.caveats(self)])
 
 
 def decide(
@@ -103,7 +103,7 @@ def decide(
     or by size. `flops(n)` lets the verdict and the best case count the arithmetic. `gpu_cost` and `cpu_cost` are
     each machine's price for an hour.
     """
-    given = terms.checked(
+    given = verdict_settings.checked(
         threshold=threshold, share=share, baseline_ms=baseline_ms, gpu_cost=gpu_cost, cpu_cost=cpu_cost
     )
     if isinstance(gpu, str):
@@ -111,7 +111,7 @@ def decide(
             raise ValueError(f'gpu must be a function or "auto", not {gpu!r}')
         if arrays != "cupy":
             raise ValueError(f'gpu="auto" ports to CuPy, so it does not go with arrays={arrays!r}')
-        gpu = PlainPort(cpu, given.get("threshold", terms.THRESHOLD))
+        gpu = PlainPort(cpu, given.get("threshold", verdict_settings.THRESHOLD))
     for label, function in {"cpu": cpu, "inputs": inputs, "gpu": gpu, "flops": flops, "check": check}.items():
         if not callable(function) and (function is not None or label in ("cpu", "inputs")):
             raise ValueError(f"{label} must be a function, not {type(function).__name__}: pass it without calling it")
@@ -135,18 +135,18 @@ def decide(
         **({"ceilings": {}} if why_no_gpu() else _local_ceilings(machine.describe()["id"])),
         "function": name,
         **identity,
-        **commit.of_working_folder(),
+        **record.working_commit(),
     }
     cases = UserCases(name, cpu, gpu, inputs, flops, tolerance, scratch, seed, check, arrays)
     with reporting(name, len(sizes) * len(cases.contenders)) as advance:
         for entry in run_jobs(([case] for case in cases.at(sizes)), Bench(), 1):
             cases.accept(entry)
             advance()
-    _more_rounds(cases, header, given.get("threshold", terms.THRESHOLD))
+    _more_rounds(cases, header, given.get("threshold", verdict_settings.THRESHOLD))
 
     settings = {"parameters": {"sizes": sizes, "seed": seed, "tolerance": tolerance, "scratch": bool(scratch)}}
     exhibits: Entry = {"sweep": settings | given | {"finished": True}, "ceilings": _best_gpu(header)}
-    exhibits |= {decisions.PLAIN_PORT: list(cases.tried.values())} if cases.tried else {}
+    exhibits |= {page.PLAIN_PORT: list(cases.tried.values())} if cases.tried else {}
     lines = {key: record.exhibit_line(key, data) for key, data in exhibits.items()}
     return Decision(None, {header["study"]: Record(header, cases.entries, lines, [exhibits["sweep"]])})
 

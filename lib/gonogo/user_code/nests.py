@@ -60,10 +60,10 @@ def mapped(function: Callable[[Any], Any], nest: Any) -> Any:
     new = [mapped(function, getattr(nest, attribute)) for attribute in attributes]
     if is_sparse(nest) and on_gpu(new[0]) != on_gpu(nest.data):
         return _moved(nest, *new)
-    twin = copy.copy(nest)
+    duplicate = copy.copy(nest)
     for attribute, part in zip(attributes, new, strict=True):
-        object.__setattr__(twin, attribute, part)  # a frozen dataclass's too
-    return twin
+        object.__setattr__(duplicate, attribute, part)  # a frozen dataclass's too
+    return duplicate
 
 
 def _like(container: Any, contents: Any) -> Any:

@@ -7,12 +7,12 @@ import numpy as np
 
 from gonogo.harness.case import Case, Size, Trial, Workload, as_numpy
 from gonogo.harness.placement import HOST, RESIDENT, UPLOAD, Library, Step
+from gonogo.studies import factorizations
 from gonogo.studies.batches import crout, lanes, members, peers
 from gonogo.studies.batches.lapack import Lapack
 from gonogo.studies.batches.rival import Rival
-from gonogo.studies.peers import dense
-from gonogo.studies.peers.crout import LARGEST as LARGEST_CROUT
-from gonogo.studies.peers.tuned import MKL
+from gonogo.studies.rivals.crout import LARGEST as LARGEST_CROUT
+from gonogo.studies.rivals.mkl import MKL
 
 _SIZES, _QUICK_SIZES = (4, 8, 16, 32, 64, 128, 256), (16, 64)
 _ELEMENTS, _QUICK_ELEMENTS, _MOST_MEMBERS = 2**24, 2**16, 2**18
@@ -52,7 +52,7 @@ def _cases(name: str, title: str, size: Size, n: int, batch: int, dtype: str, se
         a = members.matrices(kind, b := sides(), seed, variant)
         return members.trial((a, b) if solves else (a,), a, b)
 
-    def solution(solve: dense.Solve, library: Library) -> np.ndarray:
+    def solution(solve: factorizations.Solve, library: Library) -> np.ndarray:
         """A factor is checked by solving with it."""
         return as_numpy(solve(library.upload(sides())), library)
 

@@ -6,7 +6,7 @@ import numpy as np
 from gonogo.harness import threads
 from gonogo.harness.inputs import aligned
 from gonogo.studies.batches.rival import FACTOR, SUBSTITUTE, Rival
-from gonogo.studies.peers.crout import factor_in_place, padded, workspace
+from gonogo.studies.rivals.crout import factor_in_place, padded, workspace
 
 SMALLEST = 32  # below this order a matrix is a single panel, and lanes.py is far ahead
 _step = numba.njit(cache=True, fastmath={"contract", "reassoc"}, error_model="numpy", _nrt=False)

@@ -21,7 +21,7 @@ from gonogo.studies.batches.vectors import (
     root,
     store,
 )
-from gonogo.studies.peers.packed import VECTOR_BYTES
+from gonogo.studies.rivals.packed import VECTOR_BYTES
 
 LARGEST = 64  # beyond this order a group is too large for a core's cache
 _UNROLLED = 8  # up to this order, each is compiled on its own

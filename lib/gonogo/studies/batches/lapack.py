@@ -13,7 +13,7 @@ from gonogo.dense.cusolver import PREFIXES
 from gonogo.harness import threads
 from gonogo.harness.inputs import aligned
 from gonogo.studies.batches.rival import FACTOR, SUBSTITUTE, Rival
-from gonogo.studies.peers import mkl
+from gonogo.studies.rivals import mkl
 
 _INFO = 16  # integers from one thread's status to the next, so that each has its own cache line
 

@@ -7,10 +7,10 @@ import numpy as np
 from gonogo.dense import solvers
 from gonogo.gpu.device import Array, cp
 from gonogo.harness.placement import Step
+from gonogo.studies import factorizations
 from gonogo.studies.batches.lapack import Lapack
 from gonogo.studies.batches.rival import SUBSTITUTE
-from gonogo.studies.peers import dense
-from gonogo.studies.peers.libraries import ON_GPU, TORCH, VENDOR
+from gonogo.studies.peers import ON_GPU, TORCH, VENDOR
 
 IMPLEMENTATIONS = [impl for impl in ON_GPU if impl is not VENDOR]  # CuPy's calls are the vendor's batched routines
 
@@ -27,17 +27,17 @@ def solve(impl: str) -> Step:
     return checked
 
 
-def factor(impl: str, kind: str) -> dense.Factor:
+def factor(impl: str, kind: str) -> factorizations.Factor:
     if impl != "cupy":
-        return dense.FACTORIZATIONS[impl](kind, False)
+        return factorizations.FACTORIZATIONS[impl](kind, False)
     import cupyx
     from cupy.linalg._decomposition import _lu_factor  # CuPy offers its batched LU only through det and slogdet
 
-    def cholesky(a: Array) -> dense.Solve:
+    def cholesky(a: Array) -> factorizations.Solve:
         with cupyx.errstate(linalg="raise"):
             return partial(_solve_on_host, cp.linalg.cholesky(a).swapaxes(1, 2), None)
 
-    def lu(a: Array) -> dense.Solve:
+    def lu(a: Array) -> factorizations.Solve:
         factors, pivots, failures = _lu_factor(a, a.dtype)
         if failures.any():
             raise np.linalg.LinAlgError("a member is singular")

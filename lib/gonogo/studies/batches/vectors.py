@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from gonogo.studies.peers.packed import VECTOR_BYTES
+from gonogo.studies.rivals.packed import VECTOR_BYTES
 
 
 def lanes_of(dtype: np.dtype) -> int:

@@ -22,12 +22,12 @@ from gonogo.harness.placement import (
     Step,
     connect,
 )
-from gonogo.studies import systems, upstream
+from gonogo.studies import factorizations, peers, systems
 from gonogo.studies.chaining.timeline import timeline
 from gonogo.studies.checks import relative_max, widen
-from gonogo.studies.peers import dense
-from gonogo.studies.peers.libraries import ON_GPU
-from gonogo.studies.peers.tuned import MKL
+from gonogo.studies.peers import ON_GPU
+from gonogo.studies.rivals.lapack import Lapack
+from gonogo.studies.rivals.mkl import MKL
 from gonogo.studies.systems import System
 
 _SIZES, _LENGTHS = (64, 256, 1024, 4096), (1, 2, 4, 8)
@@ -81,9 +81,9 @@ def _workload(name: str, system: System, length: int) -> Workload:
         bytes=system.nbytes * (length + 1 if factors else length),
         footprint=system.nbytes,
         steps=length,
-        upstream=upstream.eigen(params, _EIGEN_PIPELINE, n=_SIZES[1:], length=(1, 4))
+        upstream=peers.eigen(params, _EIGEN_PIPELINE, n=_SIZES[1:], length=(1, 4))
         if factors
-        else upstream.eigen(params, _EIGEN_CHAIN, n=_SIZES, length=_LENGTHS),
+        else peers.eigen(params, _EIGEN_CHAIN, n=_SIZES, length=_LENGTHS),
         title="A factorization and its solves" if factors else "A chain of solves",
         size=Size("n"),
     )
@@ -107,27 +107,27 @@ def _trials(system: System, length: int, with_matrix: bool) -> list[Trial]:
 
 
 @lru_cache(maxsize=2)
-def _reference(system: System, variant: int) -> tuple[np.ndarray, dense.Solve, float]:
+def _reference(system: System, variant: int) -> tuple[np.ndarray, factorizations.Solve, float]:
     """The matrix, LAPACK's solver for it in double precision, and its condition number."""
     wide = widen(a := system.matrix(variant))
     shared = wide is a and not variant
-    solve = systems.factored(system) if shared else dense.Lapack(system.kind, wide, np.empty_like(wide))
+    solve = systems.factored(system) if shared else Lapack(system.kind, wide, np.empty_like(wide))
     return a, solve, solve.condition(wide)
 
 
 def _pipeline_cases(system: System, length: int) -> Iterator[Case]:
     work = _workload("pipeline", system, length)
 
-    def build(factor: Callable[[], dense.Factor], placement: Placement, library: Library) -> Step:
+    def build(factor: Callable[[], factorizations.Factor], placement: Placement, library: Library) -> Step:
         new_solver = connect([factor()], CPU if placement is CPU else UPLOAD, library)
         return lambda a, b: connect([new_solver(a)] * length, placement, library)(b)
 
     for placement in (HOST, HOST_ONCE):
         for impl in ON_GPU:
-            factor = partial(dense.FACTORIZATIONS[impl.name], system.kind, overwrite=True)
+            factor = partial(factorizations.FACTORIZATIONS[impl.name], system.kind, overwrite=True)
             yield Case(work, impl, placement, partial(build, factor, placement, impl.library))
 
-    def on_cpu() -> dense.Factor:
+    def on_cpu() -> factorizations.Factor:
         factor = system.lapack()
         return lambda a: factor(a).by_trsv()
 
@@ -140,7 +140,7 @@ def _pipeline_cases(system: System, length: int) -> Iterator[Case]:
 def _timeline(system: System, length: int) -> dict[str, Any]:
     """When the GPU is in a solve, with a round trip after each and with one at the end."""
     trial = _trials(system, length, with_matrix=False)[0]
-    solve = dense.SOLVERS[system.kind](system.matrix()).prepare().solve
+    solve = factorizations.SOLVERS[system.kind](system.matrix()).prepare().solve
     spans = {}
     for placement in (HOST, HOST_ONCE):
         result, spans[placement.name] = timeline([solve] * length, placement, trial.inputs[0])

@@ -14,12 +14,13 @@ from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Work
 from gonogo.harness.clocks import typical_us, waited
 from gonogo.harness.placement import CPU, HOST, PINNED, RESIDENT, Step
 from gonogo.harness.worker import shared_array
-from gonogo.studies import upstream
+from gonogo.studies import peers
 from gonogo.studies.checks import relative_l2, widen
 from gonogo.studies.fft import TRANSFORMS_1D, TRANSFORMS_2D, rank_of
+from gonogo.studies.fft.fftw import FFTW
 from gonogo.studies.fft.peers import IMPLEMENTATIONS, by_fftw, by_mkl, scipy_in_place
-from gonogo.studies.peers.libraries import ON_GPU
-from gonogo.studies.peers.tuned import FFTW, MKL
+from gonogo.studies.peers import ON_GPU
+from gonogo.studies.rivals.mkl import MKL
 from gonogo.studies.systems import uniform
 
 _LENGTHS, _SIDES = [2**k for k in range(10, 23, 2)], [2**k for k in range(6, 13)]
@@ -130,7 +131,7 @@ def _cases(name: str, shape: Shape, dtype: str, seed: int, planning_s: float) ->
         flops=round((2.5 if "rfft" in name else 5) * points * math.log2(points)) * batch * len(calls),
         bytes=one_call * batch * len(calls),
         steps=len(calls),
-        upstream=upstream.eigen(params, {"host": benchmark} if benchmark else {}, n=eigen_sizes),
+        upstream=peers.eigen(params, {"host": benchmark} if benchmark else {}, n=eigen_sizes),
         title=title,
         size=Size("n"),
     )

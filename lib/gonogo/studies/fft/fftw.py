@@ -7,7 +7,8 @@ from importlib import import_module
 
 import numpy as np
 
-from gonogo.harness.case import caveat
+from gonogo.harness.case import Skip, caveat
+from gonogo.harness.placement import Library
 from gonogo.harness.threads import allowed
 from gonogo.harness.worker import shared_file
 
@@ -51,3 +52,19 @@ class Transform:
         if self._scale:  # FFTW leaves that to its caller
             self._reals *= self._scale
         return self._out
+
+
+class _Fftw(Library):
+    """FFTW is under the GPL, so only the studies import it, and never the library."""
+
+    compiles = False
+    remedy = "pip install pyfftw"
+
+    def load(self) -> None:
+        try:
+            import_module("pyfftw")
+        except ModuleNotFoundError:
+            raise Skip("FFTW is not installed") from None
+
+
+FFTW = _Fftw()

@@ -14,8 +14,8 @@ from gonogo.harness import threads
 from gonogo.harness.inputs import aligned
 from gonogo.harness.placement import Step
 from gonogo.studies.fft import fftw, rank_of
-from gonogo.studies.peers import mkl
-from gonogo.studies.peers.libraries import TORCH
+from gonogo.studies.peers import TORCH
+from gonogo.studies.rivals import mkl
 
 
 def _from(namespace: Any, name: str, shape: tuple[int, ...]) -> Step:

@@ -1,6 +1,6 @@
 """Does one pass over memory pay, and which way of loading and storing reaches the bandwidth?"""
 
-from gonogo.memory.elements import C_TYPES
+from gonogo.memory import C_TYPES
 from gonogo.parameters import integer, integers, one_of
 from gonogo.studies import Headline, Study
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 
+import numba
 import numpy as np
 
 from gonogo.gpu.device import Array, cp
@@ -11,12 +12,11 @@ from gonogo.harness import threads
 from gonogo.harness.case import Case, Exhibit, Size, Skip, Trial, Workload
 from gonogo.harness.placement import HOST, RESIDENT, Step
 from gonogo.memory.block import ITEMS, METHODS, OPERATIONS, SHARED_BYTES, THREADS, BlockKernels, Choice
-from gonogo.memory.compare import differences
+from gonogo.memory.passes import differences
 from gonogo.memory.scale import scale
 from gonogo.studies.checks import mismatches
 from gonogo.studies.memory import exhibits, reference
-from gonogo.studies.memory.peers import doubling
-from gonogo.studies.peers.libraries import ON_GPU, OURS, VENDOR
+from gonogo.studies.peers import ON_GPU, OURS, VENDOR
 from gonogo.studies.systems import uniform
 
 _SIZES_KIB = (64, 256, 1024, 4096, 16384, 131072, 524288)
@@ -181,3 +181,24 @@ class _Tiles:
             title=title,
             size=Size(next(iter(self._size))),
         )
+
+
+@numba.njit(cache=True)
+def _serial(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    for i in range(len(x)):
+        y[i] = x[i] + x[i]
+    return y
+
+
+@numba.njit(cache=True, parallel=True)
+def _threaded(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    for i in numba.prange(len(x)):
+        y[i] = x[i] + x[i]
+    return y
+
+
+def doubling(count: int, dtype: np.dtype) -> Step:
+    """It writes to one buffer. A new one would cost more in page faults than the pass, and flatter the GPU."""
+    y = np.empty(count, dtype)
+    loop = _threaded if threads.allowed() > 1 else _serial
+    return lambda x: loop(x, y)

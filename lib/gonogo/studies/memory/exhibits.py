@@ -18,7 +18,7 @@ from gonogo.gpu.device import cp
 from gonogo.harness import clocks
 from gonogo.harness.case import Skip
 from gonogo.memory import passes
-from gonogo.memory.compare import differences
+from gonogo.memory.passes import differences
 from gonogo.studies.memory import nvbench
 
 _MIB_PER_LAUNCH = 512  # moved at every size, so that the launch is a small and equal part of each time

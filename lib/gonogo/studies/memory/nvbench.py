@@ -15,7 +15,7 @@ from typing import Any
 from gonogo.gpu.device import cp
 from gonogo.harness import clocks
 from gonogo.memory import passes
-from gonogo.memory.compare import differences
+from gonogo.memory.passes import differences
 
 _BATCHES = 20  # of the harness's, before nvbench and again after it, so that drift falls on both alike
 _BATCH_S, _TIMEOUT_S = 0.2, 5.0

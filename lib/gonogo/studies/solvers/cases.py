@@ -9,11 +9,11 @@ import numpy as np
 from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Workload, as_numpy
 from gonogo.harness.placement import CPU, DOWNLOAD, HOST, RESIDENT, UPLOAD, UPLOAD_INPLACE, Library
 from gonogo.harness.worker import shared_array
-from gonogo.studies import systems, upstream
+from gonogo.studies import factorizations, peers, systems
 from gonogo.studies.checks import backward_error
-from gonogo.studies.peers import crout, dense
-from gonogo.studies.peers.libraries import ON_GPU
-from gonogo.studies.peers.tuned import MKL
+from gonogo.studies.peers import ON_GPU
+from gonogo.studies.rivals import crout
+from gonogo.studies.rivals.mkl import MKL
 from gonogo.studies.solvers.exhibits import accuracy, anatomy, profile
 from gonogo.studies.systems import System
 
@@ -84,7 +84,7 @@ def _factor_trial(system: System, variant: int) -> Trial:
 
 
 def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
-    def solution(solve: dense.Solve, library: Library) -> np.ndarray:
+    def solution(solve: factorizations.Solve, library: Library) -> np.ndarray:
         """A factor is checked by solving with it."""
         return as_numpy(solve(library.upload(system.rhs(1, 0))), library)
 
@@ -98,14 +98,16 @@ def _factor_cases(system: System) -> Iterator[Case | Exhibit]:
         bytes=system.nbytes * (1 if system.kind == "cholesky" else 2),
         copies=10 if system.kind == "cholesky" else 5,
         read=solution,
-        upstream=upstream.eigen(params, _EIGEN[name], n=_EIGEN_SIZES),
+        upstream=peers.eigen(params, _EIGEN[name], n=_EIGEN_SIZES),
         title=f"{_TITLES[system.kind]} factorization",
         size=Size("n"),
     )
     for placement in (UPLOAD, RESIDENT, UPLOAD_INPLACE) if system.kind == "cholesky" else (UPLOAD, RESIDENT):
         for impl in ON_GPU:
-            if placement is not UPLOAD_INPLACE or impl.name in dense.CHOLESKY_IN_PLACE:
-                factor = partial(dense.FACTORIZATIONS[impl.name], system.kind, overwrite=placement is not RESIDENT)
+            if placement is not UPLOAD_INPLACE or impl.name in factorizations.CHOLESKY_IN_PLACE:
+                factor = partial(
+                    factorizations.FACTORIZATIONS[impl.name], system.kind, overwrite=placement is not RESIDENT
+                )
                 yield work.case(impl, placement, factor)
     if system.kind == "lu" and "complex" not in system.dtype and system.n <= crout.LARGEST:
         yield work.case(_CROUT, CPU, lambda: crout.Crout(system.n, system.dtype).factor)
@@ -123,7 +125,7 @@ def _solve_cases(system: System, nrhs: int) -> Iterator[Case | Exhibit]:
         lambda: [_solve_trial(system, nrhs, variant) for variant in (0, 1)],
         flops=system.solve_flops * nrhs,
         bytes=system.nbytes + 2 * nrhs * system.nbytes // system.n,
-        upstream=upstream.eigen(params, _EIGEN[name], n=_SOLVE_SIZES, nrhs=(1, 16)),
+        upstream=peers.eigen(params, _EIGEN[name], n=_SOLVE_SIZES, nrhs=(1, 16)),
         title=f"A solve with the {_TITLES[system.kind]} factor",
         size=Size("n"),
     )

@@ -12,9 +12,10 @@ from gonogo.gpu.device import why_no_gpu
 from gonogo.gpu.transfer import to_host, upload
 from gonogo.harness import clocks, threads
 from gonogo.harness.case import Skip, Trial
+from gonogo.studies import factorizations
 from gonogo.studies.checks import backward_error
-from gonogo.studies.peers import dense
-from gonogo.studies.peers.inverse import Inverted
+from gonogo.studies.rivals.inverse import Inverted
+from gonogo.studies.rivals.lapack import Lapack
 from gonogo.studies.systems import System, uniform
 
 _ORDER, _WIDTH, _COLUMNS, _READINGS = 256, 30, 8, 15
@@ -23,7 +24,7 @@ _PATHS = paths.INVERSE, paths.REFINED, paths.SUBSTITUTION
 
 def profile(system: System, trial: Trial) -> dict[str, Any]:
     """A resident factorization by the wall clock, and by the timer inside its kernel."""
-    factor = partial(dense.SOLVERS[system.kind], upload(system.matrix()))
+    factor = partial(factorizations.SOLVERS[system.kind], upload(system.matrix()))
     trial.check(factor().solve(trial.inputs[0]))
     threads.wait_until_idle()
     readings = []
@@ -38,7 +39,7 @@ def profile(system: System, trial: Trial) -> dict[str, Any]:
 
 def anatomy(system: System, trial: Trial) -> dict[str, Any]:
     """One resident solve before `prepare`, that call, one solve after it, and its kernel alone."""
-    solver, b = dense.SOLVERS[system.kind](system.matrix()), upload(trial.inputs[0])
+    solver, b = factorizations.SOLVERS[system.kind](system.matrix()), upload(trial.inputs[0])
     threads.wait_until_idle()
 
     def solve_us() -> float:
@@ -67,8 +68,8 @@ def accuracy(dtype: str, seed: int) -> dict[str, Any]:
             a = np.asfortranarray(kernel + jitter * np.eye(_ORDER), dtype)
             b = np.asfortranarray(np.hstack([x, a @ x]))
             error, condition = backward_error(a, b), float(np.linalg.cond(a.astype(complex)))
-            for kind in dense.SOLVERS:
-                lapack = dense.Lapack(kind, a, np.empty_like(a))
+            for kind in factorizations.SOLVERS:
+                lapack = Lapack(kind, a, np.empty_like(a))
                 apply, chosen = _paths(kind, a, lapack)
                 errors = {path: float(error(apply(path, paths.PLAIN, b))) for path in _PATHS}
                 errors["LAPACK"] = float(error(lapack(b)))
@@ -77,10 +78,10 @@ def accuracy(dtype: str, seed: int) -> dict[str, Any]:
     return {"n": _ORDER, "eps": eps, "device": "CPU" if why_no_gpu() else "GPU", "rows": rows}
 
 
-def _paths(kind: str, a: np.ndarray, lapack: dense.Lapack) -> tuple[paths.Apply, str]:
+def _paths(kind: str, a: np.ndarray, lapack: Lapack) -> tuple[paths.Apply, str]:
     """Every path, whatever the guard says, and the one that it chooses."""
     if why_no_gpu():
         inverted = Inverted(lapack)
         return inverted.apply, inverted.path
-    solver = dense.SOLVERS[kind](a)
+    solver = factorizations.SOLVERS[kind](a)
     return partial(solver._apply, solver._invert()), solver.prepare().path

@@ -9,10 +9,10 @@ import numpy as np
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.kernels import Kernels, blocks
 from gonogo.harness.placement import Step
-from gonogo.multigrid.hierarchy import COARSEST_CELLS, Plan, coarsened, diagonal_of, finest, prolong
-from gonogo.multigrid.poisson import Poisson, solving_plan
+from gonogo.multigrid.hierarchy import COARSEST_CELLS, Coarsening, coarsened, diagonal_of, finest, prolong
+from gonogo.multigrid.poisson import Poisson, solving_coarsening
 from gonogo.multigrid.reference import COARSEST_SWEEPS, SWEEPS
-from gonogo.studies.vcycle.textbook_cg import conjugate_gradients
+from gonogo.studies.vcycle.stepwise import conjugate_gradients
 
 _THREADS = 256
 KERNELS = Kernels(Path(__file__).with_suffix(".cu"), ["half_sweep", "restrict_residual"])
@@ -21,8 +21,8 @@ KERNELS = Kernels(Path(__file__).with_suffix(".cu"), ["half_sweep", "restrict_re
 class _Level:
     """One level, and through `_coarse` all below it."""
 
-    def __init__(self, operator: Array, plan: Plan, level: int = 0) -> None:
-        shape = plan.shapes[level]
+    def __init__(self, operator: Array, coarsening: Coarsening, level: int = 0) -> None:
+        shape = coarsening.shapes[level]
         cells = math.prod(shape)
         self.b, self.x = cp.zeros(shape, np.float32), cp.zeros(shape, np.float32)
         grid = cp.asarray(np.array(shape, np.int32)), np.int32(len(shape)), np.int32(cells)
@@ -30,9 +30,9 @@ class _Level:
         self._launch = (blocks(cells, _THREADS),), (_THREADS,)
         self._coarse = None
         if int((diagonal_of(operator) > 0).sum()) > COARSEST_CELLS:
-            self._coarse = coarse = _Level(coarsened(operator, plan.merges[level]), plan, level + 1)
+            self._coarse = coarse = _Level(coarsened(operator, coarsening.merges[level]), coarsening, level + 1)
             numbers = cp.arange(coarse.x.size, dtype=np.int32).reshape(coarse.x.shape)
-            self._parents = cp.ascontiguousarray(prolong(numbers, plan.merges[level]))
+            self._parents = cp.ascontiguousarray(prolong(numbers, coarsening.merges[level]))
 
     def cycle(self) -> Array:
         self.x.fill(0)
@@ -50,8 +50,8 @@ class _Level:
             half_sweep(*self._launch, (*self._arguments, np.int32(step % 2)))
 
 
-def _cycle(operator: Array, plan: Plan) -> Step:
-    top, cells = _Level(finest(operator.astype(np.float32), plan), plan), tuple(map(slice, plan.grid))
+def _cycle(operator: Array, coarsening: Coarsening) -> Step:
+    top, cells = _Level(finest(operator.astype(np.float32), coarsening), coarsening), tuple(map(slice, coarsening.grid))
 
     def cycle(b: Array) -> Array:
         top.b[cells] = b  # a ghost plane's stays zero
@@ -60,7 +60,7 @@ def _cycle(operator: Array, plan: Plan) -> Step:
     return cycle
 
 
-def solver(operator: Array, plan: Plan, rtol: float) -> Step:
+def solver(operator: Array, coarsening: Coarsening, rtol: float) -> Step:
     """`operator` is on the GPU."""
     *couplings, extra = (operator[index] for index in range(len(operator)))
 
@@ -72,19 +72,19 @@ def solver(operator: Array, plan: Plan, rtol: float) -> Step:
             product -= cp.roll(flux, 1, axis)
         return product
 
-    return conjugate_gradients(apply, _cycle(operator, plan), rtol)
+    return conjugate_gradients(apply, _cycle(operator, coarsening), rtol)
 
 
-def plan_of(problem: Poisson) -> Plan:
-    return solving_plan(problem.survey, problem.survey.periodic)
+def coarsening_of(problem: Poisson) -> Coarsening:
+    return solving_coarsening(problem.statistics, problem.statistics.periodic)
 
 
 def cycles(problems: Sequence[Poisson]) -> Step:
-    return _in_turn([_cycle(cp.asarray(problem.operator), problem.vcycle_plan) for problem in problems])
+    return _in_turn([_cycle(cp.asarray(problem.operator), problem.vcycle_coarsening) for problem in problems])
 
 
 def solves(problems: Sequence[Poisson], rtol: float) -> Step:
-    return _in_turn([solver(cp.asarray(problem.operator), plan_of(problem), rtol) for problem in problems])
+    return _in_turn([solver(cp.asarray(problem.operator), coarsening_of(problem), rtol) for problem in problems])
 
 
 def _in_turn(members: Sequence[Step]) -> Step:

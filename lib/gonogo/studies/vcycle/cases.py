@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from gonogo.gpu.transfer import upload
-from gonogo.harness import host_memory, threads
+from gonogo.harness import limits, threads
 from gonogo.harness.case import Case, Exhibit, Implementation, Size, Skip, Trial, Workload
 from gonogo.harness.placement import CPU, HOST, PINNED, RESIDENT, Placement, Step
 from gonogo.multigrid.poisson import Poisson
 from gonogo.multigrid.solver import Multigrid
 from gonogo.studies.checks import relative_max
-from gonogo.studies.peers.libraries import OURS
+from gonogo.studies.peers import OURS
 from gonogo.studies.vcycle import any_grid, domains, exhibits, flows, sparse
 from gonogo.studies.vcycle.domains import Domain
 from gonogo.studies.vcycle.stepwise import STEPWISE, Stepwise, plain_cg
@@ -180,7 +180,7 @@ def _solve_cases(domain: Domain, batch: int, rtol: float, rebuild_every: int | N
     def ready(name: str) -> tuple:
         if domain.nz and math.prod(domain.shape) > _MOST_3D_CELLS[name]:
             raise Skip(f"its set-up takes too long on a 3D grid of over {_MOST_3D_CELLS[name]:,} cells")
-        host_memory.require(_SPARSE_BYTES[name] * cells)
+        limits.require_memory(_SPARSE_BYTES[name] * cells)
         return sparse.start_workers(batch) if batch > 1 else ()
 
     # The iterations depend on the method, so the work counted is what any solver must do: read the

@@ -20,7 +20,7 @@ from gonogo.harness import threads
 from gonogo.harness.inputs import aligned
 from gonogo.harness.placement import Step
 from gonogo.multigrid.poisson import Poisson
-from gonogo.studies.peers import mkl
+from gonogo.studies.rivals import mkl
 
 _CACHED_CELLS = 2**15  # in the planes that SciPy transforms together
 

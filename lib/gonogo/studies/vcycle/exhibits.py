@@ -18,8 +18,7 @@ from gonogo.multigrid.solver import Multigrid
 from gonogo.studies.checks import relative_max
 from gonogo.studies.vcycle.domains import Domain
 from gonogo.studies.vcycle.residual import relative_residual
-from gonogo.studies.vcycle.stepwise import Stepwise
-from gonogo.studies.vcycle.textbook_cg import conjugate_gradients
+from gonogo.studies.vcycle.stepwise import Stepwise, conjugate_gradients
 
 _PIXELS = 400  # a side, at most
 _SHADES = 999
@@ -98,7 +97,7 @@ def parts(domain: Domain, gate: float) -> dict[str, dict[str, float]]:
     trial = Trial((b,), relative_max(reference.vcycle(problem, b[0])[None]), gate)
     on_gpu, x = cp.asarray(b), cp.empty(b.shape, np.float32)
     solver, plain = Multigrid([problem]), Stepwise([problem])
-    ours = solver._cycles[solver._plans[0]]
+    ours = solver._cycles[solver._coarsenings[0]]
     depths = 0, min(1, ours.depth), ours.depth
 
     def launch_from(depth: int) -> None:

@@ -14,11 +14,11 @@ from gonogo.harness.case import Case, Exhibit, Implementation, Size, Trial, Work
 from gonogo.harness.inputs import Inputs
 from gonogo.harness.placement import CPU, HOST, NUMPY, RESIDENT, Placement, Step
 from gonogo.multigrid import gallery
-from gonogo.multigrid.hierarchy import halving_plan
+from gonogo.multigrid.hierarchy import halving
 from gonogo.multigrid.poisson import Poisson
 from gonogo.multigrid.solver import Multigrid
-from gonogo.studies.peers.libraries import OURS
-from gonogo.studies.peers.tuned import MKL
+from gonogo.studies.peers import OURS
+from gonogo.studies.rivals.mkl import MKL
 from gonogo.studies.vcycle import any_grid, direct, exhibits, sparse, two_phase
 from gonogo.studies.vcycle.residual import relative_residual
 from gonogo.studies.vcycle.stepwise import STEPWISE
@@ -76,7 +76,7 @@ def _fixed_cases(name: str, title: str, made: Callable[[], Any], n: int, axes: i
 
     def plain() -> Step:
         problem = made()[0]
-        return any_grid.solver(cp.asarray(problem.operator), any_grid.plan_of(problem), rtol)
+        return any_grid.solver(cp.asarray(problem.operator), any_grid.coarsening_of(problem), rtol)
 
     def separable(with_mkl: bool) -> Step:
         return _DIRECT[name](made()[0], with_mkl)
@@ -147,7 +147,7 @@ def _step_cases(nx: int, ny: int, rtol: float, seed: int) -> Iterator[Case]:
         return step
 
     def plain(north: Array, east: Array, extra: Array, b: Array) -> Array:
-        return any_grid.solver(cp.stack([north, east, extra]), halving_plan((ny, nx)), rtol)(b)
+        return any_grid.solver(cp.stack([north, east, extra]), halving((ny, nx)), rtol)(b)
 
     def pyamg(north: Array, east: Array, extra: Array, b: Array) -> Array:
         return sparse.solver("pyamg", Poisson(east, north, extra), rtol)(b)

@@ -1,7 +1,12 @@
 """The pressure solve by general sparse solvers on the CPU: SuperLU, and PyAMG's Ruge-Stüben hierarchy with CG."""
 
+import multiprocessing
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 import pyamg
@@ -9,11 +14,11 @@ import scipy.sparse
 from scipy.sparse.linalg import splu
 from threadpoolctl import threadpool_limits
 
+from gonogo.harness import threads
 from gonogo.harness.case import Skip
 from gonogo.harness.placement import Step
 from gonogo.multigrid import regions
 from gonogo.multigrid.poisson import Poisson, couplings
-from gonogo.studies.vcycle.workers import call_each
 
 _MOST_ITERATIONS = 500
 Solve = Callable[..., np.ndarray]  # of b, and perhaps x0
@@ -90,3 +95,34 @@ def _set_up(member: int, name: str, problem: Poisson, rtol: float, path: str, sh
 def _solve(member: int, guessed: bool) -> None:
     solve, (b, x0, x) = _solvers[member]
     x[...] = solve(b, x0 if guessed else None)
+
+
+def call_each(function: Callable[..., None], arguments: Iterable[tuple]) -> None:
+    """Makes call k in process k mod cores, as these rivals hold the GIL. `function` must be importable."""
+    waiting = []
+    for k, call_arguments in enumerate(arguments):
+        waiting.append(_worker(k % threads.cores()))
+        waiting[-1].send((function, call_arguments))
+    for error in [pipe.recv() for pipe in waiting]:
+        if error:
+            raise error
+
+
+@cache
+def _worker(number: int) -> Connection:
+    context = multiprocessing.get_context("spawn")  # a fork would copy CUDA's and OpenMP's state
+    ours, theirs = context.Pipe()
+    context.Process(target=_serve, args=(theirs,), daemon=True).start()
+    return ours
+
+
+def _serve(pipe: Any) -> None:
+    with suppress(EOFError, KeyboardInterrupt):
+        while True:
+            function, arguments = pipe.recv()
+            try:
+                function(*arguments)
+            except Exception as error:
+                pipe.send(error)
+            else:
+                pipe.send(None)

@@ -1,17 +1,16 @@
 """The V-cycle, and conjugate gradients around it, as a plain port would write them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from gonogo.gpu.device import Array, cp
+from gonogo.gpu.device import Array, array_module, cp
 from gonogo.gpu.kernels import Kernels, blocks
-from gonogo.harness.case import Implementation
+from gonogo.harness.case import Implementation, Skip
 from gonogo.harness.placement import Step
 from gonogo.multigrid.poisson import Poisson, coarsen
 from gonogo.multigrid.reference import COARSEST_SWEEPS, SWEEPS, is_coarsest
-from gonogo.studies.vcycle.textbook_cg import conjugate_gradients
 
 STEPWISE = Implementation("stepwise", "gpu", plain=True, launch_bound=True)
 _THREADS = 256
@@ -19,6 +18,7 @@ _GRID = np.dtype([("arrays", np.uint64, 5), ("shape", np.int32, 2)])
 KERNELS = Kernels(
     Path(__file__).with_suffix(".cu"), ["half_sweep", "residual", "restrict_residual", "prolong", "coarsest"]
 )
+_MOST_ITERATIONS = 2000
 
 
 def _stacked(problems: Sequence[Poisson], name: str, dtype: type) -> Array:
@@ -84,3 +84,29 @@ def plain_cg(problems: Sequence[Poisson], rtol: float) -> Step:
         return (u * v).sum(axis=(1, 2), keepdims=True)
 
     return conjugate_gradients(apply, cycle, rtol, dot)
+
+
+def _dot(u: Array, v: Array) -> Array:
+    return (u * v).sum()
+
+
+def conjugate_gradients(apply: Step, cycle: Step, rtol: float, dot: Callable[[Array, Array], Array] = _dot) -> Step:
+    """`cycle` works in single precision. For a batch, `dot` gives a number for each member."""
+
+    def solve(b: Array, x0: Array | None = None) -> Array:
+        xp = array_module(b)
+        x, r = (xp.zeros_like(b), b.copy()) if x0 is None else (x0.copy(), b - apply(x0))
+        target = (0.99 * rtol) ** 2 * dot(b, b)
+        p = q = pq = None
+        for _ in range(_MOST_ITERATIONS):
+            if not (running := (size := dot(r, r)) > target).any():
+                return x
+            z = cycle((r / xp.sqrt(size)).astype(np.float32)).astype(np.float64)
+            p = z if p is None else z - dot(z, q) / pq * p
+            pq = dot(p, q := apply(p))
+            alpha = running * dot(p, r) / pq
+            x += alpha * p
+            r -= alpha * q
+        raise Skip(f"the plain port did not converge in {_MOST_ITERATIONS} iterations")
+
+    return solve

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gonogo.gpu.device import cp, why_no_gpu
-from gonogo.harness import host_memory
+from gonogo.harness import limits
 from gonogo.results.record import Entry
 from gonogo.user_code.port import model, twins
 from gonogo.user_code.port.finding import Finding, verdict_of
@@ -20,7 +20,7 @@ from gonogo.user_code.port.trial import Request, Trial
 @contextmanager
 def _copied(call: Call) -> Iterator[Path]:
     with TemporaryDirectory(prefix="gonogo-") as parent:
-        Snapshot(call, host_memory.available() / 4).write(folder := Path(parent, "call"))
+        Snapshot(call, limits.available_memory() / 4).write(folder := Path(parent, "call"))
         yield folder
 
 

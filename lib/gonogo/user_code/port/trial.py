@@ -13,7 +13,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from gonogo.gpu.device import cp, on_gpu
-from gonogo.harness import clocks, host_memory, threads
+from gonogo.harness import clocks, limits, threads
 from gonogo.harness.case import Case, Implementation, Workload
 from gonogo.harness.inputs import Inputs
 from gonogo.harness.measure import measure
@@ -110,7 +110,7 @@ class Trial:
     def finding(self, whole: bool = True) -> Finding | None:
         """Unless `whole`, a port that keeps up gives None, and is neither checked nor timed."""
         try:
-            host_memory.require(3 * sum(buffer.nbytes for buffer in self._stored.buffers))
+            limits.require_memory(3 * sum(buffer.nbytes for buffer in self._stored.buffers))
             return self._find(whole)
         except Untried as untried:
             return Finding.untried(str(untried))
@@ -390,7 +390,7 @@ def _scaled(trace: Trace, ticks_s: float, cpu_s: float) -> Trace:
 
 
 def _failure(error: BaseException) -> str:
-    if isinstance(error, Exception) and host_memory.is_out_of_memory(error):
+    if isinstance(error, Exception) and limits.is_out_of_memory(error):
         return f"its copies do not fit in memory ({error})"
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     users = [k for k, frame in enumerate(frames) if sources.is_users(frame.f_code.co_filename)]

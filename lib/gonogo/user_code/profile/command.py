@@ -19,8 +19,8 @@ from gonogo.harness import machine, threads
 from gonogo.harness.worker import Worker
 from gonogo.parameters import unknown
 from gonogo.request import pairs_of
-from gonogo.results import folders, terms
-from gonogo.results.derived import keep_users_files
+from gonogo.results import folders, verdict_settings
+from gonogo.results.folders import keep_users_files
 from gonogo.user_code.port import model, sources
 from gonogo.user_code.profile import page, program
 from gonogo.user_code.profile.answer import Answer, Judged
@@ -51,7 +51,11 @@ class Settings:
         for name in given.keys() - _SETTINGS:
             raise unknown("parameter of profile", name, _SETTINGS)
         run = folders.user_path(given["run"]) if "run" in given else None
-        found = cls(terms.positive("threshold", given.get("threshold", terms.THRESHOLD)), model.load(run), run)
+        found = cls(
+            verdict_settings.positive("threshold", given.get("threshold", verdict_settings.THRESHOLD)),
+            model.load(run),
+            run,
+        )
         if out:
             folders.make_folder(out)
             keep_users_files(out, page.FILES)

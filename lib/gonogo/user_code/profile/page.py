@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
-from gonogo.report import frame, markup, text
+from gonogo.report import markup, text
 from gonogo.report.markup import Html
-from gonogo.results.record import write_whole
+from gonogo.results.folders import write_whole
 from gonogo.user_code.profile.answer import Answer, Judged
 from gonogo.user_code.profile.trials import HOT_SHARE
 
@@ -120,7 +120,7 @@ def write(answer: Answer, folder: Path) -> Path:
     page, table = (folder / name for name in FILES)
     write_whole(table, answer.table.to_csv(index=False, float_format="%.4g").encode(errors="replace"))
     title = f"Is {answer.name} worth porting?"
-    frame.write(
+    markup.write_page(
         page, title, {"profile": page.name, table.name: table.name}, f"<h1>{escape(title)}</h1>{section(answer)}"
     )
     return page

@@ -24,7 +24,7 @@ from time import perf_counter, process_time
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
-from gonogo.harness import host_memory
+from gonogo.harness import limits
 from gonogo.user_code.port import effects, sources
 from gonogo.user_code.port.snapshot import Call, Refused, Snapshot, TooLarge
 from gonogo.user_code.profile.probes import FUNCTION, IMPORT, LOOP, PROBES, Instrumenter, Region
@@ -268,7 +268,7 @@ class Recorder:
             return block if block and code is block[0] else (plain, sources.ticking(plain))
 
         # A trial holds the copy, the CPU's results and the port's.
-        room = min(host_memory.available() / 4, shutil.disk_usage(self.folder).free / 2)
+        room = min(limits.available_memory() / 4, shutil.disk_usage(self.folder).free / 2)
         so_far_s = start - self.excluded_s - self._start
         if self._wasted_s <= _WASTE_S + _WASTE_SHARE * so_far_s or (region.kind == LOOP and not region.within):
             snapshot = Snapshot(call, room, variants)

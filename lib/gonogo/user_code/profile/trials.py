@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from gonogo.gpu.device import cp
 from gonogo.harness import clocks, load, threads
-from gonogo.harness.case import Exhibit, Plan
+from gonogo.harness.case import Exhibit, SweepPlan
 from gonogo.harness.worker import Worker
 from gonogo.report import text
 from gonogo.results import disturbance, rounds
@@ -130,10 +130,10 @@ class _Surroundings(NamedTuple):
             yield
 
 
-def _plan(request: Request, model: Model, measures: bool, left_s: float, surroundings: _Surroundings) -> Plan:
+def _plan(request: Request, model: Model, measures: bool, left_s: float, surroundings: _Surroundings) -> SweepPlan:
     trial = partial(_guarded_trial, request, model, measures, left_s, surroundings)
     jobs = [Exhibit("start", _start_cuda if measures else float), Exhibit("trial", trial)]
-    return Plan("profile", __name__, {}, {}, jobs)
+    return SweepPlan("profile", __name__, {}, {}, jobs)
 
 
 def _start_cuda() -> float:

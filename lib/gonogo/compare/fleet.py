@@ -1,0 +1,218 @@
+"""Runs of machines that should be alike, each held against the median of the others."""
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+
+from gonogo.compare import drift, fleet, summaries
+from gonogo.compare.cases import BAD, CEILING_FACTORS, HARDWARE, outcomes, paired, unjudged
+from gonogo.compare.page import LABELS, listed, page_path, rule, write_page
+from gonogo.compare.summaries import Summary
+from gonogo.report import markup, text
+from gonogo.report.markup import Html
+from gonogo.results.record import Record
+
+FEWEST_RUNS = 3  # of two runs that differ, either could be the sick one
+_SLOWER, _FASTER = (230, 159, 0), (86, 180, 233)
+_FULL_COLOUR = math.log(2)
+_MOST_LISTED = 40
+
+
+@dataclass(frozen=True)
+class Node:
+    run: Summary
+    cases: pd.DataFrame  # as a `Comparison`'s, with the others' median as the old time
+    low_ceilings: dict[str, tuple[float, float]]  # its own, and the others' median
+    other_hardware: dict[str, tuple[object, object]]  # its own, and that of most of the others
+
+    @property
+    def link_faults(self) -> Iterator[str]:
+        link = self.run.header.get("pcie_link", {})
+        if link.get("width", math.inf) < link.get("max_width", 0):
+            yield f"its PCIe link is x{link['width']} under load, and the card has x{link['max_width']}"
+        elif (widths := self.other_hardware.get("pcie_width")) and all(widths) and widths[0] < widths[1]:  # type: ignore[operator]
+            yield "its PCIe link is x{}, and the others’ x{}".format(*widths)
+        if link.get("generation", math.inf) < link.get("max_generation", 0):
+            yield f"its PCIe link is generation {link['generation']} under load, of the card’s {link['max_generation']}"
+
+
+def judge(runs: Sequence[Summary], chosen: pd.Index, tolerance: float, host_drift: float | None) -> list[Node]:
+    """The result does not depend on the order of the runs."""
+    every = pd.concat([run.cases for run in sorted(runs, key=lambda run: run.name)])
+    described = every[~every.index.duplicated()]
+    timed = [run.cases[run.cases.status == "ok"].reindex(described.index) for run in runs]
+    figures = {
+        name: pd.DataFrame(np.column_stack([table[name].to_numpy(float) for table in timed]), described.index)
+        for name in ("median_us", "noise", "freedom", "rounds")
+    }
+    nodes, allowed = [], drift.host_allowance(host_drift, same_machine=False)
+    for k, run in enumerate(runs):
+        others = [other for other in runs if other is not run] if len(runs) >= FEWEST_RUNS else []
+        new = run.cases.reindex(described.index)
+        old = _median_of({name: table.drop(columns=k) for name, table in figures.items()} if others else {}, new)
+        pairs = paired(old, new, described, same_machine=False)
+        measured = drift.measure(pairs, allowed)
+        judged = drift.judge(pairs[pairs.index.isin(chosen)], measured, tolerance, drift.FALSE_ALARMS / len(runs))
+        # Two healthy hosts differ by this much in single cases too, not only in all at once.
+        on_host = judged.kind.isin([name for name, kind in drift.KINDS.items() if kind.on_host])
+        judged["evidence"] = judged.evidence.mask(on_host & (judged.change.abs() <= math.log1p(allowed)), "")
+        cases = outcomes(old, new, judged.reindex(new.index))[new.index.isin(chosen)]
+        cases = cases[cases.status.notna() | (cases.outcome == "gone")].replace({"outcome": {"new": "untimed"}})
+        nodes.append(Node(run, cases.rename_axis("case").reset_index(), *_machine_against(run, others)))
+    return nodes
+
+
+def _median_of(others: dict[str, pd.DataFrame], like: pd.DataFrame) -> pd.DataFrame:
+    """A table of cases that stands for the others. It has those that at least two, and half of them, have timed."""
+    columns = ["status", "median_us", "noise", "freedom", "rounds"]
+    if not others:
+        return pd.DataFrame(math.nan, like.index, columns).astype({"status": object})
+    count = others["median_us"].count(axis=1)
+    median = pd.DataFrame({name: table.median(axis=1) for name, table in others.items()})
+    median["median_us"] = median.median_us.mask(count == 2, others["median_us"].max(axis=1))  # one may be the odd one
+    median = median.assign(status="ok", noise=median.noise * (1.25 / np.sqrt(count)).clip(upper=1))
+    return median.where(count >= max(2, others["median_us"].shape[1] / 2))
+
+
+def _machine_against(run: Summary, others: Sequence[Summary]) -> tuple[dict, dict]:
+    low, unlike = {}, {}
+    for name, own in Record(run.header).ceilings.items():
+        theirs = [value for other in others if (value := Record(other.header).ceilings.get(name))]
+        if name in CEILING_FACTORS and len(theirs) >= 2:
+            usual = (statistics.median_high if name.endswith("_us") else statistics.median_low)(theirs)
+            if (own / usual if name.endswith("_us") else usual / own) > CEILING_FACTORS[name]:
+                low[name] = own, usual
+    for name in HARDWARE:
+        own, values = run.header["machine"].get(name), [other.header["machine"].get(name) for other in others]
+        for value in set(values) - {own}:
+            if values.count(value) > len(values) / 2:
+                unlike[name] = own, value
+    return low, unlike
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: Sequence[Node]
+    tolerance: float
+    problems: Mapping[str, str] = field(default_factory=dict)  # by name: what befell a worker, which may have no run
+    pages: Mapping[str, str] = field(default_factory=dict)  # by name: the link to a node's own report
+
+    @cached_property
+    def faults(self) -> dict[str, str]:
+        """What is wrong with each node, or ""."""
+        found = {name: [problem.rstrip(".")] for name, problem in self.problems.items()}
+        found = {node.run.name: [*found.pop(node.run.name, []), *_faults(node)] for node in self.nodes} | found
+        return {name: "; ".join(faults) for name, faults in found.items()}
+
+    def line(self, name: str) -> str:
+        compared = any(node.run.name == name and node.cases.ratio.notna().any() for node in self.nodes)
+        passed = "passed" if compared else "passed its own checks, and was held against no other node"
+        return f"{name}: {self.faults[name] or passed}"
+
+
+def report(
+    names: Sequence[str], tolerance: float, only: str | None, host_drift: float | None, out: Path | None
+) -> tuple[str, str]:
+    """The text, and why the fleet fails or "". With `out` it also writes the page."""
+    nodes = fleet.judge(*summaries.read(names, only), tolerance, host_drift)
+    return conclude(Fleet(nodes, tolerance), out and page_path(out))
+
+
+def conclude(found: Fleet, page: Path | None) -> tuple[str, str]:
+    if page:
+        _write_page(found, page)
+    lines = [
+        *_remarks(found.nodes, found.tolerance),
+        *([str(page)] if page else []),
+        "",
+        *map(found.line, found.faults),
+    ]
+    sick = sum(map(bool, found.faults.values()))
+    return "\n".join(lines), f"{sick} of {len(found.faults)} nodes did not pass" if sick else ""
+
+
+def _by(node: Node, column: str) -> pd.Series:
+    return node.cases.dropna(subset="ratio").groupby(column).ratio.median()
+
+
+def _faults(node: Node) -> Iterator[str]:
+    yield from node.link_faults
+    for name, (own, usual) in node.low_ceilings.items():
+        yield f"{LABELS[name]} is {text.number(own)}, and the others’ {text.number(usual)}"
+    for outcome, rows in listed(node.cases):
+        if outcome in BAD:
+            (case, detail), kinds = rows[0], node.cases.kind[node.cases.outcome == outcome].dropna()
+            mostly = f" (most of them: {kinds.mode()[0]})" if len(kinds) > 1 else ""
+            count = "1 case is" if len(rows) == 1 else f"{len(rows)} cases are"
+            word = "missing" if outcome == "gone" else outcome
+            yield f"{count} {word}{mostly}{':' if len(rows) == 1 else ', such as'} {case} ({detail})"
+    yield from node.run.incomplete
+
+
+def _remarks(nodes: Sequence[Node], tolerance: float) -> Iterator[str]:
+    if len(nodes) < fleet.FEWEST_RUNS:
+        yield f"With fewer than {fleet.FEWEST_RUNS} runs, no node is judged against the others."
+    else:
+        yield f"Each of {len(nodes)} nodes is held against the median of the others. {rule(tolerance)}"
+    for node in nodes:
+        for name, (own, usual) in node.other_hardware.items():
+            label = LABELS.get(name, name)
+            yield f"{node.run.name} differs in {label}: {own or 'none'}, where most have {usual or 'none'}."
+        yield from (f"On {node.run.name}: {note}" for note in unjudged(node.cases.set_index("case")))
+        for side, reason in node.run.header.get("disturbed", {}).items():
+            yield f"The {side.upper()}’s ceilings of {node.run.name} are not judged: {reason}."
+
+
+def _heat(ratio: float, called: bool) -> Html | None:
+    if math.isnan(ratio):
+        return None
+    strength = min(abs(math.log(ratio)) / _FULL_COLOUR, 1)
+    red, green, blue = (round(255 + strength * (part - 255)) for part in (_SLOWER if ratio > 1 else _FASTER))
+    figure = f"<b>{ratio:.2f}× *</b>" if called else f"{ratio:.2f}×"
+    style = f"background-color:rgb({red},{green},{blue});color:#111;text-align:center;white-space:nowrap;padding:.3em"
+    return Html(f'<div style="{style}">{figure}</div>')
+
+
+def _heat_map(nodes: Sequence[Node], column: str, order: Sequence[str] = ()) -> Html:
+    ratios = pd.DataFrame([_by(node, column) for node in nodes])
+    names = [name for name in order or sorted(ratios) if name in ratios]
+    rows = []
+    for node, (_, row) in zip(nodes, ratios.iterrows(), strict=True):
+        called = set(node.cases[column][node.cases.outcome == "slower"])
+        rows.append({"node": Html(escape(node.run.name))} | {name: _heat(row[name], name in called) for name in names})
+    return markup.rows(rows)
+
+
+def _write_page(found: Fleet, path: Path) -> None:
+    nodes, sick = found.nodes, [name for name, faults in found.faults.items() if faults]
+    parts: list[str] = [
+        f"<p><b>{len(found.faults) - len(sick)} of {len(found.faults)} nodes passed.</b></p>",
+        *(markup.warning(found.line(name)) for name in sick),
+        *map(markup.say, _remarks(nodes, found.tolerance)),
+    ]
+    if any(node.cases.ratio.notna().any() for node in nodes):
+        key = (
+            "The median of a node’s times over the others’. Orange is slower, and a * marks where a case was called so."
+        )
+        parts += ["<h2>By kind of work</h2>", _heat_map(nodes, "kind", list(drift.KINDS)), f"<small>{key}</small>"]
+        parts += ["<h2>By study</h2>", _heat_map(nodes, "study")]
+    parts.append("<h2>Nodes</h2>")
+    for node in nodes:
+        bad = {outcome: rows for outcome, rows in listed(node.cases) if outcome in BAD}
+        link = f' <a href="{quote(page)}">Its report</a>' if (page := found.pages.get(node.run.name)) else ""
+        parts.append(f"<p>{escape(found.line(node.run.name))}.{link}</p>")
+        for outcome, rows in bad.items():
+            table = markup.rows(({"case": case, outcome: detail} for case, detail in rows[:_MOST_LISTED]), "stacked")
+            rest = markup.say("The table of all cases has the rest.") if len(rows) > _MOST_LISTED else ""
+            parts.append(markup.folded(f"{len(rows)} {outcome}", table + rest))
+
+    every_case = pd.concat(node.cases.assign(run=node.run.name) for node in nodes) if nodes else None
+    write_page(path, "Is any node of the fleet sick?", "fleet", parts, every_case)

@@ -1,0 +1,55 @@
+"""What this process may use, by its control groups' limits, and whether a case fits in memory.
+
+Linux grants an allocation that it cannot back, and kills the process that then touches it. So free host memory is
+checked beforehand. The GPU's allocators refuse at once, each with an error of its own.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+ROOT = Path("/")
+_NEGLIGIBLE_BYTES = 2**24  # not worth the reading of several files
+_ALLOCATION_FAILURES = re.compile(r"out of memory|OUT_OF_MEMORY|ALLOC_FAILED|cudaErrorMemoryAllocation")
+# By the version of cgroups: the limit, the use, and the part of it that is only cached files.
+_V1 = "memory.limit_in_bytes", "memory.usage_in_bytes", r"^total_(?:in)?active_file (\d+)"
+_V2 = "memory.max", "memory.current", r"^(?:in)?active_file (\d+)"
+
+
+def cgroups(controller: str) -> Iterator[tuple[int, Path]]:
+    """Each with its version. A limit may be any ancestor's, and a container sees its own group at the top."""
+    with suppress(OSError):
+        for names, ours in re.findall(r"^\d+:([^:]*):/(.*)$", (ROOT / "proc/self/cgroup").read_text(), re.MULTILINE):
+            if not names or controller in names.split(","):
+                for group in (ours, *PurePosixPath(ours).parents):
+                    yield 1 if names else 2, ROOT / "sys/fs/cgroup" / (names and controller) / group
+
+
+def available_memory() -> float:
+    """The bytes that this process can still touch without swapping, within its container's or job's limits."""
+    return max(min(_free_bytes(), default=math.inf), 0)
+
+
+def require_memory(needed: int) -> None:
+    if needed > _NEGLIGIBLE_BYTES and needed > (free := available_memory()):
+        raise MemoryError(f"it needs about {needed:,} bytes on the host, and {free:,} are available")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """PyTorch, cuFFT, cuSOLVER and the CUDA runtime do not raise `MemoryError`."""
+    return isinstance(error, MemoryError) or bool(_ALLOCATION_FAILURES.search(str(error)))
+
+
+def _free_bytes() -> Iterator[int]:
+    with suppress(OSError):
+        for kib in re.findall(r"^MemAvailable: +(\d+)", (ROOT / "proc/meminfo").read_text(), re.MULTILINE):
+            yield 1024 * int(kib)
+    for version, folder in cgroups("memory"):
+        limit, used, cached = _V1 if version == 1 else _V2
+        with suppress(OSError, ValueError):  # no such group, or no limit
+            free = int((folder / limit).read_text()) - int((folder / used).read_text())
+            with suppress(OSError):
+                free += sum(map(int, re.findall(cached, (folder / "memory.stat").read_text(), re.MULTILINE)))
+            yield free

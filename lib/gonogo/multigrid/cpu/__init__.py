@@ -1,0 +1,1 @@
+"""The solver on the CPU, compiled by Numba."""

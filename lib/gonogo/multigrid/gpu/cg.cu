@@ -1,0 +1,237 @@
+// The passes of conjugate gradients, as ../cg.py lists them.
+//
+// blockIdx.y is the member, and its blocks stride over its cells, one thread per cell. A pass that ends in
+// a reduction leaves partial sums per block, and the last block to finish adds those up in a fixed order and
+// works out the next scalars, so an iteration needs nothing from the host. Shared memory is 32 bytes per
+// warp. Memory bandwidth bounds large grids (140 bytes per cell and iteration in 3D), and launch latency
+// small ones.
+
+template <bool LARGEST>
+__device__ double combine(double a, double b) {
+  return LARGEST ? fmax(a, b) : a + b;
+}
+
+template <bool LARGEST = false>
+__device__ double reduce_warp(double value) {
+  for (int step = WARP / 2; step; step /= 2) {
+    value = combine<LARGEST>(value, __shfl_xor_sync(ALL_LANES, value, step));
+  }
+  return value;
+}
+
+// Thread 0 gets the block's totals.
+template <bool LARGEST, int N>
+__device__ void reduce_block(double (&values)[N]) {
+  __shared__ double by_warp[THREADS / WARP][N];
+  for (int n = 0; n < N; ++n) {
+    values[n] = reduce_warp<LARGEST>(values[n]);
+    if (threadIdx.x % WARP == 0) by_warp[threadIdx.x / WARP][n] = values[n];
+  }
+  __syncthreads();
+  if (threadIdx.x) return;
+  for (int warp = 1; warp < THREADS / WARP; ++warp) {
+    for (int n = 0; n < N; ++n) values[n] = combine<LARGEST>(values[n], by_warp[warp][n]);
+  }
+}
+
+// True in one thread of the member, which then holds its totals. Every block has by then read the state.
+template <bool LARGEST = false, int N>
+__device__ bool reduce_member(const Solve& s, double (&values)[N]) {
+  __shared__ bool last;
+  double* partial = s.partial_sums + blockIdx.y * gridDim.x * MAX_SUMS;
+  reduce_block<LARGEST>(values);
+  if (threadIdx.x == 0) {
+    for (int n = 0; n < N; ++n) partial[n * gridDim.x + blockIdx.x] = values[n];
+    __threadfence();
+    last = atomicAdd(&s.state().blocks_done, 1ull) == gridDim.x - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  if (!last) return false;
+  for (int n = 0; n < N; ++n) values[n] = 0;
+  for (int block = threadIdx.x; block < gridDim.x; block += THREADS) {
+    for (int n = 0; n < N; ++n)
+      values[n] = combine<LARGEST>(values[n], __ldcg(partial + n * gridDim.x + block));
+  }
+  reduce_block<LARGEST>(values);
+  if (threadIdx.x == 0) s.state().blocks_done = 0;
+  return threadIdx.x == 0;
+}
+
+extern "C" __global__ void load_rhs(const Solve s, const double* b) {
+  await_earlier_kernels();
+  double largest[1] = {};
+  s.each_cell([&](long long k) {
+    const double given = b[k], value = s[RHS][k] = s.regions[k] < 0 ? 0 : given;
+    largest[0] = fmax(largest[0], isnan(value) ? exp2(1e4) : fabs(value));
+  });
+  if (!reduce_member<true>(s, largest)) return;
+  int exponent = 0;
+  if (isfinite(largest[0])) frexp(largest[0], &exponent);
+  s.reports[blockIdx.y].largest = largest[0];
+  s.reports[blockIdx.y].scale = s.state().scale = ldexp(1.0, min(-exponent, LARGEST_EXPONENT));
+}
+
+extern "C" __global__ void rescale(const Solve s) {
+  await_earlier_kernels();
+  const double scale = s.state().scale;
+  double size[1] = {};
+  s.each_cell([&](long long k) {
+    const double value = s[RHS][k] *= scale;
+    size[0] += value * value;
+  });
+  if (reduce_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
+}
+
+// The region sums start at zero. A thread adds to them only when it crosses into another region, and a warp
+// that ends in one region does so once.
+extern "C" __global__ void sum_regions(const Solve s, long long vector) {
+  await_earlier_kernels();
+  int region = 0;
+  double sum = 0;
+  s.each_cell([&](long long k) {
+    if (s.regions[k] <= 0) return;
+    if (s.regions[k] != region) {
+      if (region) atomicAdd(s.sums_of(vector) + region, sum);
+      region = s.regions[k];
+      sum = 0;
+    }
+    sum += s[vector][k];
+  });
+  const int shared_region = reduce_warp<true>(region);
+  const double shared_sum = reduce_warp(region == shared_region ? sum : 0);
+  if (region && region != shared_region) atomicAdd(s.sums_of(vector) + region, sum);
+  if (shared_region && threadIdx.x % WARP == 0) atomicAdd(s.sums_of(vector) + shared_region, shared_sum);
+}
+
+extern "C" __global__ void remove_means(const Solve s, long long vector) {
+  await_earlier_kernels();
+  double size[1] = {};
+  s.each_cell([&](long long k) {
+    const double value = s[vector][k] -= s.mean(vector, k);
+    size[0] += value * value;
+  });
+  if (vector == RHS && reduce_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
+}
+
+extern "C" __global__ void guess(const Solve s, const double* x0) {
+  await_earlier_kernels();
+  const bool used = x0 && s.state().size >= NOTHING;
+  const double scale = s.state().scale;
+  s.each_cell([&](long long k) { s[X][k] = used && s.regions[k] >= 0 ? scale * x0[k] : 0; });
+}
+
+template <int AXES, bool WRAPS>
+__global__ void residual(const Solve s) {
+  await_earlier_kernels();
+  double sums[3] = {};
+  s.each_cell([&](long long k) {
+    const double r_true = s[RHS][k] - s.apply<AXES, WRAPS>(s[X], k), mean = s.mean(RHS, k), x = s[X][k];
+    s[R][k] = r_true - mean;
+    sums[0] += mean * mean;
+    sums[1] += r_true * r_true;
+    sums[2] += x * x;
+  });
+  if (!reduce_member(s, sums)) return;
+  Report& report = s.reports[blockIdx.y];
+  report.imbalance = sums[0];
+  report.residual = sums[1];
+  report.solution = sums[2];
+  s.state().r_scale = sums[1] > 0 ? 1 / sqrt(sums[1]) : 0;
+}
+
+// `guess`, `residual` and `begin` for X = 0, which need not read the operator. No region is sealed. A b with
+// NaN or infinity never reaches the cycle, where it could spread to other members.
+extern "C" __global__ void from_zero(const Solve s) {
+  await_earlier_kernels();
+  State& state = s.state();
+  const double size = state.size;
+  const bool usable = isfinite(size) && size >= NOTHING;
+  const double r_scale = usable ? 1 / sqrt(size) : 0;
+  s.each_cell([&](long long k) {
+    const double r = s[R][k] = s[RHS][k];
+    s.scaled_r[k] = usable ? r_scale * r : 0;
+    s[X][k] = s[P][k] = s[Q][k] = 0;
+  });
+  if (blockIdx.x || threadIdx.x) return;
+  const Control control = s.controls[blockIdx.y];
+  const double atol = control.atol * state.scale,
+               allowed = fmax(control.rtol * control.rtol * size, atol * atol);
+  state.r_scale = r_scale;
+  state.target = control.target * allowed;
+  state.budget = control.budget;
+  state.running = usable && size > allowed && control.budget > 0;
+  state.pq = 1;
+  if (!state.running) s.controls[blockIdx.y].running = 0;
+}
+
+extern "C" __global__ void round_solution(const Solve s) {
+  await_earlier_kernels();
+  const double scale = s.state().scale;
+  s.each_cell([&](long long k) { s[X][k] = s[X][k] / scale * scale; });
+}
+
+extern "C" __global__ void store(const Solve s, double* x) {
+  await_earlier_kernels();
+  const double scale = s.state().scale;
+  s.each_cell([&](long long k) { x[k] = s[X][k] / scale; });
+}
+
+extern "C" __global__ void begin(const Solve s) {
+  await_earlier_kernels();
+  State& state = s.state();
+  const double r_scale = state.r_scale;
+  s.each_cell([&](long long k) {
+    s.scaled_r[k] = r_scale * s[R][k];
+    s[P][k] = s[Q][k] = 0;
+  });
+  if (blockIdx.x || threadIdx.x) return;
+  const Control control = s.controls[blockIdx.y];
+  state.target = control.target;
+  state.budget = control.budget;
+  state.running = control.running;
+  state.pq = 1;
+}
+
+template <int AXES, bool WRAPS>
+__global__ void direction(const Solve s) {
+  await_earlier_kernels();
+  State& state = s.state();
+  if (!state.running) return;
+  double sums[3] = {};
+  s.each_cell([&](long long k) {
+    const double w = s.apply<AXES, WRAPS>(s.z, k), z = s.z[k];
+    sums[0] += z * w;
+    sums[1] += z * s[Q][k];
+    sums[2] += z * s[R][k];
+    s[W][k] = w;
+  });
+  if (!reduce_member(s, sums)) return;
+  state.beta = -sums[1] / state.pq;
+  state.pq = sums[0] + state.beta * sums[1];
+  state.alpha = state.pq > 0 ? sums[2] / state.pq : 0;
+}
+
+extern "C" __global__ void advance(const Solve s) {
+  await_earlier_kernels();
+  State& state = s.state();
+  if (!state.running) return;
+  const double alpha = state.alpha, beta = state.beta, r_scale = state.r_scale;
+  double size[1] = {};
+  s.each_cell([&](long long k) {
+    const double p = s.z[k] + beta * s[P][k], q = s[W][k] + beta * s[Q][k];
+    const double x = s[X][k] + alpha * p, r = s[R][k] - alpha * q;
+    s[P][k] = p;
+    s[Q][k] = q;
+    s[X][k] = x;
+    s[R][k] = r;
+    s.scaled_r[k] = r_scale * r;
+    size[0] += r * r;
+  });
+  if (!reduce_member(s, size)) return;
+  state.r_scale = 1 / sqrt(size[0]);
+  state.running = --state.budget > 0 && size[0] > state.target && state.pq > 0;  // NaN stops it too
+  if (state.running) return;
+  s.controls[blockIdx.y].budget = state.budget;
+  s.controls[blockIdx.y].running = 0;
+}

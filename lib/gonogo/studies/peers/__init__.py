@@ -1,1 +1,0 @@
-"""The implementations that several studies time beside gonogo's."""
