@@ -39,8 +39,10 @@ def load_ipython_extension(shell: Any) -> None:
     """`%load_ext gonogo` calls this."""
 
     def gonogo(line: str, cell: str) -> Any:
-        """Runs the cell once, and tells what a plain port would gain: %%gonogo [--out DIR] [--set NAME=VALUE]"""
+        """%%gonogo [--out DIR] [--set NAME=VALUE] tells what the GPU would gain. With --run, the cell runs on it."""
         __tracebackhide__ = True
+        if "--run" in line.split():
+            return import_module("gonogo.offload.cell").run_cell(shell, line, cell)
         return import_module("gonogo.user_code.profile.command").profile_cell(shell, line, cell)
 
     shell.register_magic_function(gonogo, "cell")

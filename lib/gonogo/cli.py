@@ -37,6 +37,10 @@ class Requirement(StrEnum):
     go = "go"
 
 
+class Device(StrEnum):
+    gpu = "gpu"
+
+
 _Path = partial(typer.Argument, parser=folders.user_path)  # a shell leaves ~ alone in --out=~/x and within quotes
 _Folder = partial(typer.Option, metavar="DIR", parser=folders.user_path)
 
@@ -144,6 +148,23 @@ def report(
             _stop(f"GO is required, but {(verdicts == 'GO').sum()} of {len(verdicts)} verdicts are GO.", 1)
         if close := run.verdicts.close.sum():
             print(f"All {len(verdicts)} verdicts are GO, but {close} are close calls.", file=sys.stderr)
+
+
+@app.command()
+def run(
+    program: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python program that uses NumPy or SciPy.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARG...]", help="The program's own.")] = None,
+    is_module: Annotated[bool, typer.Option("-m", help="Run a module or a package, as python -m does.")] = False,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="random=gpu draws random numbers there.")
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Have NumPy do each operation too, and compare.")] = False,
+    require: Annotated[Device | None, typer.Option(help="Exit 1 without a GPU.")] = None,
+) -> None:
+    """Run a program unedited, with its large NumPy operations on the GPU."""
+    from gonogo.offload import command
+
+    command.run(program, is_module, arguments or [], command.settings_of(settings or [], check), bool(require))
 
 
 @app.command()

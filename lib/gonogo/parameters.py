@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -104,3 +104,13 @@ def percent(name: str, text: str) -> float:
     if 0 < value < 1 and "%" not in text:
         raise ValueError(f"{name} {text} is ambiguous: write {100 * value:g}% or {value:g}%")
     return value / 100
+
+
+def pairs_of(settings: Sequence[str]) -> dict[str, str]:
+    pairs = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not (equals and value):
+            raise ValueError(f"--set takes NAME=VALUE, not {setting!r}")
+        pairs[name.strip()] = value
+    return pairs

@@ -11,7 +11,7 @@ from gonogo import studies
 from gonogo.harness import resume, sweep
 from gonogo.harness.progress import Progress
 from gonogo.harness.worker import Worker
-from gonogo.parameters import unknown
+from gonogo.parameters import pairs_of, unknown
 from gonogo.results import verdict_settings
 from gonogo.results.run import Run, load
 
@@ -96,16 +96,6 @@ def verdict_settings_of(settings: Sequence[str]) -> dict[str, Any]:
     for name in given.keys() - verdict_settings.READERS.keys():
         raise unknown("parameter of render", name, verdict_settings.READERS)
     return verdict_settings.checked(**given)
-
-
-def pairs_of(settings: Sequence[str]) -> dict[str, str]:
-    pairs = {}
-    for setting in settings:
-        name, equals, value = setting.partition("=")
-        if not (equals and value):
-            raise ValueError(f"--set takes NAME=VALUE, not {setting!r}")
-        pairs[name.strip()] = value
-    return pairs
 
 
 def _check_names(names: Sequence[str], given: Mapping[str, str]) -> None:

@@ -43,6 +43,13 @@ class Kernels:
                 self._loaded.setdefault(each, module.get_function(each))
         return self._loaded[name]
 
+    def instance(self, name: str) -> Any:
+        """Any instance of the file's templates, compiled by itself."""
+        if name not in self._loaded:
+            module = cp.RawModule(code=self.source, options=OPTIONS, name_expressions=[name])
+            self._loaded.setdefault(name, module.get_function(name))
+        return self._loaded[name]
+
 
 def blocks(count: int, per_block: int) -> int:
     """How many blocks cover `count` items."""

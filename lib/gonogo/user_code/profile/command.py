@@ -17,8 +17,7 @@ from typing import Any
 from gonogo.gpu.device import why_no_gpu
 from gonogo.harness import machine, threads
 from gonogo.harness.worker import Worker
-from gonogo.parameters import unknown
-from gonogo.request import pairs_of
+from gonogo.parameters import pairs_of, unknown
 from gonogo.results import folders, verdict_settings
 from gonogo.results.folders import keep_users_files
 from gonogo.user_code.port import model, sources

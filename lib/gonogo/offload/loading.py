@@ -1,0 +1,132 @@
+"""Which code is the user's, and how it gets its hooks and loses them again."""
+
+import ast
+import dis
+import gc
+import linecache
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from gonogo.offload import rewriting, sites
+
+_LIBRARIES = Path(__file__).parents[1], *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
+_VARYING = "PUSH_NULL", "EXTENDED_ARG"
+_READS_BYTECODE = re.compile(r"numba|cloudpickle|dill|_dynamo|cupyx")
+
+
+@cache
+def _holds_packages(folder: str) -> bool:
+    """A folder on the path is a library's if pip has installed into it. The first is the script's own."""
+    return folder.endswith("-packages") or (folder in sys.path[1:] and any(Path(folder).glob("*.dist-info")))
+
+
+def is_users(file: str) -> bool:
+    if file.startswith("<"):
+        return file.startswith("<ipython")
+    return not any(folder in _LIBRARIES or _holds_packages(str(folder)) for folder in Path(file).parents)
+
+
+def compiled(source: str | bytes, plain: CodeType) -> CodeType:
+    """With hooks. Code that is nested too deeply for them runs as it is."""
+    try:
+        with sites.all_warnings("ignore"):
+            tree = ast.parse(source, plain.co_filename)
+        return rewriting.with_hooks(tree, plain)
+    except RecursionError:
+        return plain
+
+
+class _Loader(SourceFileLoader):
+    def get_code(self, name: str) -> CodeType | None:
+        plain = super().get_code(name)
+        return plain and compiled(self.get_data(self.path), plain)
+
+
+class Finder:
+    """Gives hooks to the modules that are not installed, and to those of `packages` wherever they are."""
+
+    def __init__(self, *packages: str) -> None:
+        self._packages = tuple(f"{name}." for name in packages)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        is_source = spec and spec.origin and type(spec.loader) is SourceFileLoader
+        if spec and is_source and (f"{name}.".startswith(self._packages) or is_users(str(spec.origin))):
+            spec.loader = _Loader(name, str(spec.origin))
+            sites.users_modules.add(name)
+        return spec
+
+    def install(self) -> None:
+        _hide_hooks_from_compilers()
+        sites.users_modules.add("__main__")
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+
+
+@cache
+def _hide_hooks_from_compilers() -> None:
+    """Numba and cloudpickle read a function's bytecode. They must find it as it was written, and so it stays."""
+
+    def on_event(event: str, arguments: tuple) -> None:
+        if event == "object.__getattr__" and arguments[1] == "__code__" and type(arguments[0]) is FunctionType:
+            reader = sys._getframe().f_back
+            if reader and _READS_BYTECODE.search(str(reader.f_globals.get("__name__"))):
+                _remove_hooks(arguments[0])
+
+    sys.addaudithook(on_event)
+
+
+def _remove_hooks(function: FunctionType) -> None:
+    if id(function.__code__) in sites.rewritten:
+        function.__code__ = rewriting.original(function.__code__)
+
+
+def _functions() -> Iterator[FunctionType]:
+    return (each for each in gc.get_objects() if type(each) is FunctionType)
+
+
+def add_hooks_to_loaded() -> None:
+    """To the user's functions that exist already, as those of a notebook's earlier cells do."""
+    users = cache(is_users)
+
+    @cache
+    def variants(file: str) -> list[CodeType]:
+        source = "".join(linecache.getlines(file))
+        with suppress(SyntaxError), sites.all_warnings("ignore"):
+            return list(rewriting.nested(compiled(source, compile(source, file, "exec", dont_inherit=True))))
+        return []
+
+    for function in _functions():
+        if users((code := function.__code__).co_filename):
+            named = (each for each in variants(code.co_filename) if each.co_firstlineno == code.co_firstlineno)
+            same = [each for each in named if _outline(rewriting.original(each)) == _outline(code)]
+            if same:  # or else its file has been edited since
+                function.__code__ = same[0]
+                sites.users_modules.add(function.__globals__.get("__name__", ""))
+
+
+def _outline(code: CodeType) -> list[tuple]:
+    """What a function does. Its way to call a method varies, since IPython compiles each statement by itself."""
+    return [
+        (
+            each.co_qualname,
+            step.opname.replace("METHOD", "ATTR"),
+            "" if isinstance(step.argval, CodeType) else repr(step.argval),
+        )
+        for each in rewriting.nested(code)
+        for step in dis.get_instructions(each)
+        if step.opname not in _VARYING and step.opcode not in dis.hasjrel
+    ]
+
+
+def remove_hooks_from_all() -> None:
+    for function in _functions():
+        _remove_hooks(function)
