@@ -9,7 +9,7 @@ import scipy
 import scipy.fftpack
 import scipy.sparse.linalg
 
-from gonogo.offload import dispatch, operations
+from gonogo.offload import execution, operations
 from gonogo.offload.operations import ufuncs
 from gonogo.offload.operations.random import GENERATORS
 from gonogo.offload.operations.reducing import REDUCIBLE
@@ -73,7 +73,7 @@ ELEMENTWISE = [
     *(f"a {symbol}= b" for symbol in OPERATORS),
     *(f"a {symbol} b, a {symbol} 1" for symbol in ("==", "!=", "<", "<=", ">", ">=")),
     *lines("""
-    -a ¦ +a ¦ ~a ¦ abs(a) ¦ a ** 2, a ** 0.5, a ** -1 ¦ abs(a) ** abs(b) ¦ a **= 3 ¦ 2 ** a
+    -a ¦ +a ¦ ~a ¦ abs(a), a.__abs__() ¦ a ** 2, a ** 0.5, a ** -1 ¦ abs(a) ** abs(b) ¦ a **= 3 ¦ 2 ** a
     a + 1000 ¦ a < 2**70 or a < 1 ¦ a * 1j ¦ a + np.float32(2) ¦ a * np.int8(3) ¦ a + i ¦ a * m ¦ a + v[:, None]
     a * [1, 2, 3] * 1
     np.add(a, b, out=a) ¦ np.multiply(a, 2, b) ¦ np.add(a, b, dtype=complex) ¦ np.add(a, 1, out=b, where=m)
@@ -225,14 +225,15 @@ def test_an_operation_gives_numpys_result(expression, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_operation_on_the_list_is_tested_and_runs_there(device, monkeypatch):
-    ran, offload = set(), dispatch._offload
+    ran, offloaded = set(), execution._offloaded
 
     def noting(site, function, *others):
-        found = offload(site, function, *others)
+        found = offloaded(site, function, *others)
         ran.add(function)
         return found
 
-    monkeypatch.setattr(dispatch, "_offload", noting)
+    monkeypatch.setattr(execution, "_offloaded", noting)
+    monkeypatch.setattr(execution, "at_once", lambda *_: None)
     with offloading(device, **EVERY_SIZE):
         for expression in TOLERANCES:
             for char in "dlD":

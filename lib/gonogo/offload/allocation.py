@@ -38,21 +38,16 @@ class Allocation:
     A new array of constants is on neither side, and has `fills` instead: each is a view, and the value that it gets.
     """
 
-    __slots__ = (
-        *("__weakref__", "facts", "fills", "host", "indexed", "loans", "memory", "nbytes", "on_host", "start"),
-        *("credit_ns", "entries", "is_cleared", "rent_ns"),
-    )
+    is_cleared = False  # whether the first fill is zeros, and the host's copy has them already
+    loans = 0  # how many arrays of other code use the host's copy
+    indexed: tuple[weakref.ref, ...] = ()  # the proxies that have lent it to themselves, to index quickly
+    facts: dict | None = None  # what is known of the GPU's values, until they change
+    credit_ns, rent_ns, entries = 0.0, 0.0, placement.NO_LINES  # `placement` keeps these
 
     def __init__(self, host: np.ndarray, on_host: bool, memory: Any = None, fills: list | None = None) -> None:
         self.host, self.start, self.nbytes = host, address_of(host), host.nbytes
         self.on_host, self.fills = on_host, fills
-        self.is_cleared = False  # whether the first fill is zeros, and the host's copy has them already
         self.memory = memory  # on the GPU, or None unless that copy is current
-        self.loans = 0  # how many arrays of other code use the host's copy
-        self.indexed: tuple[weakref.ref, ...] = ()  # the proxies that have lent it to themselves, to index quickly
-        self.facts: dict | None = None  # what is known of the GPU's values, until they change
-        self.credit_ns = self.rent_ns = 0.0  # `placement` keeps these and `entries`
-        self.entries: frozenset = placement.NO_LINES
         _live.add(weakref.ref(self, _live.discard))
 
     @property

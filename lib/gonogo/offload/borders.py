@@ -18,7 +18,7 @@ from gonogo.offload.session import session
 CONTAINERS = frozenset({list, tuple, dict, set, deque, defaultdict, OrderedDict, str, SimpleNamespace, ModuleType})
 _HOLDING_MODULES = {"builtins", "math", "cmath", "_operator", "itertools", "functools", "_functools", "collections"}
 _HOLDING_MODULES |= {"_heapq", "_bisect", "copy", "dataclasses", "types", "argparse"}
-_NEED_REAL_ARRAYS = builtins.type, memoryview, bytes, bytearray, map
+_NEED_REAL_ARRAYS = builtins.type, memoryview, bytes, bytearray
 _SEARCHED, _DEEPEST = 64, 3  # a longer container is searched only if it starts with a proxy
 
 
@@ -41,7 +41,9 @@ def takes_proxies(function: Any) -> bool:
         return takes_proxies(function.__func__)
     if kind is BuiltinFunctionType:
         owner = function.__self__
-        return owner.__name__ in _HOLDING_MODULES if type(owner) is ModuleType else type(owner) in CONTAINERS
+        if type(owner) is ModuleType:
+            return owner.__name__ in _HOLDING_MODULES and function is not abs
+        return type(owner) in CONTAINERS
     if isinstance(function, type):
         if function.__module__ not in sites.users_modules:
             return function.__module__ in _HOLDING_MODULES and function not in _NEED_REAL_ARRAYS
@@ -80,7 +82,7 @@ class _Loans:
                 self._arrays[key] = value, lend(value, only_to_read)
             return self._arrays[key][1]
         if (
-            not (kind is list or kind is dict or isinstance(value, tuple))
+            not (kind is list or kind is dict or issubclass(kind, tuple))
             or depth >= _DEEPEST
             or not _is_searched(value)
         ):
@@ -89,7 +91,7 @@ class _Loans:
         parts = {place: self.real(part, only_to_read, depth + 1) for place, part in before.items()}
         if all(map(operator.is_, parts.values(), before.values())):
             return value
-        if isinstance(value, tuple):
+        if issubclass(kind, tuple):
             return tuple.__new__(kind, parts.values()) if kind is tuple or hasattr(kind, "_make") else value
         self._changed.append((value, before))
         for place, part in parts.items():
@@ -130,10 +132,6 @@ class Lending(partial):
 def lent_for_good(value: Any) -> Any:
     """With real arrays in place of the proxies, which it does not get back."""
     return _Loans().real(value)
-
-
-def first_proxy(found: Any) -> Any:
-    return next((part for part in found if type(part) in PROXIES), None) if isinstance(found, tuple | list) else None
 
 
 def claim_all(holder: list, may_adopt: bool) -> bool:

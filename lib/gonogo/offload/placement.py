@@ -5,6 +5,7 @@ whatever is computed from that. When values come back to the host, the credit is
 short, each line that sent this work to the GPU has a loss. After three in a row, the line leaves its data where it is.
 """
 
+import contextvars
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,9 @@ NO_LINES: frozenset[Line] = frozenset()
 _SMALL_OPERATION_NS, _TRANSFER_NS, _NS_A_BYTE = 25_000, 15_000, 1 / 6
 _MOST_LOSSES, _RETRY_GROWTH, _MOST_DEBT_NS = 3, 4, 20_000_000
 _QUIET = {"ignore", "warn"}
-_harmless_filters: list = [None]
+_quiet_state: list = [None, None]  # NumPy's settings and Python's filters, when last they were found harmless
+(_changed := contextvars.Context()).run(np.seterr, all="ignore")
+(_NUMPYS_SETTINGS,) = _changed  # the variable behind `np.errstate`, which is quicker to read than `np.geterr`
 
 
 def transfer_ns(nbytes: int) -> float:
@@ -55,23 +58,26 @@ def admit(line: Line, size: int, proxies: Sequence[Any], uploads: bool, written:
     enters = uploads or not is_only_there
     if enters and line.losses >= _MOST_LOSSES and size < _RETRY_GROWTH * line.size:
         raise StaysOnCpu("its transfers cost more than the GPU saves")
-    if _faults_raise():
+    if faults_raise():
         raise StaysOnCpu("floating-point faults are set to raise, and the GPU cannot report them")
     if enters:
         line.size = size
     return enters
 
 
-def _faults_raise() -> bool:
-    if warnings.filters != _harmless_filters:
-        for action, message, category, module, _ in warnings.filters:
-            if issubclass(RuntimeWarning, category):
-                if action == "error":
-                    return True
-                if message is None and module is None:
-                    break
-        _harmless_filters[:] = warnings.filters
-    return not _QUIET.issuperset(np.geterr().values())
+def faults_raise() -> bool:
+    if (state := [_NUMPYS_SETTINGS.get(), warnings.filters]) == _quiet_state:
+        return False
+    for action, message, category, module, _ in warnings.filters:
+        if issubclass(RuntimeWarning, category):
+            if action == "error":
+                return True
+            if message is None and module is None:
+                break
+    if not _QUIET.issuperset(np.geterr().values()):
+        return True
+    _quiet_state[:] = state[0], list(warnings.filters)
+    return False
 
 
 def book(line: Line, enters: bool, size: int, proxies: Sequence[Any], result: Any) -> None:

@@ -16,7 +16,8 @@ class Operation(NamedTuple):
     size: Callable | None = None  # the number of values that it works on, if that is not its largest array's
     reads: int = 0  # how many of the first arguments NumPy's function only reads, and keeps no view of
     writes: bool = False  # to its first argument
-    creates: bool = False  # it may be large with no array among its arguments
+    as_ufunc: Callable | None = None  # gives the ufunc, operands and `out` that it comes to, where it is no more
+    creates: bool = False  # it may be large with no large array among its arguments
     why_not: str = ""  # if it has no `run`
 
 

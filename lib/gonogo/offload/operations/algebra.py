@@ -1,5 +1,6 @@
 """Products, factorizations and solves. Eigenvectors and singular vectors stay on the CPU, whose signs may differ."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def dot(a: Any, b: Any) -> Proxy:
     return _product("numpy.dot", a, b)
 
 
-offer(np.matmul, size=product_size, reads=2)(matmul)
+offer(np.matmul, operator.matmul, size=product_size, reads=2)(matmul)
 offer_routines("numpy", "inner vdot tensordot", arrays=2, kinds="fc", size=product_size)
 offer_routines("numpy", "cross", arrays=2, kinds="f", allows=lambda a, b: a.shape[-1] == b.shape[-1] == 3, ns_a_value=5)
 

@@ -6,6 +6,7 @@ first, and all the values for a place are made the last one.
 
 import math
 import operator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,11 @@ _MOST_FILLS = 8
 
 def is_basic(key: Any) -> bool:
     return BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in BASIC
+
+
+def is_slicing(key: Any) -> bool:
+    """Whether it certainly gives a view, and no single element."""
+    return type(key) is slice or (type(key) is tuple and slice in map(type, key) and BASIC.issuperset(map(type, key)))
 
 
 def _as_view(array: Any, key: Any) -> Any:
@@ -167,14 +173,19 @@ def _set_without_work(array: Any, key: Any, value: Any) -> Any:
     return NotImplemented
 
 
-@offer(operator.setitem, shortcut=_set_without_work, size=_item_size, writes=True)
+def _as_copy(array: Any, key: Any, value: Any) -> tuple | None:
+    if type(array) is type(value) is Proxy and value._host.dtype == array._host.dtype and is_slicing(key):
+        with suppress(IndexError, TypeError, ValueError):
+            return np.copy, (value,), view_of(array, array._host[key])
+    return None
+
+
+@offer(operator.setitem, shortcut=_set_without_work, as_ufunc=_as_copy, size=_item_size, writes=True)
 def _setitem(array: Any, key: Any, value: Any) -> None:
     value = _value(value, array)
     if is_basic(key):
         target = _as_view(array, key)
-        if type(value) in PROXIES and value._host.__array_interface__ == host_of(target).__array_interface__:
-            writable(array)  # as at the end of `a[i] += b`
-        elif type(value) in ARRAYS and not target.ndim:
+        if type(value) in ARRAYS and not target.ndim:
             raise StaysOnCpu
         else:
             assign(target, value)

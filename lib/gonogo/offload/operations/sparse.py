@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gonogo.offload import placement
-from gonogo.offload.operations import algebra, offer
+from gonogo.offload.operations import offer
 from gonogo.offload.operations.operands import ARRAYS, array_operand, number, resident, view
 from gonogo.offload.operations.reducing import reduce
 from gonogo.offload.operations.routines import like
@@ -30,6 +30,11 @@ _copies: dict[int, tuple] = {}  # by the id of the matrix's `data`: what it was 
 def is_compressed(value: Any) -> bool:
     kind = type(value)
     return kind.__name__ in _CLASSES and kind is getattr(sys.modules.get("scipy.sparse"), kind.__name__, None)
+
+
+def is_product(function: Any, matrix: Any) -> bool:
+    is_times = function is operator.mul and type(matrix).__name__.endswith("matrix")
+    return (function is operator.matmul or is_times) and is_compressed(matrix)
 
 
 def _watched(name: str) -> property:
@@ -70,7 +75,7 @@ def forget_copies() -> None:
     _copies.clear()
 
 
-def size_of(matrix: Any, x: Any = None, *_: Any, **__: Any) -> int:
+def _size_of(matrix: Any, x: Any = None, *_: Any, **__: Any) -> int:
     if not is_compressed(matrix) or type(x) not in ARRAYS:
         return 0
     return max(vars(matrix)["data"].size // _ENTRIES_A_VALUE, x.size)
@@ -95,11 +100,10 @@ def product(matrix: Any, x: Any) -> Proxy:
     return _times(_on_gpu(matrix, dtype), x if x.dtype == dtype and x.flags.c_contiguous else copy_of(x, dtype, "C"))
 
 
-offer(product, size=size_of, reads=2)(product)
-offer(operator.matmul, size=algebra.product_size, reads=2)(algebra.matmul)
+offer(product, size=_size_of, reads=2, creates=True)(product)
 
 
-@offer("scipy.sparse.linalg.cg", size=size_of, reads=3)
+@offer("scipy.sparse.linalg.cg", size=_size_of, reads=3, creates=True)
 def _conjugate_gradients(
     A: Any, b: Any, x0: Any = None, *, rtol: float = 1e-5, atol: float = 0.0, maxiter: int | None = None, M: Any = None
 ) -> tuple[Proxy, int]:

@@ -85,7 +85,8 @@ def apply(ufunc: Any, *operands: Any, out: Any = None, dtype: Any = None) -> Pro
         if (kind := type(value)) in NUMBERS:
             key.append(kind)
         else:
-            value = resident(value)
+            if kind is not Proxy or value._allocation.memory is None or value._allocation.loans:
+                value = resident(value)
             if out is not None and type(out) in PROXIES and _overlaps(value, out):
                 value = apply(np.copy, value)
             host = value._host
@@ -98,6 +99,8 @@ def apply(ufunc: Any, *operands: Any, out: Any = None, dtype: Any = None) -> Pro
         call = _prepared(session.device, (host.shape, host.strides, host.dtype), *key)
     else:
         writable(out)
+    if ufunc is np.copy and out is not None and type(values[0]) is Proxy and _is_same(values[0], out):
+        return writable(out)  # as at the end of `a[i] += b`
     words = list(map(operator.call, call.converters, values))
     if out is None:
         out = new_array(call.shape, call.dtype, call.strides)
@@ -110,11 +113,17 @@ def apply(ufunc: Any, *operands: Any, out: Any = None, dtype: Any = None) -> Pro
 
 def _overlaps(source: Proxy, target: Proxy) -> bool:
     """NumPy's result is as if the source had been copied first. Each element may be its own source."""
-    if source._allocation is not target._allocation or source is target:
+    if source._allocation is not target._allocation or _is_same(source, target):
         return False
-    first, second = source._host, target._host
-    is_same = (first.shape, first.strides, first.itemsize) == (second.shape, second.strides, second.itemsize)
-    return not (is_same and address(source) == address(target)) and np.may_share_memory(first, second)
+    return np.may_share_memory(source._host, target._host)
+
+
+def _is_same(first: Proxy, second: Proxy) -> bool:
+    if first is second or first._allocation is not second._allocation:
+        return first is second
+    one, other = first._host, second._host
+    is_alike = (one.shape, one.strides, one.dtype) == (other.shape, other.strides, other.dtype)
+    return is_alike and address(first) == address(second)
 
 
 @lru_cache(4096)
@@ -263,10 +272,24 @@ def _power(base: Any, exponent: Any, dtype: Any) -> tuple[Any, list, Any]:
     return np.power, [base, exponent], dtype
 
 
-def _binary(ufunc: Any) -> Callable:
-    if ufunc is np.power or ufunc.nin == 1:
-        return partial(call, ufunc)
-    return lambda left, right: apply(ufunc, operand(left), operand(right))
+def _as_ufunc(ufunc: Any, is_in_place: bool, *operands: Any) -> tuple | None:
+    out = operands[0] if is_in_place else None
+    if len(operands) != ufunc.nin or (is_in_place and type(out) is not Proxy):
+        return None
+    if ufunc is not np.power:
+        return ufunc, operands, out
+    is_square = type(operands[1]) is int and operands[1] == 2 and type(operands[0]) is Proxy
+    return (np.square, operands[:1], out) if is_square and operands[0].dtype.kind != "b" else None
+
+
+def _offer_ufunc(ufunc: Any, *functions: Any) -> None:
+    offer(*functions, size=broadcast_size, reads=ufunc.nin, as_ufunc=partial(_as_ufunc, ufunc, False))(
+        partial(call, ufunc)
+    )
+
+
+def _in_place(ufunc: Any, target: Any, other: Any) -> Proxy:
+    return call(ufunc, target, other, out=target)
 
 
 def _outer(ufunc: Any, a: Any, b: Any) -> Proxy:
@@ -280,7 +303,7 @@ def _outer_size(a: Any, b: Any, **_: Any) -> int:
 
 for _name in UFUNCS:
     _ufunc = getattr(np, _name)
-    offer(_ufunc, size=broadcast_size, reads=_ufunc.nin)(partial(call, _ufunc))
+    _offer_ufunc(_ufunc, _ufunc)
     if _ufunc.nin == 2:
         offer(_ufunc.outer, size=_outer_size, reads=2)(partial(_outer, _ufunc))
 for _name in SPECIAL:
@@ -288,11 +311,10 @@ for _name in SPECIAL:
         lambda *arguments, _name=f"scipy.special.{_name}", **keywords: call(named(_name), *arguments, **keywords)
     )
 for _name, _ufunc in (_OPERATORS | _OTHER_OPERATORS).items():
-    offer(getattr(operator, f"__{_name}__"), size=broadcast_size, reads=2)(_binary(_ufunc))
+    _offer_ufunc(_ufunc, getattr(operator, f"__{_name}__"), *([abs] if _name == "abs" else []))
 for _name, _ufunc in _OPERATORS.items():
-    offer(getattr(operator, f"__i{_name}__"), size=broadcast_size, writes=True)(
-        lambda target, other, _ufunc=_ufunc: call(_ufunc, target, other, out=target)
-    )
+    _fields = {"size": broadcast_size, "writes": True, "as_ufunc": partial(_as_ufunc, _ufunc, True)}
+    offer(getattr(operator, f"__i{_name}__"), **_fields)(partial(_in_place, _ufunc))
 
 
 @offer(np.outer, size=_outer_size, reads=2)
