@@ -31,7 +31,8 @@ def pytest_configure() -> None:
     from gonogo.offload import dispatch, loading  # noqa: F401
     from gonogo.offload.session import session
 
-    loading.Finder(*MODULES).install()
+    outside_packages = (name.rpartition(".")[2] for name in SUITES["indexing"])  # pytest imports them by these names
+    loading.Finder(*MODULES, *outside_packages).install()
     session.start(large=0, small=0)
 
 

@@ -172,7 +172,8 @@ ROUNDED = [
     scipy.ndimage.correlate(a, b[:3, :3]), scipy.ndimage.convolve1d(a, v[:4], 0), scipy.ndimage.correlate1d(a, v[:3])
     scipy.ndimage.gaussian_filter(a, 5, mode="wrap"), scipy.ndimage.uniform_filter(a, 4, mode="constant")
     scipy.signal.convolve2d(a, b[:3, :3], "same", "wrap"), scipy.signal.correlate2d(a, b[:2, :3], "valid")
-    scipy.signal.convolve2d(a, b[:2], boundary="symm")
+    scipy.signal.convolve2d(a, b[:2], boundary="symm"), scipy.signal.convolve2d(m, b[:3, :3], "same")
+    [scipy.ndimage.map_coordinates(a, np.stack([b, i]) * 1.5, order=1, mode=k) for k in ("constant", "nearest")]
     np.convolve(v, w[:4], "same"), np.convolve(v[:4], w), np.correlate(v, w[:4], "full"), np.correlate(v[:4], w, "same")
     scipy.sparse.csr_array(s) @ v, scipy.sparse.csc_matrix(s) * b, scipy.sparse.csr_matrix(s).dot(w)
     scipy.sparse.linalg.cg(scipy.sparse.csr_array(s), v, rtol=1e-15, maxiter=40)[0]

@@ -166,7 +166,7 @@ def _claim(holder: Any, place: Any, may_adopt: bool) -> bool:
 def _suits(array: np.ndarray) -> bool:
     if array.size < max(session.large, 1) or not array.ndim or not is_plain(array.dtype):
         return False
-    start = (
-        address_of(array if array.base is None else array.base) if type(array.base) in (np.ndarray, type(None)) else 0
-    )
-    return not any(offset % array.itemsize for offset in (address_of(array) - start, *array.strides))
+    owner = array if array.base is None else array.base
+    if type(owner) is not np.ndarray or owner.nbytes < array.nbytes:  # as a broadcast array's is
+        return False
+    return not any(offset % array.itemsize for offset in (address_of(array) - address_of(owner), *array.strides))

@@ -64,11 +64,11 @@ def at_once(site: Site, ufunc: Any, operands: tuple, out: Proxy | None = None) -
 
 def _offloaded(site: Site, function: Any, operation: Operation, arguments: tuple, keywords: dict, arrays: list) -> Any:
     size = operation.size(*arguments, **keywords) if operation.size else max((each.size for each in arrays), default=0)
-    if size >= session.small:
+    proxies = [each for each in arrays if type(each) is not np.ndarray]
+    if size >= (session.small if proxies else session.large):
         site.watch()
     if not operation.run:
         raise StaysOnCpu((operation.why_not or not_listed(function)) if size >= session.large else "")
-    proxies = [each for each in arrays if type(each) is not np.ndarray]
     uploads = any(type(each) is np.ndarray and each.size >= session.large for each in arrays)
     written = arguments[0] if operation.writes else keywords.get("out")
     written = written[0] if type(written) is tuple else written

@@ -40,14 +40,20 @@ def _ufuncs_method(
     return _total(ufunc, a, axis, dtype, out, keepdims)
 
 
+def _without_nan(result: Proxy) -> Proxy:
+    if math.isnan(abs(number(reduce(np.add, result)))):
+        raise StaysOnCpu("NumPy warns of a slice that holds only NaN")
+    return result
+
+
 offer(np.sum, np.ndarray.sum, reads=1)(partial(_total, np.add))
 offer(np.prod, np.ndarray.prod, reads=1)(partial(_total, np.multiply))
 offer(np.max, np.amax, np.ndarray.max, reads=1)(partial(_extreme, np.maximum))
 offer(np.min, np.amin, np.ndarray.min, reads=1)(partial(_extreme, np.minimum))
 offer(np.all, np.ndarray.all, reads=1)(partial(_extreme, np.logical_and))
 offer(np.any, np.ndarray.any, reads=1)(partial(_extreme, np.logical_or))
-offer(np.nanmax, reads=1)(partial(_extreme, np.fmax))
-offer(np.nanmin, reads=1)(partial(_extreme, np.fmin))
+offer(np.nanmax, reads=1)(lambda *arguments, **keywords: _without_nan(_extreme(np.fmax, *arguments, **keywords)))
+offer(np.nanmin, reads=1)(lambda *arguments, **keywords: _without_nan(_extreme(np.fmin, *arguments, **keywords)))
 for _ufunc in REDUCIBLE:
     offer(_ufunc.reduce, reads=1)(partial(_ufuncs_method, _ufunc))
 
@@ -102,7 +108,7 @@ def _nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Proxy:
 def _nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Proxy:
     a = _input(a)
     count = reduce(np.add, apply(np.equal, a, a), axis, None, keepdims)
-    return _divided(_nansum(a, axis, keepdims=keepdims), count)
+    return _without_nan(_divided(_nansum(a, axis, keepdims=keepdims), count))
 
 
 @offer(np.count_nonzero, reads=1)

@@ -9,7 +9,7 @@ import numpy as np
 from gonogo.offload.operations import named, offer
 from gonogo.offload.operations.operands import array_operand, model_of, resident
 from gonogo.offload.operations.reducing import require_finite
-from gonogo.offload.operations.routines import like, offer_routines
+from gonogo.offload.operations.routines import like, offer_routines, routine
 from gonogo.offload.operations.ufuncs import copy_of
 from gonogo.offload.proxy import Proxy
 from gonogo.offload.session import StaysOnCpu, session
@@ -58,6 +58,10 @@ def _same_type(first: Any, second: Any, mode: str = "full", *others: Any, **keyw
     return first.dtype == second.dtype
 
 
+def _is_linear(input: Any, coordinates: Any, *, order: int = 3, mode: str = "constant", cval: float = 0) -> bool:
+    return order == 1 and coordinates.dtype == np.float64 and mode in ("constant", "nearest")
+
+
 _filters = partial(offer_routines, "scipy.ndimage", kinds="f", finite=True, ns_a_value=10)
 _filters("gaussian_filter gaussian_filter1d gaussian_laplace uniform_filter uniform_filter1d", allows=_keeps_type)
 _filters("laplace sobel prewitt", allows=_keeps_type)
@@ -68,15 +72,25 @@ _filters(
     allows=lambda input, *rest, **keywords: input.dtype.kind == "f" and _small_kernel(input, *rest, **keywords),
 )
 _filters("maximum_filter minimum_filter median_filter", allows=_small_window, ns_a_value=30)
+_filters("map_coordinates", arrays=2, allows=_is_linear, ns_a_value=30)
 _convolutions = partial(offer_routines, arrays=2, kinds="fc", finite=True, ns_a_value=15, allows=_same_type)
 _convolutions("scipy.signal", "fftconvolve convolve correlate")
 _convolutions("numpy", "convolve correlate")
-_convolutions(
-    "scipy.signal",
-    "convolve2d correlate2d",
-    kinds="biuf",
-    allows=lambda in1, in2, *_, **__: (
-        in1.dtype.char in "dl" and np.can_cast(in2.dtype, np.float64) and all(map(int.__le__, in2.shape, in1.shape))
-    ),
-)
 offer_routines("scipy.special", "softmax", kinds="f", finite=True, ns_a_value=8)
+
+
+def _convolution_2d(name: str, in1: Any, in2: Any, *arguments: Any, **keywords: Any) -> Proxy:
+    """Short integers wrap around as long ones do."""
+    in1, in2 = resident(array_operand(in1)), array_operand(in2)
+    dtype = model_of(named(name), in1, in2, *arguments, **keywords).dtype
+    if not (dtype == np.float64 or dtype.kind in "iu") or not all(map(int.__le__, in2.shape, in1.shape)):
+        raise StaysOnCpu(f"this use of {name} is not on the list")
+    require_finite(in1, in2)
+    wide = dtype if dtype.kind == "f" else np.dtype(np.int64)
+    in1, in2 = (each if each.dtype == wide else copy_of(each, wide) for each in (in1, in2))
+    found = routine(name, in1, in2, *arguments, ns_a_value=15, **keywords)
+    return found if dtype == wide else copy_of(found, dtype)
+
+
+for _name in ("scipy.signal.convolve2d", "scipy.signal.correlate2d"):
+    offer(_name, reads=2)(partial(_convolution_2d, _name))
