@@ -7,7 +7,7 @@ import numpy as np
 from gonogo.harness.limits import is_out_of_memory
 from gonogo.offload import checking, placement
 from gonogo.offload.operations import Operation, random
-from gonogo.offload.operations.operands import NUMBERS
+from gonogo.offload.operations.operands import NUMBERS, require_few_axes
 from gonogo.offload.operations.ufuncs import apply
 from gonogo.offload.proxy import PROXIES, Proxy
 from gonogo.offload.session import StaysOnCpu, lock, session
@@ -63,6 +63,7 @@ def at_once(site: Site, ufunc: Any, operands: tuple, out: Proxy | None = None) -
 
 
 def _offloaded(site: Site, function: Any, operation: Operation, arguments: tuple, keywords: dict, arrays: list) -> Any:
+    require_few_axes(*arrays)
     size = operation.size(*arguments, **keywords) if operation.size else max((each.size for each in arrays), default=0)
     proxies = [each for each in arrays if type(each) is not np.ndarray]
     if size >= (session.small if proxies else session.large):

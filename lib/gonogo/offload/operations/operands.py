@@ -21,6 +21,7 @@ from gonogo.offload.session import StaysOnCpu, session
 NUMBERS = frozenset({bool, int, float, complex, *(dtype.type for dtype in DTYPES)})
 ARRAYS = PROXIES | {np.ndarray}
 _REMEMBERED_BYTES = 2**15
+_MOST_AXES = 24  # CuPy, and parts of NumPy, take fewer than the 64 that an array may have
 _CHANGED = "other code holds the array that it changes"
 
 
@@ -35,6 +36,12 @@ def operand(value: Any) -> Any:
     if not is_plain((host := host_of(value)).dtype):
         raise StaysOnCpu(f"an operand's type is {host.dtype}")
     return value if host.ndim else number(value)
+
+
+def require_few_axes(*arrays: Any) -> None:
+    for array in arrays:
+        if array.ndim > _MOST_AXES:
+            raise StaysOnCpu(f"an array has more than {_MOST_AXES} axes")
 
 
 def array_operand(value: Any) -> Any:

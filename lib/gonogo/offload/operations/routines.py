@@ -13,6 +13,7 @@ from gonogo.offload.operations.operands import (
     model_of,
     new_array,
     operand,
+    require_few_axes,
     resident,
     strides_like,
     view,
@@ -58,6 +59,7 @@ def _conformed(found: Any, model: Any, taken: list) -> Any:
         return model._make(parts) if hasattr(model, "_make") else type(model)(parts)
     if not isinstance(model, np.ndarray | np.generic) or (found.dtype, found.ndim) != (model.dtype, model.ndim):
         raise StaysOnCpu("the GPU's routine gives another type than NumPy's")
+    require_few_axes(found)
     if not found.size:
         return np.empty(found.shape, found.dtype)
     strides = strides_like(model, found.shape)
