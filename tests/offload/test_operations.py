@@ -3,6 +3,8 @@
 In the expressions, a and b are 12 × 12, v and w are vectors, i holds indices, m is a mask, and s is positive definite.
 """
 
+from itertools import product
+
 import numpy as np
 import pytest
 import scipy
@@ -17,6 +19,7 @@ from tests.offload.running import DEVICES, EVERY_SIZE, assert_same, offloading, 
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 N = 12
+NAMES = {"scipy": scipy, "N": N, "METHODS": list(product(["full", "same", "valid"], ["direct", "fft"]))}
 TYPES = "d", "f", "D", "F", "l", "i", "B", "?"
 LAYOUTS = {
     "C": lambda x: x,
@@ -172,6 +175,7 @@ ROUNDED = [
     scipy.ndimage.correlate(a, b[:3, :3]), scipy.ndimage.convolve1d(a, v[:4], 0), scipy.ndimage.correlate1d(a, v[:3])
     scipy.ndimage.gaussian_filter(a, 5, mode="wrap"), scipy.ndimage.uniform_filter(a, 4, mode="constant")
     scipy.signal.convolve2d(a, b[:3, :3], "same", "wrap"), scipy.signal.correlate2d(a, b[:2, :3], "valid")
+    [f(a, b[:4, :3], k, how) for f in (scipy.signal.convolve, scipy.signal.correlate) for k, how in METHODS]
     scipy.signal.convolve2d(a, b[:2], boundary="symm"), scipy.signal.convolve2d(m, b[:3, :3], "same")
     [scipy.ndimage.map_coordinates(a, np.stack([b, i]) * 1.5, order=1, mode=k) for k in ("constant", "nearest")]
     np.convolve(v, w[:4], "same"), np.convolve(v[:4], w), np.correlate(v, w[:4], "full"), np.correlate(v[:4], w, "same")
@@ -183,7 +187,7 @@ ROUNDED = [
 NEVER_THERE = {"a < 2**70 or a < 1", "a[i + N]", "a[m[1:]]", "a * [1, 2, 3] * 1", "np.argsort(a)"}
 SPECIAL = [f"scipy.special.{name}({'a, b' if name == 'xlogy' else 'a'})" for name in ufuncs.SPECIAL]
 TOLERANCES = dict.fromkeys(EXACT, ()) | dict.fromkeys(ELEMENTWISE, (16,)) | dict.fromkeys(ROUNDED, (200, True))
-TOLERANCES |= dict.fromkeys(SPECIAL, (200,))
+TOLERANCES |= dict.fromkeys(SPECIAL, (200,)) | dict.fromkeys(ufunc_calls("logaddexp"), (16, True))  # its terms cancel
 
 
 def outcome(expression, variables, hooks):
@@ -194,7 +198,7 @@ def outcome(expression, variables, hooks):
     except SyntaxError:
         is_statement = True
     try:
-        found = run(expression if is_statement else f"r = {expression}", variables | {"scipy": scipy, "N": N}, hooks)
+        found = run(expression if is_statement else f"r = {expression}", variables | NAMES, hooks)
     except Exception as error:
         return type(error)
     return [found.get("r"), *(found[name] for name in "abvi")]

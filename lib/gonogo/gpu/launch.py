@@ -75,6 +75,7 @@ class Launch:
         config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = (*block, 1, 1)[:3]
         config.hStream = self._stream = 0
+        self._blocks = config.gridDimX
         if shared:
             config.sharedMemBytes = shared
             self._set_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES", max(shared, kernel.max_dynamic_shared_size_bytes))
@@ -121,9 +122,14 @@ class Launch:
 
     def over(self, block_count: int, *words: int) -> None:
         """A call with a grid of its own, which stays for later calls."""
+        stream = cp.cuda.get_current_stream().ptr
         with self._lock:
-            self._config.gridDimX = block_count
-            self(*words)
+            _PACK[len(words)](self._buffer, 0, *words)
+            if stream != self._stream or block_count != self._blocks:
+                self._config.hStream, self._config.gridDimX = self._stream, self._blocks = stream, block_count
+            returned = self._driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)
+        if returned[0]:
+            checked(returned)
 
     @cached_property
     def _node_parameters(self) -> Any:

@@ -29,6 +29,12 @@ __device__ To cast(From x) {
 }
 
 template <typename R>
+__device__ R magnitude(R a, R b) {  // CUDA's hypot may round the largest number up to infinity
+  a = fabs(a), b = fabs(b);
+  return isinf(b) || a * R(1e9) < b ? b : isinf(a) || b * R(1e9) < a ? a : hypot(a, b);
+}
+
+template <typename R>
 __device__ Complex<R> complex_divide(Complex<R> a, Complex<R> b) {  // Smith's method, which avoids overflow
   if (fabs(b.re) >= fabs(b.im)) {
     if (b.re == 0) return {a.re / fabs(b.re), a.im / fabs(b.re)};
@@ -115,7 +121,7 @@ BY_KIND(divide, (T a, T b), a, a / b, complex_divide(a, b))
 BY_KIND(power, (T a, T b), integer_power(a, b), pow(a, b), a)
 BY_KIND(negative, (T a), T(0 - Word(a)), -a, T{-a.re, -a.im})
 BY_KIND(conjugate, (T a), a, a, T{a.re, -a.im})
-BY_KIND(absolute, (T a), a < 0 ? T(0 - Word(a)) : a, fabs(a), hypot(a.re, a.im))
+BY_KIND(absolute, (T a), a < 0 ? T(0 - Word(a)) : a, fabs(a), magnitude(a.re, a.im))
 BY_KIND(exp, (T a), a, exp(a), complex_exp(a))
 BY_KIND(sqrt, (T a), a, sqrt(a), complex_sqrt(a))
 BY_KIND(floor, (T a), a, floor(a), a)
@@ -164,7 +170,7 @@ UNARY(exp2, exp2(a)) UNARY(expm1, expm1(a)) UNARY(cbrt, cbrt(a))
 UNARY(fabs, fabs(a)) UNARY(rint, rint(a)) UNARY(signbit, bool(signbit(a)))
 UNARY(deg2rad, a * T(0.017453292519943295)) UNARY(radians, np_deg2rad::of(a))
 UNARY(rad2deg, a * (T(180) / T(3.141592653589793))) UNARY(degrees, np_rad2deg::of(a))
-BINARY(arctan2, atan2(a, b)) BINARY(hypot, hypot(a, b)) BINARY(copysign, copysign(a, b))
+BINARY(arctan2, atan2(a, b)) BINARY(hypot, magnitude(a, b)) BINARY(copysign, copysign(a, b))
 BINARY(heaviside, a != a ? a : a == 0 ? b : a < 0 ? T(0) : T(1))
 BINARY(logaddexp, a == b ? a + T(0.6931471805599453) : a > b ? a + log1p(exp(b - a)) : b + log1p(exp(a - b)))
 

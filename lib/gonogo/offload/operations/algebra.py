@@ -14,6 +14,7 @@ from gonogo.offload.proxy import Proxy, host_of
 from gonogo.offload.session import StaysOnCpu, session
 
 _NS_A_FLOP = 0.01
+_WORST_CONDITION = 1e12
 _LEAST_ORDER = 512  # of a matrix whose eigenvalues or singular values pay
 
 
@@ -79,17 +80,31 @@ def _rounded(result: Proxy, *inputs: Any) -> Proxy:
     return copy_of(result, np.complex64 if result.dtype.kind == "c" else np.float32)
 
 
+def _solve_if_regular(a: Any, b: Any = None) -> Any:
+    """On the device's arrays. Without b, it inverts. One more right-hand side estimates the condition.
+
+    Whether a singular matrix meets a pivot of exactly zero, and so raises, depends on the order of the roundings.
+    """
+    find, order = session.device.routine, a.shape[-1]
+    columns = find("numpy.eye")(order, dtype=a.dtype) if b is None else b[:, None] if b.ndim == 1 else b
+    probe = find("numpy.cos")(find("numpy.arange")(order, dtype=float)[:, None] ** 2)
+    sides = [columns, find("numpy.broadcast_to")(probe, (*columns.shape[:-1], 1))]
+    x = find("numpy.linalg.solve")(a, find("numpy.concatenate")(sides, -1))
+    if not (abs(x[..., -1]).max(-1) * abs(a).max(-1).max(-1)).max() < _WORST_CONDITION:
+        raise StaysOnCpu("its matrix is nearly singular")
+    return x[..., 0] if b is not None and b.ndim == 1 else x[..., :-1]
+
+
 @offer(np.linalg.solve, reads=2)
 def _solve(a: Any, b: Any) -> Proxy:
-    return _rounded(routine("numpy.linalg.solve", *_matrices(a, b)), a, b)
+    given = _matrices(a, b)
+    return _rounded(like(model_of(np.linalg.solve, *given), _solve_if_regular, *given), a, b)
 
 
 @offer(np.linalg.inv, reads=1)
 def _inverse(a: Any) -> Proxy:
     (matrix,) = _matrices(a)
-    solve, eye = session.device.routine("numpy.linalg.solve"), session.device.routine("numpy.eye")
-    inverse = like(model_of(np.linalg.inv, matrix), lambda m: solve(m, eye(m.shape[-1], dtype=m.dtype)), matrix)
-    return _rounded(inverse, a)
+    return _rounded(like(model_of(np.linalg.inv, matrix), _solve_if_regular, matrix), a)
 
 
 @offer(np.linalg.cholesky, reads=1)
@@ -149,7 +164,7 @@ def _as(name: str, result: Proxy, *arguments: Any, **keywords: Any) -> Proxy:
 @offer("scipy.linalg.solve", reads=2)
 def _scipys_solve(a: Any, b: Any, *, check_finite: bool = True) -> Proxy:
     a, b = _doubles(a, b)
-    return _as("scipy.linalg.solve", routine("numpy.linalg.solve", a, b), a, b)
+    return like(model_of(named("scipy.linalg.solve"), a, b), _solve_if_regular, a, b)
 
 
 @offer("scipy.linalg.inv", reads=1)

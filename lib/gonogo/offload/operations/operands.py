@@ -135,7 +135,9 @@ def writable(array: Any, is_overwritten: bool = False) -> Proxy:
         recall(allocation)
     if allocation.loans or not host.flags.writeable:
         raise StaysOnCpu(_CHANGED if allocation.loans else "")
-    if is_overwritten and allocation.memory is None and host.nbytes == allocation.nbytes and host.flags.forc:
+    if allocation.memory is not None:
+        return array
+    if is_overwritten and host.nbytes == allocation.nbytes and host.flags.forc:
         allocation.memory = session.device.allocate(allocation.nbytes)
         written(array)
     return resident(array)

@@ -11,7 +11,7 @@ from gonogo.offload.operations.operands import array_operand, model_of, resident
 from gonogo.offload.operations.reducing import require_finite
 from gonogo.offload.operations.routines import like, offer_routines, routine
 from gonogo.offload.operations.ufuncs import copy_of
-from gonogo.offload.proxy import Proxy
+from gonogo.offload.proxy import Proxy, host_of
 from gonogo.offload.session import StaysOnCpu, session
 
 _TRANSFORMS = [kind + rank for kind in ("fft", "ifft", "rfft", "irfft") for rank in ("", "2", "n")]
@@ -74,9 +74,20 @@ _filters(
 _filters("maximum_filter minimum_filter median_filter", allows=_small_window, ns_a_value=30)
 _filters("map_coordinates", arrays=2, allows=_is_linear, ns_a_value=30)
 _convolutions = partial(offer_routines, arrays=2, kinds="fc", finite=True, ns_a_value=15, allows=_same_type)
-_convolutions("scipy.signal", "fftconvolve convolve correlate")
+_convolutions("scipy.signal", "fftconvolve")
 _convolutions("numpy", "convolve correlate")
 offer_routines("scipy.special", "softmax", kinds="f", finite=True, ns_a_value=8)
+
+
+def _convolution(name: str, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Proxy:
+    """By the method that SciPy would choose from the shapes."""
+    in1, in2 = resident(array_operand(in1)), array_operand(in2)
+    if in1.dtype != in2.dtype or in1.dtype.kind not in "fc":
+        raise StaysOnCpu(f"this use of {name} is not on the list")
+    require_finite(in1, in2)
+    if method == "auto":
+        method = named("scipy.signal.choose_conv_method")(host_of(in1), host_of(in2), mode)
+    return routine(name, in1, in2, mode, method, ns_a_value=15)
 
 
 def _convolution_2d(name: str, in1: Any, in2: Any, *arguments: Any, **keywords: Any) -> Proxy:
@@ -92,5 +103,6 @@ def _convolution_2d(name: str, in1: Any, in2: Any, *arguments: Any, **keywords: 
     return found if dtype == wide else copy_of(found, dtype)
 
 
-for _name in ("scipy.signal.convolve2d", "scipy.signal.correlate2d"):
-    offer(_name, reads=2)(partial(_convolution_2d, _name))
+for _name in ("scipy.signal.convolve", "scipy.signal.correlate"):
+    offer(_name, reads=2)(partial(_convolution, _name))
+    offer(f"{_name}2d", reads=2)(partial(_convolution_2d, f"{_name}2d"))

@@ -80,21 +80,21 @@ class _Call(NamedTuple):
 
 def apply(ufunc: Any, *operands: Any, out: Any = None, dtype: Any = None) -> Proxy:
     """`ufunc` may also be `np.copy` or `np.where`. Each operand has been through `operand`."""
-    values, key = [], [ufunc, dtype]
+    values, key, target = [], [ufunc, dtype], out._allocation if type(out) in PROXIES else None
     for value in operands:
         if (kind := type(value)) in NUMBERS:
             key.append(kind)
         else:
             if kind is not Proxy or value._allocation.memory is None or value._allocation.loans:
                 value = resident(value)
-            if out is not None and type(out) in PROXIES and _overlaps(value, out):
+            if value._allocation is target and value is not out and _overlaps(value, out):
                 value = apply(np.copy, value)
             host = value._host
             key.append((host.shape, host.strides, host.dtype))
         values.append(value)
     if out is None:
         call = _prepared(session.device, None, *key)
-    elif type(out) in PROXIES:
+    elif target:
         host = out._host
         call = _prepared(session.device, (host.shape, host.strides, host.dtype), *key)
     else:
@@ -113,9 +113,7 @@ def apply(ufunc: Any, *operands: Any, out: Any = None, dtype: Any = None) -> Pro
 
 def _overlaps(source: Proxy, target: Proxy) -> bool:
     """NumPy's result is as if the source had been copied first. Each element may be its own source."""
-    if source._allocation is not target._allocation or _is_same(source, target):
-        return False
-    return np.may_share_memory(source._host, target._host)
+    return not _is_same(source, target) and np.may_share_memory(source._host, target._host)
 
 
 def _is_same(first: Proxy, second: Proxy) -> bool:
