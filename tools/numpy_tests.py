@@ -2,11 +2,13 @@
 
     python tools/numpy_tests.py RESULTS.csv [PYTEST ARG ...]
 
-It counts the tests that pass without gonogo, and lists those of them that fail with it.
+It counts the tests that pass without gonogo, and lists those of them that fail with it. Where they fail because
+arrays are not equal, `largest_difference` says by how much.
 """
 
 import csv
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 SUITES = {
@@ -24,6 +27,7 @@ SUITES = {
     "indexing": ["numpy._core.tests.test_indexing", "numpy._core.tests.test_indexerrors"],
 }
 MODULES = [module for modules in SUITES.values() for module in modules]
+DIFFERENCE = re.compile(r"Max absolute difference among violations: (\S+)")
 
 
 def pytest_configure() -> None:
@@ -49,53 +53,33 @@ def outcomes(*arguments: str) -> dict[str, tuple[str, int]]:
     """By test: why it did not pass or "", and the operations that ran on the GPU."""
     with TemporaryDirectory() as folder:
         path = os.pathsep.join([str(Path(__file__).resolve().parent), *sys.path[1:]])
-        options = [
-            "-q",
-            "--assert=plain",
-            "--tb=short",
-            "-m",
-            "not slow",
-            "--junitxml=all.xml",
-            "-ojunit_family=legacy",
-        ]
-        command = [
-            sys.executable,
-            "-m",
-            "pytest",
-            *options,
-            f"--rootdir={Path(sys.modules['numpy'].__path__[0]).parent}",
-        ]
-        subprocess.run(
-            [*command, *arguments, "--pyargs", *MODULES],
-            cwd=folder,
-            env=os.environ | {"PYTHONPATH": path},
-            stdout=subprocess.DEVNULL,
-        )
+        options = "--assert=plain", "--tb=short", "-m", "not slow", "--junitxml=all.xml", "-ojunit_family=legacy"
+        root = f"--rootdir={Path(np.__file__).parents[1]}"
+        command = [sys.executable, "-m", "pytest", *options, root, *arguments, "--pyargs", *MODULES]
+        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": path}, stdout=subprocess.DEVNULL)
         found = {}
         for case in ElementTree.parse(Path(folder, "all.xml")).iter("testcase"):
             ending = next((each for each in case if each.tag in ("failure", "error", "skipped")), None)
-            why = "" if ending is None else " ".join(ending.get("message", ending.tag).split())[:150]
+            why = "" if ending is None else " ".join(ending.get("message", ending.tag).split())
             count = sum(int(each.get("value", 0)) for each in case.iter("property"))
             found[f"{case.get('classname')}.{case.get('name')}"] = why, count
         return found
 
 
 def main(results: str, *arguments: str) -> None:
-    import numpy as np
-
     plain, ours = outcomes(*arguments), outcomes("-p", Path(__file__).stem, *arguments)
     with Path(results).open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["suite", "numpy", "tests", "passed", "used_gpu", "operations", "failed"])
+        writer.writerow(["suite", "numpy", "tests", "passed", "used_gpu", "operations", "largest_difference", "failed"])
         for suite, modules in SUITES.items():
             names = [name for name, (why, _) in plain.items() if name.startswith(tuple(modules)) and not why]
             found = {name: ours.get(name, ("it did not run", 0)) for name in names}
-            failed, counts = [name for name in names if found[name][0]], [count for _, count in found.values()]
-            print(*(f"{name}: {found[name][0]}" for name in failed), sep="\n")
-            figures = len(names), len(names) - len(failed), sum(map(bool, counts)), sum(counts)
-            writer.writerow(
-                [suite, np.__version__, *figures, " ".join(".".join(name.split(".")[3:]) for name in failed)]
-            )
+            failed = {name: why for name, (why, _) in found.items() if why}
+            print(*(f"{name}: {why[:150]}" for name, why in failed.items()), sep="\n")
+            counts = [count for _, count in found.values()]
+            difference = max(map(float, DIFFERENCE.findall(" ".join(failed.values()))), default="")
+            figures = len(names), len(names) - len(failed), sum(map(bool, counts)), sum(counts), difference
+            writer.writerow([suite, np.__version__, *figures, " ".join(name.split(".", 3)[3] for name in failed)])
 
 
 if __name__ == "__main__":

@@ -3,8 +3,10 @@
     python tools/run_speed.py PROGRAMS.csv RESULTS.csv
 
 Each row of PROGRAMS.csv has a `name`, which is a folder beside that file, and the `arguments` that follow `python` in
-it. Its other columns are copied. Every run is in a process of its own, on a copy of the folder, with NumPy's global
-generator seeded. Imports, CUDA's start and compiling are left out: the GPU's run is the second in its process.
+it. Its other columns are copied. Each way to run it has a process of its own and a copy of the folder, with NumPy's
+global generator seeded. Imports, CUDA's start and compiling are left out: a time is that of the second run in its
+process, less `rewriting_s`, in which the source is compiled with its hooks.
+
 `--plain-port` also times the program with CuPy imported in NumPy's place. `--overhead` times single operations.
 """
 
@@ -26,6 +28,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -52,13 +55,29 @@ def once(way: str, arguments: list[str]) -> dict[str, Any]:
     np.random.seed(0), random.seed(0)  # noqa: NPY002
     sites.lines.clear()
     session.start()
-    with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.suppress(SystemExit):
+    rewriting_s, compiled = [], loading.compiled
+
+    def timed(*source: Any) -> Any:
+        start, code = time.perf_counter(), compiled(*source)
+        rewriting_s.append(time.perf_counter() - start)
+        return code
+
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as output,
+        contextlib.suppress(SystemExit),
+        mock.patch.object(loading, "compiled", timed),
+    ):
         start = time.perf_counter()
         program.execute(sys.argv[0], is_module, with_hooks=way == "run")
     if way == "port" or session.operations:
         cp.cuda.runtime.deviceSynchronize()
-    seconds = time.perf_counter() - start
-    found = {"seconds": seconds, "operations": session.operations, "summary": summary.text(seconds)}
+    seconds = time.perf_counter() - start - sum(rewriting_s)
+    found = {
+        "seconds": seconds,
+        "rewriting_s": sum(rewriting_s),
+        "operations": session.operations,
+        "summary": summary.text(seconds),
+    }
     variables = vars(sys.modules["__main__"]).items() if way != "port" else ()
     arrays = {name: np.array(x) for name, x in variables if isinstance(x, np.ndarray) and x.dtype.kind in "biufc"}
     session.stop()
@@ -79,7 +98,7 @@ def child(way: str, result: str, *arguments: str) -> None:
     import_libraries()
     if way == "run":
         loading.Finder().install()
-    for _ in range(1 if way == "python" else 2):
+    for _ in range(2):
         found = once(way, list(arguments))
     Path(result).write_bytes(pickle.dumps(found))
 
@@ -121,6 +140,7 @@ def row_for(folder: Path, arguments: str, plain_port: bool) -> dict[str, Any]:
     return {
         **{"python_s": f"{python['seconds']:.4g}", "run_s": f"{run['seconds']:.4g}"},
         "port_s": f"{port['seconds']:.4g}" if port else "",
+        "rewriting_s": f"{run['rewriting_s']:.2g}",
         "operations": run["operations"],
         **{"arrays": len(differences), "worst_array": worst, "difference": f"{differences.get(worst, 0):.2g}"},
         "same_text": NUMBER.sub("", python["output"]).split() == NUMBER.sub("", run["output"]).split(),

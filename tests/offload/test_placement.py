@@ -79,6 +79,14 @@ def test_a_line_whose_transfers_cost_more_than_it_saves_goes_back_to_the_cpu():
     assert any("transfers" in reason for reason in reasons())
 
 
+def test_work_on_middling_columns_of_a_large_array_goes_back_to_the_cpu():
+    source = """
+        table = np.random.default_rng(0).random((20_000, 8)) * 2
+        r = [((table[:, 1] < k / 200) & (table[:, 2] > 1)).sum() for k in range(200)]
+    """
+    assert 1 < counted(source).operations < 100
+
+
 def test_work_that_repays_its_transfers_stays():
     source = """
         x = np.ones((300, 300))

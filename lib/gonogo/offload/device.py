@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gonogo.gpu import transfer
+from gonogo.gpu import staging, transfer
 from gonogo.gpu.device import cp, why_no_gpu
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch
@@ -69,6 +69,8 @@ class Gpu:
         return transfer.upload(content).data
 
     def download(self, memory: Any, target: np.ndarray) -> None:
+        if target.nbytes < staging.SMALLEST:
+            return memory.copy_to_host(target.ctypes.data, target.nbytes)
         with self._selected():
             transfer.to_host(cp.ndarray(target.shape, target.dtype, memory), target)
 

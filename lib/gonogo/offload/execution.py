@@ -1,5 +1,6 @@
 """Runs one listed operation on the GPU, if placement admits it."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from gonogo.harness.limits import is_out_of_memory
 from gonogo.offload import checking, placement
 from gonogo.offload.operations import Operation, random
 from gonogo.offload.operations.operands import NUMBERS, require_few_axes
-from gonogo.offload.operations.ufuncs import apply
+from gonogo.offload.operations.ufuncs import apply, launched
 from gonogo.offload.proxy import PROXIES, Proxy
 from gonogo.offload.session import StaysOnCpu, lock, session
 from gonogo.offload.sites import Site
@@ -37,27 +38,33 @@ def at_once(site: Site, ufunc: Any, operands: tuple, out: Proxy | None = None) -
 
     None leaves it to `attempt`.
     """
-    proxies, is_admitted = [] if out is None else [out], False
-    for each in operands:
-        if type(each) is Proxy:
-            proxies.append(each)
-        elif type(each) not in NUMBERS:
-            return None
+    layouts: list = []
+    proxies, is_admitted, may_overlap = [], False, False
     with lock:
-        for proxy in proxies:
-            allocation, host = proxy._allocation, proxy._host
-            if allocation.memory is None or not host.ndim:
+        for each in operands:
+            if (kind := type(each)) is Proxy:
+                allocation, host = each._allocation, each._host
+                if allocation.memory is None or allocation.loans or not (shape := host.shape):
+                    return None
+                may_overlap = may_overlap or (out is not None and each is not out and allocation is out._allocation)
+                is_admitted = is_admitted or (not allocation.on_host and host.size >= session.large)
+                proxies.append(each)
+                layouts.append((shape, host.strides, host.dtype))
+            elif kind in NUMBERS:
+                layouts.append(kind)
+            else:
                 return None
-            is_admitted = is_admitted or (not allocation.on_host and host.size >= session.small)
         if not is_admitted or session.check or placement.faults_raise() or not session.device.is_ours():
             return None
+        if out is not None and out is not proxies[0]:
+            proxies.append(out)
         session.saved_ns = 0
         try:
-            found = apply(ufunc, *operands, out=out)
+            found = apply(ufunc, *operands, out=out) if may_overlap else launched(ufunc, None, operands, layouts, out)
         except Exception:  # `attempt` meets it again, and knows what to do
             return None
         session.operations += 1
-        placement.book(site.line, False, session.small, proxies, found._allocation)
+        placement.book(site.line, False, session.large, proxies, found._allocation)
     site.watch()
     return found
 
@@ -66,7 +73,7 @@ def _offloaded(site: Site, function: Any, operation: Operation, arguments: tuple
     require_few_axes(*arrays)
     size = operation.size(*arguments, **keywords) if operation.size else max((each.size for each in arrays), default=0)
     proxies = [each for each in arrays if type(each) is not np.ndarray]
-    if size >= (session.small if proxies else session.large):
+    if size >= session.large or (size >= session.small and any(each._allocation.is_only_on_gpu for each in proxies)):
         site.watch()
     if not operation.run:
         raise StaysOnCpu((operation.why_not or not_listed(function)) if size >= session.large else "")
@@ -105,7 +112,7 @@ def _reason(error: Exception, function: Any) -> str:
         return "it does not fit in the GPU's memory"
     if not isinstance(error, NUMPYS_ERRORS + (session.device.refusals if "device" in vars(session) else ())):
         raise error
-    message = " ".join(str(error).split())[:80]
+    message = re.sub(r"^\S+\(\) ", "", " ".join(str(error).split()))[:80]  # without the name of gonogo's function
     return f"this use of {not_listed(function)} ({type(error).__name__}: {message})"
 
 

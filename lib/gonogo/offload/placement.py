@@ -15,7 +15,7 @@ import numpy as np
 from gonogo.offload.session import StaysOnCpu, session
 from gonogo.offload.sites import Line
 
-LAUNCH_NS = 10_000
+LAUNCH_NS = 15_000
 NO_LINES: frozenset[Line] = frozenset()
 _SMALL_OPERATION_NS, _TRANSFER_NS, _NS_A_BYTE = 25_000, 15_000, 1 / 6
 _MOST_LOSSES, _RETRY_GROWTH, _MOST_DEBT_NS = 3, 4, 20_000_000
@@ -53,7 +53,11 @@ def admit(line: Line, size: int, proxies: Sequence[Any], uploads: bool, written:
         stuck = [each._allocation for each in needed if each._allocation.is_only_on_gpu]
         if uploads or not stuck or not all(map(may_rent, stuck)):
             raise StaysOnCpu
-    elif not size or (size < session.large and (uploads or not is_there)):
+    elif size < session.large:  # it gains little, so it goes where its data is
+        stuck = [each._allocation for each in proxies if each._allocation.is_only_on_gpu]
+        if uploads or not (stuck or (is_there and written is not None)) or not all(map(may_rent, stuck)):
+            raise StaysOnCpu
+    elif not size:
         raise StaysOnCpu
     enters = uploads or not is_only_there
     if enters and line.losses >= _MOST_LOSSES and size < _RETRY_GROWTH * line.size:
@@ -83,7 +87,7 @@ def faults_raise() -> bool:
 def book(line: Line, enters: bool, size: int, proxies: Sequence[Any], result: Any) -> None:
     """After an operation. `result` is the allocation that it wrote, or None if its result is on the host."""
     credit_ns, entries = session.saved_ns, frozenset([line]) if enters else NO_LINES
-    is_large = size >= session.small
+    is_large = size >= session.large
     for proxy in proxies:
         allocation = proxy._allocation
         credit_ns += allocation.credit_ns

@@ -131,9 +131,9 @@ class Loan(Exported):
     """The base of the real arrays that other code is given. While any of them lives, so does the host's copy."""
 
     def __init__(self, proxy: Proxy) -> None:
-        host = self.host = proxy._host
-        super().__init__(address_of(host), host.shape, host.strides, host.dtype, host.flags.writeable)
-        self.allocation, self.proxy, self.lent_id = proxy._allocation, weakref.ref(proxy), 0
+        self.host, self.allocation, self.proxy, self.lent_id = proxy._host, proxy._allocation, weakref.ref(proxy), 0
+        whole = self.allocation.host
+        super().__init__(self.allocation.start, (whole.size,), None, whole.dtype, self.host.flags.writeable)
         self.allocation.loans += 1
 
     def __del__(self) -> None:
@@ -150,7 +150,9 @@ def lend(proxy: Proxy, only_to_read: bool = False) -> np.ndarray:
         else:
             proxy._allocation.come_home()
         loan = Loan(proxy)
-    lent = np.asarray(loan).view()  # libraries expect an array's base to be an array
+    host = loan.host
+    offset = address_of(host) - loan.allocation.start if host.size else 0
+    lent: np.ndarray = np.ndarray(host.shape, host.dtype, np.asarray(loan), offset, host.strides)
     loan.lent_id = id(lent)
     return lent
 

@@ -83,7 +83,7 @@ def line_of(frame: FrameType) -> Line | None:
 
 
 def line_at(file: str, number: int) -> Line:
-    of_file = lines.setdefault(file, {})
+    of_file = lines.get(file) or lines.setdefault(file, {})
     return of_file.get(number) or of_file.setdefault(number, Line(file, number))
 
 

@@ -17,6 +17,7 @@ from gonogo.offload.operations.operands import (
     NUMBERS,
     array_operand,
     model_of,
+    number,
     operand,
     remembered,
     resident,
@@ -36,7 +37,7 @@ from gonogo.offload.operations.ufuncs import (
     viewed,
     where,
 )
-from gonogo.offload.proxy import BASIC, PROXIES, Proxy, host_of, lend, note_small_access, view_of
+from gonogo.offload.proxy import BASIC, PROXIES, Proxy, host_of, note_small_access, view_of
 from gonogo.offload.session import StaysOnCpu, session
 
 _MOST_FILLS = 8
@@ -68,7 +69,7 @@ def _basic_item(array: Any, key: Any) -> Any:
             note_small_access(array)
         return view_of(array, found)
     if not allocation.on_host:
-        return lend(_as_view(array, key), only_to_read=True)[()]
+        return number(_as_view(array, key))
     note_small_access(array)
     return found
 

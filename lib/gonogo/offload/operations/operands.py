@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from gonogo.offload import placement, sites
 from gonogo.offload.allocation import Allocation, address_of, bytes_at
 from gonogo.offload.device import Operand
-from gonogo.offload.proxy import DTYPES, PROXIES, Proxy, adopt, host_of, is_plain, lend, recall
+from gonogo.offload.proxy import DTYPES, PROXIES, Proxy, adopt, host_of, is_plain, recall
 from gonogo.offload.session import StaysOnCpu, session
 
 NUMBERS = frozenset({bool, int, float, complex, *(dtype.type for dtype in DTYPES)})
@@ -52,7 +52,9 @@ def array_operand(value: Any) -> Any:
 
 def number(array: Any) -> Any:
     """NumPy's scalar, from an array with no axes."""
-    return (array if type(array) is np.ndarray else lend(array, only_to_read=True))[()]
+    if type(array) is not np.ndarray:
+        array._allocation.read(array._host)
+    return host_of(array)[()]
 
 
 def resident(array: Any) -> Proxy:

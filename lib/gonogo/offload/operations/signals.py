@@ -58,8 +58,8 @@ def _same_type(first: Any, second: Any, mode: str = "full", *others: Any, **keyw
     return first.dtype == second.dtype
 
 
-def _is_linear(input: Any, coordinates: Any, *, order: int = 3, mode: str = "constant", cval: float = 0) -> bool:
-    return order == 1 and coordinates.dtype == np.float64 and mode in ("constant", "nearest")
+def _is_linear(input: Any, coordinates: Any, *, order: int = 3, mode: str = "constant", **others: Any) -> bool:
+    return order == 1 and coordinates.dtype == np.float64 and mode in ("constant", "nearest") and _keeps_type(**others)
 
 
 _filters = partial(offer_routines, "scipy.ndimage", kinds="f", finite=True, ns_a_value=10)

@@ -1,7 +1,7 @@
 """Ufuncs, operators, copies and casts, and the functions that NumPy builds from them."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -80,34 +80,37 @@ class _Call(NamedTuple):
 
 def apply(ufunc: Any, *operands: Any, out: Any = None, dtype: Any = None) -> Proxy:
     """`ufunc` may also be `np.copy` or `np.where`. Each operand has been through `operand`."""
-    values, key, target = [], [ufunc, dtype], out._allocation if type(out) in PROXIES else None
+    values: list = []
+    layouts: list = []
     for value in operands:
         if (kind := type(value)) in NUMBERS:
-            key.append(kind)
+            layouts.append(kind)
         else:
             if kind is not Proxy or value._allocation.memory is None or value._allocation.loans:
                 value = resident(value)
-            if value._allocation is target and value is not out and _overlaps(value, out):
-                value = apply(np.copy, value)
+            if type(out) in PROXIES and value._allocation is out._allocation:
+                if ufunc is np.copy and _is_same(value, out):
+                    return writable(out)  # as at the end of `a[i] += b`
+                value = apply(np.copy, value) if _overlaps(value, out) else value
             host = value._host
-            key.append((host.shape, host.strides, host.dtype))
+            layouts.append((host.shape, host.strides, host.dtype))
         values.append(value)
+    if out is not None and type(out) not in PROXIES:
+        writable(out)  # which says why not
+    return launched(ufunc, dtype, values, layouts, out)
+
+
+def launched(ufunc: Any, dtype: Any, values: Sequence, layouts: list, out: Proxy | None) -> Proxy:
+    """For operands that are resident, and that do not overlap `out`."""
+    layout = None if out is None else ((host := out._host).shape, host.strides, host.dtype)
+    shape, dtype, strides, launch, converters, saved_ns = _prepared(session.device, layout, ufunc, dtype, *layouts)
+    words = [*map(operator.call, converters, values)]
     if out is None:
-        call = _prepared(session.device, None, *key)
-    elif target:
-        host = out._host
-        call = _prepared(session.device, (host.shape, host.strides, host.dtype), *key)
-    else:
-        writable(out)
-    if ufunc is np.copy and out is not None and type(values[0]) is Proxy and _is_same(values[0], out):
-        return writable(out)  # as at the end of `a[i] += b`
-    words = list(map(operator.call, call.converters, values))
-    if out is None:
-        out = new_array(call.shape, call.dtype, call.strides)
+        out = new_array(shape, dtype, strides)
     else:
         written(writable(out, is_overwritten=True))
-    call.launch(address(out), *words)
-    session.saved_ns += call.saved_ns
+    launch(address(out), *words)
+    session.saved_ns += saved_ns
     return out
 
 
@@ -150,7 +153,7 @@ def _prepared(device: Any, out: tuple | None, ufunc: Any, dtype: Any, *operands:
     described = [Operand(loop, *broadcast(*each)) if type(each) is tuple else Operand(loop) for loop, each in pairs]
     converters = [address if type(each) is tuple else _converter(loop) for loop, each in pairs]
     launch = device.elementwise(ufunc, shape, Operand(result, result, strides), described)
-    saved_ns = KERNELS[ufunc.__name__][1] * np.prod(shape) * max(loops[-1].itemsize / 8, 0.5) - placement.LAUNCH_NS
+    saved_ns = KERNELS[ufunc.__name__][1] * np.prod(shape) * loops[-1].itemsize / 8 - placement.LAUNCH_NS
     return _Call(shape, result, strides, launch, converters, float(saved_ns))
 
 
