@@ -52,6 +52,7 @@ def test_a_stencil_with_boundaries_and_probes_stays_on_the_gpu(device):
         "r = np.zeros((20_000, 3))\nfor k in range(500): r[k] = np.ones(3) * k",
         "r = np.zeros((300, 300))\nfor k in range(3000): r[k % 300, 7] = r[k % 299][7] + k",
         "r = np.random.default_rng(0).random(10**5).tolist()[:3]",
+        "r = np.random.default_rng(0).random(10**6).sum()",
     ],
 )
 def test_cuda_does_not_start_unless_it_is_needed(source):

@@ -16,7 +16,7 @@ from gonogo.offload import borders, execution, sites
 from gonogo.offload.borders import Lending, arrays_in
 from gonogo.offload.operations import Operation, find, random, sparse
 from gonogo.offload.operations.indexing import is_slicing
-from gonogo.offload.operations.operands import ARRAYS
+from gonogo.offload.operations.operands import ARRAYS, NUMBERS
 from gonogo.offload.proxy import FUNCTIONS, PROXIES, Proxy, lend, note_small_access, pin, reclaim, view_of
 from gonogo.offload.session import StaysOnCpu, session
 from gonogo.offload.sites import Line, Site, Thunk, hooks
@@ -129,6 +129,8 @@ def _dispatch(site: Site, function: Any, arguments: tuple, keywords: dict, fallb
         found = execution.at_once(site, *plain)
         if found is not None:
             return [found].pop
+        if plain[2] is None and (hosts := _few_on_host(arguments)):
+            return partial(function, *hosts)
     arrays = arrays_in((*arguments, *keywords.values()), [])
     if not (operation.creates or _may_be_large(arrays)):
         return partial(fallback or function, *arguments, **keywords)
@@ -139,6 +141,22 @@ def _dispatch(site: Site, function: Any, arguments: tuple, keywords: dict, fallb
             if reason := str(stay):
                 site.timing = reason, perf_counter(), session.operations
     return _on_cpu(fallback or function, operation, arguments, keywords)
+
+
+def _few_on_host(operands: tuple) -> list | None:
+    """The real operands of a ufunc that would stay on the CPU anyway. It keeps none of them, so they need no loans."""
+    hosts, shapes = [], set()
+    for each in operands:
+        if (kind := type(each)) is Proxy and each._allocation.on_host:
+            each = each._host
+        elif kind is not np.ndarray and kind not in NUMBERS:
+            return None
+        if type(each) is np.ndarray:
+            if each.size >= session.large or each.dtype.hasobject:
+                return None
+            shapes.add(each.shape)
+        hosts.append(each)
+    return hosts if len(shapes) < 2 else None
 
 
 def _may_be_large(arrays: list) -> bool:

@@ -8,12 +8,20 @@ from typing import Any
 import numpy as np
 
 from gonogo.offload.operations import offer
-from gonogo.offload.operations.operands import array_operand, model_of, number, resident
+from gonogo.offload.operations.operands import ARRAYS, array_operand, model_of, number, resident
 from gonogo.offload.operations.reducing import REDUCIBLE, reduce
 from gonogo.offload.operations.routines import counting, offer_routines, require_kinds, routine
 from gonogo.offload.operations.ufuncs import apply, broadcast_size, copy_of, flattened, isclose, reshaped
 from gonogo.offload.proxy import Proxy
-from gonogo.offload.session import StaysOnCpu
+from gonogo.offload.session import StaysOnCpu, session
+
+
+def _size_once_started(a: Any, *_: Any, **__: Any) -> int:
+    """One pass over values on the host is quicker than their upload, so it is not worth starting the GPU for."""
+    return a.size if type(a) in ARRAYS and (session.operations or not session.large) else 0
+
+
+_offer = partial(offer, reads=1, size=_size_once_started)
 
 
 def _input(a: Any) -> Proxy:
@@ -46,16 +54,16 @@ def _without_nan(result: Proxy) -> Proxy:
     return result
 
 
-offer(np.sum, np.ndarray.sum, reads=1)(partial(_total, np.add))
-offer(np.prod, np.ndarray.prod, reads=1)(partial(_total, np.multiply))
-offer(np.max, np.amax, np.ndarray.max, reads=1)(partial(_extreme, np.maximum))
-offer(np.min, np.amin, np.ndarray.min, reads=1)(partial(_extreme, np.minimum))
-offer(np.all, np.ndarray.all, reads=1)(partial(_extreme, np.logical_and))
-offer(np.any, np.ndarray.any, reads=1)(partial(_extreme, np.logical_or))
-offer(np.nanmax, reads=1)(lambda *arguments, **keywords: _without_nan(_extreme(np.fmax, *arguments, **keywords)))
-offer(np.nanmin, reads=1)(lambda *arguments, **keywords: _without_nan(_extreme(np.fmin, *arguments, **keywords)))
+_offer(np.sum, np.ndarray.sum)(partial(_total, np.add))
+_offer(np.prod, np.ndarray.prod)(partial(_total, np.multiply))
+_offer(np.max, np.amax, np.ndarray.max)(partial(_extreme, np.maximum))
+_offer(np.min, np.amin, np.ndarray.min)(partial(_extreme, np.minimum))
+_offer(np.all, np.ndarray.all)(partial(_extreme, np.logical_and))
+_offer(np.any, np.ndarray.any)(partial(_extreme, np.logical_or))
+_offer(np.nanmax)(lambda *arguments, **keywords: _without_nan(_extreme(np.fmax, *arguments, **keywords)))
+_offer(np.nanmin)(lambda *arguments, **keywords: _without_nan(_extreme(np.fmin, *arguments, **keywords)))
 for _ufunc in REDUCIBLE:
-    offer(_ufunc.reduce, reads=1)(partial(_ufuncs_method, _ufunc))
+    _offer(_ufunc.reduce)(partial(_ufuncs_method, _ufunc))
 
 
 def _divided(total: Proxy, count: Any) -> Proxy:
@@ -63,19 +71,19 @@ def _divided(total: Proxy, count: Any) -> Proxy:
     return apply(np.divide, total, np.int64(count) if type(count) is int else count, out=total)
 
 
-@offer(np.mean, np.ndarray.mean, reads=1)
+@_offer(np.mean, np.ndarray.mean)
 def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Proxy:
     a = array_operand(a)
     total = _total(np.add, a, axis, np.float64 if dtype is None and a.dtype.kind in "biu" else dtype, out, keepdims)
     return _divided(total, a.size // total.size)
 
 
-@offer(np.average, reads=1)
+@_offer(np.average)
 def _average(a: Any, axis: Any = None) -> Proxy:
     return _mean(a, axis)
 
 
-@offer(np.var, np.ndarray.var, reads=1)
+@_offer(np.var, np.ndarray.var)
 def _variance(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Proxy:
     require_kinds("biuf", a := _input(a))
     deviations = apply(np.subtract, a, _mean(a, axis, keepdims=True))
@@ -85,12 +93,12 @@ def _variance(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False
     return _divided(total, freedom)
 
 
-@offer(np.std, np.ndarray.std, reads=1)
+@_offer(np.std, np.ndarray.std)
 def _deviation(a: Any, *arguments: Any, **keywords: Any) -> Proxy:
     return apply(np.sqrt, variance := _variance(a, *arguments, **keywords), out=variance)
 
 
-@offer(np.ptp, reads=1)
+@_offer(np.ptp)
 def _range(a: Any, axis: Any = None, *, keepdims: bool = False) -> Proxy:
     high, low = (
         reduce(ufunc, there, axis, None, keepdims) for there in [_input(a)] for ufunc in (np.maximum, np.minimum)
@@ -98,20 +106,20 @@ def _range(a: Any, axis: Any = None, *, keepdims: bool = False) -> Proxy:
     return apply(np.subtract, high, low, out=high)
 
 
-@offer(np.nansum, reads=1)
+@_offer(np.nansum)
 def _nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Proxy:
     require_kinds("fc", a := _input(a))
     return reduce(np.add, apply(np.where, apply(np.isnan, a), 0, a), axis, None, keepdims)
 
 
-@offer(np.nanmean, reads=1)
+@_offer(np.nanmean)
 def _nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Proxy:
     a = _input(a)
     count = reduce(np.add, apply(np.equal, a, a), axis, None, keepdims)
     return _without_nan(_divided(_nansum(a, axis, keepdims=keepdims), count))
 
 
-@offer(np.count_nonzero, reads=1)
+@_offer(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = array_operand(a)
     count = reduce(np.add, a if a.dtype == bool else apply(np.not_equal, a, 0), axis, np.intp, keepdims)
@@ -135,11 +143,11 @@ def _position(function: Callable, ufunc: Any, a: Any, axis: Any = None, *, keepd
     )
 
 
-offer(np.argmax, np.ndarray.argmax, reads=1)(partial(_position, np.argmax, np.maximum))
-offer(np.argmin, np.ndarray.argmin, reads=1)(partial(_position, np.argmin, np.minimum))
+_offer(np.argmax, np.ndarray.argmax)(partial(_position, np.argmax, np.maximum))
+_offer(np.argmin, np.ndarray.argmin)(partial(_position, np.argmin, np.minimum))
 
 
-@offer(np.linalg.norm, reads=1)
+@_offer(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Proxy:
     """The norms of vectors, and Frobenius's."""
     require_kinds("fc", x := _input(x))
@@ -164,7 +172,7 @@ def _array_equal(a1: Any, a2: Any) -> bool:
     return a1.shape == a2.shape and bool(number(reduce(np.logical_and, apply(np.equal, a1, a2))))
 
 
-@offer(np.add.accumulate, reads=1)
+@_offer(np.add.accumulate)
 def _accumulate(a: Any, axis: int = 0) -> Proxy:
     if axis is None:
         raise StaysOnCpu
