@@ -182,7 +182,7 @@ def _mirror(folder: Path, state: node.State, known: node.Stamps) -> None:
 def report(
     address: str, out: Path, request: Request, settings: Sequence[str], arguments: Sequence[str], patience_s: float
 ) -> tuple[str, str]:
-    """As `nodes.report`. `arguments` are those for each worker's command, but for the settings."""
+    """As `fleet.report`. `arguments` are those for each worker's command, but for the settings."""
     inputs, files, sent = {name for plan in request.plans for name in plan.files}, {}, []
     for setting in settings:
         name, _, value = setting.partition("=")

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
-from gonogo.compare import drift, fleet, summaries
+from gonogo.compare import drift, summaries
 from gonogo.compare.cases import BAD, CEILING_FACTORS, HARDWARE, outcomes, paired, unjudged
 from gonogo.compare.page import LABELS, listed, page_path, rule, write_page
 from gonogo.compare.summaries import Summary
@@ -122,7 +122,7 @@ def report(
     names: Sequence[str], tolerance: float, only: str | None, host_drift: float | None, out: Path | None
 ) -> tuple[str, str]:
     """The text, and why the fleet fails or "". With `out` it also writes the page."""
-    nodes = fleet.judge(*summaries.read(names, only), tolerance, host_drift)
+    nodes = judge(*summaries.read(names, only), tolerance, host_drift)
     return conclude(Fleet(nodes, tolerance), out and page_path(out))
 
 
@@ -158,8 +158,8 @@ def _faults(node: Node) -> Iterator[str]:
 
 
 def _remarks(nodes: Sequence[Node], tolerance: float) -> Iterator[str]:
-    if len(nodes) < fleet.FEWEST_RUNS:
-        yield f"With fewer than {fleet.FEWEST_RUNS} runs, no node is judged against the others."
+    if len(nodes) < FEWEST_RUNS:
+        yield f"With fewer than {FEWEST_RUNS} runs, no node is judged against the others."
     else:
         yield f"Each of {len(nodes)} nodes is held against the median of the others. {rule(tolerance)}"
     for node in nodes:

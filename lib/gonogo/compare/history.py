@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from gonogo.compare import drift, history, summaries
+from gonogo.compare import drift, summaries
 from gonogo.compare.cases import BAD, followed, paired
 from gonogo.compare.page import page_path, write_page
 from gonogo.compare.summaries import Summary
@@ -164,7 +164,7 @@ def report(
 ) -> tuple[str, str]:
     """The text, and why the last run fails or "". With `out` it also writes the page."""
     runs, chosen = summaries.read(names, only)
-    trends = history.trends_of(runs, chosen, tolerance, host_drift)
+    trends = trends_of(runs, chosen, tolerance, host_drift)
     trends.sort(key=lambda trend: (_ORDER.index(trend.outcome), not trend.steps))
     lines = [_summary(runs, trends), *_remarks(runs)]
     for trend in trends:
