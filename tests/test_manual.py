@@ -26,9 +26,8 @@ OTHER_MACHINES = ("text", "yaml")  # blocks for a cluster or a CI service
 # `gonogo` as the examples get it. Whole reports would take an hour, and other tests run them.
 BRIEF = """
 import dataclasses
-from gonogo import cli, request
+from gonogo import cli, render, request
 from gonogo.harness import bench, ceilings, sweep
-from gonogo.report import render
 
 def measure(self, folder, fresh):
     for plan in self.plans:

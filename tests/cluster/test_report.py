@@ -136,7 +136,7 @@ def test_a_report_that_makes_no_progress_is_ended(dask_cluster, tmp_path):
 
 
 def test_a_report_is_told_the_clients_commit_and_ends_when_nobody_polls_it(tmp_path, monkeypatch):
-    tell = "from gonogo.results.record import *; print(of_working_folder(), file=sys.stderr)"
+    tell = "from gonogo.results.record import *; print(working_commit(), file=sys.stderr)"
     main = f"import sys, time, gonogo.cli\n{tell}\ngonogo.cli.main = lambda: time.sleep(600)"
     (tmp_path / "sitecustomize.py").write_text(main)
     monkeypatch.syspath_prepend(tmp_path)

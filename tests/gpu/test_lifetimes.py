@@ -62,7 +62,7 @@ def test_a_graph_owns_all_that_its_call_touches(case):
         call(on_gpu)
         graph, result = captured(stream, lambda: [call(on_gpu), call(on_gpu)][1])  # noqa: F821
         del call
-        gonogo.fft.clear_coarsenings()
+        gonogo.fft.clear_plans()
         gc.collect()
         others = bystanders()
         for seed in (1, 2):
@@ -72,7 +72,7 @@ def test_a_graph_owns_all_that_its_call_touches(case):
         assert_untouched(others)
 
 
-def test_a_captured_transform_survives_other_lengths_and_runs_beside_its_coarsening():
+def test_a_captured_transform_survives_other_lengths_and_runs_beside_its_plan():
     case = CALLS["fft, prime"]
     with cp.cuda.Stream(non_blocking=True) as stream:
         first, second = cp.asarray(case.input(0)), cp.asarray(case.input(1))
@@ -101,7 +101,7 @@ def test_a_captured_transform_survives_other_lengths_and_runs_beside_its_coarsen
 def test_a_streams_first_call_can_be_captured(name, non_blocking):
     case, stream = CALLS[name], cp.cuda.Stream(non_blocking=non_blocking)
     call, on_gpu = case.make(), cp.asarray(case.input(0))
-    gonogo.fft.clear_coarsenings()
+    gonogo.fft.clear_plans()
     if "fft" in name:
         call(on_gpu)
     cp.cuda.Device().synchronize()
@@ -114,7 +114,7 @@ def test_a_streams_first_call_can_be_captured(name, non_blocking):
 
 def test_a_transform_that_cannot_be_planned_in_a_capture_says_so():
     x = cp.ones(10007, complex)
-    gonogo.fft.clear_coarsenings()
+    gonogo.fft.clear_plans()
     with cp.cuda.Stream() as stream:
         stream.begin_capture()
         with pytest.raises(ValueError, match="run it once before"):
@@ -222,7 +222,7 @@ def test_queued_cycles_each_read_their_own_array(driver, monkeypatch):
 @every_call
 def test_any_call_can_be_a_threads_first(case):
     call, given = case.make(), case.input(0)
-    for argument in (given, cp.asarray(given)) * 2:  # a new thread may get an old one's coarsenings
+    for argument in (given, cp.asarray(given)) * 2:  # a new thread may get an old one's plans
         with ThreadPoolExecutor(8) as threads:
             for result in threads.map(call, [argument] * 16):
                 case.check(result, given)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gonogo.harness import bench, clocks, load, machine, placement, sweep
+from gonogo.harness import bench, clocks, load, machine, placement, rounds, sweep
 from gonogo.user_code import decision, values
 from tests.results.simulated import CEILINGS, MACHINE
 
 
 def install(patch=setattr):
-    for module in (bench, decision, sweep):
+    for module in (bench, decision, rounds, sweep):
         patch(module, "why_no_gpu", str)
     patch(bench, "_trim_pools", list)
     patch(bench.ceilings, "undisturbed", lambda: {"ceilings": CEILINGS})

@@ -390,7 +390,7 @@ def test_the_gpu_runs_out_of_memory_and_then_faults(tmp_path):
 @pytest.mark.gpu
 def test_a_fault_in_the_callers_own_process_says_to_restart(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
-    code = "import sys; from test_faults import *; sweep(portable_plan('resident', stray, double), sys.argv[1])"
+    code = f"import sys; from {__name__} import *; sweep(portable_plan('resident', stray, double), sys.argv[1])"
     result = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True, check=False)
     assert "left the GPU unusable" in result.stderr, result.stderr
     assert statuses(tmp_path) == {"step0": "failed"}

@@ -298,6 +298,6 @@ def test_the_source_hash_follows_imports_to_kernels(tmp_path, monkeypatch):
     shutil.copytree(resume._LIB / "gonogo", tmp_path / "gonogo", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(resume, "_LIB", tmp_path)
     before = {study: source_hash(f"gonogo.studies.{study}.cases") for study in ("vcycle", "solvers")}
-    (tmp_path / "gonogo/multigrid/cycle.cu").write_text("")
+    (tmp_path / "gonogo/multigrid/gpu/cycle.cu").write_text("")
     assert source_hash("gonogo.studies.vcycle.cases") != before["vcycle"]
     assert source_hash("gonogo.studies.solvers.cases") == before["solvers"]

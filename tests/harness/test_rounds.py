@@ -17,6 +17,7 @@ from gonogo.harness import bench, ceilings, load, threads
 from gonogo.harness import placement as where
 from gonogo.harness.case import Implementation, Skip, caveat
 from gonogo.harness.measure import measure
+from gonogo.harness.rounds import run_jobs
 from gonogo.harness.sweep import sweep
 from gonogo.harness.worker import Worker
 from gonogo.report import sections
@@ -301,7 +302,7 @@ def test_a_missing_or_broken_rival_is_skipped_and_the_verdict_says_so(library, s
 def test_a_rivals_own_caveat_reaches_the_verdict():
     work = doubling()
     rival = work.case(cpu_impl("rival"), where.CPU, lambda: caveat("planning was cut off") or double)
-    (line,) = bench.run_jobs([[rival]], bench.Bench(), 1)
+    (line,) = run_jobs([[rival]], bench.Bench(), 1)
     port = case("gonogo", "host", 8, 0.001, workload="double")
     assert "planning was cut off" in run_of([line, port]).verdicts.caveats[0]
 

@@ -213,7 +213,7 @@ STRETCHED = {
     "3D channel": lambda: box((33, 48, 40), dx=0.15, dy=2 * tanh_widths(48, 2), dz=0.1, periodic=["x", "z"]),
     "rough widths": lambda: box((256, 256), dx=10 ** np.random.default_rng(0).uniform(0, 2, 256), dy=10),
     "an elbow": lambda: shaped((256, 256), lambda y, x: (x > 0.8) | (y < 0.2), dx=2 / 256, dy=tanh_widths(256)),
-    "a duct between the statistics's samples": lambda: shaped((256, 256), lambda y, x: abs(y - 0.53) < 0.01, dx=100),
+    "a duct between the sampled cells": lambda: shaped((256, 256), lambda y, x: abs(y - 0.53) < 0.01, dx=100),
     "3D, a thin pipe": lambda: shaped((48, 48, 48), lambda z, y, x: np.hypot(y - 0.2, z - 0.2) < 0.07, dx=30),
 }
 
@@ -523,7 +523,7 @@ def plain_anisotropy(operator):
 
 @both_devices
 @pytest.mark.parametrize("shape", [*AWKWARD, (1, 1), (97, 131), (23, 40, 37)], ids=str)
-def test_the_statistics_equals_a_plain_one(device, shape):
+def test_the_statistics_equal_plain_ones(device, shape):
     rng, xp, axes = np.random.default_rng(shape), cp if device == "gpu" else np, range(len(shape))
     for zeros, dtype in ((0, np.float32), (0.3, np.float64), (0.9, np.float64), (1, np.float64)):
         arrays = (

@@ -27,21 +27,21 @@ def toy(host, resident, plain=1, **options):
     ],
 )
 def test_the_overall_answer_follows_the_verdicts(host, resident, words):
-    assert front.answer([toy(host, resident)]) == f"With tuned code, the GPU that was timed {words}"
+    assert front._answer([toy(host, resident)]) == f"With tuned code, the GPU that was timed {words}"
 
 
 def test_work_that_does_not_pay_even_at_its_best_is_named():
-    assert "Exceptions" not in dict(front.deciding([toy(5, 9), toy(1, 4)]))
-    exceptions = dict(front.deciding([toy(5, 9), toy(1, 1.5)]))["Exceptions"]
+    assert "Exceptions" not in dict(front._deciding([toy(5, 9), toy(1, 4)]))
+    exceptions = dict(front._deciding([toy(5, 9), toy(1, 1.5)]))["Exceptions"]
     assert exceptions.endswith("it does not pay for w at n = 2.")
 
 
 def test_what_decides_is_counted_over_all_workloads():
-    points = dict(front.deciding([toy(5, 9, plain=4), toy(5, 9), toy(1, 4)]))
+    points = dict(front._deciding([toy(5, 9, plain=4), toy(5, 9), toy(1, 4)]))
     assert "3 of the 3 workloads timed are GO at their largest size, and 0 at their smallest" in points["Size"]
     assert "2 are GO" in points["Transfers"] and "pays for 1 of the 2" in points["Code"]
     assert "breaks even at 9 times" in points["Price"] and "at 5 times with the most" in points["Price"]
-    priced = dict(front.deciding([toy(5, 9, gpu_cost=7, cpu_cost=1)]))["Price"]
+    priced = dict(front._deciding([toy(5, 9, gpu_cost=7, cpu_cost=1)]))["Price"]
     assert "cheaper machine for 1 of 1 with the fewest transfers, and for 0 with the most" in priced
 
 

@@ -79,10 +79,9 @@ def test_the_shared_code_names_no_study_workload_or_implementation():
         names |= {case[key] for case in cases for key in ("workload", "impl") if key in case}
     names -= {"memory", "gonogo", "cupy", "scipy", "numba", "torch", "blas", "mkl"}  # also a ceiling, and packages
     package = PROJECT / "lib/gonogo"
-    shared = [
-        *package.glob("*.py"),
-        *(p for part in ("harness", "results", "report") for p in package.glob(f"{part}/*.py")),
-    ]
+    parts = (".", "harness", "results", "report", "compare")
+    shared = {package / "user_code/page.py", *(path for part in parts for path in (package / part).glob("*.py"))}
+    shared.remove(package / "results/format1.py")  # the oldest records did not declare their facts
     quoted = {
         (path.name, name) for path in shared for name in re.findall(r'"(\w+)"', path.read_text()) if name in names
     }

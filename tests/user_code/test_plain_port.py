@@ -259,7 +259,7 @@ def sines(x):
 
 
 def imports_late(x):
-    exec("import gpu_calls")
+    exec("import tests.gpu.calls")
 
 
 def until_small(x):
@@ -276,7 +276,7 @@ def until_small(x):
         (until_small, f"waits for a value in every iteration (line {until_small.__code__.co_firstlineno + 1})"),
         (lambda x: Image.fromarray(np.outer(x, x).astype("B")), "raised AttributeError"),
         (lambda x: np.sin(pd.Series([1.0])), "hands a pandas object to numpy.sin"),
-        (imports_late, "it imports gpu_calls as it runs"),
+        (imports_late, "it imports tests as it runs"),
     ],
 )
 def test_reasons_name_the_cause(tried, function, words):
