@@ -84,3 +84,11 @@ def page_faults(request):
     if not request.config.getoption("--require-browser"):
         pytest.importorskip("playwright")
     return lambda folder: browsing.faults(program, sorted(folder.rglob("*.html")))
+
+
+@pytest.fixture(scope="session")
+def quick_run(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "é and space"
+    result = command("report", "--quick", "--out", folder)
+    assert result.returncode == 0, result.stderr
+    return folder

@@ -1,12 +1,14 @@
-"""Who may import whom. Imports inside functions and those for type checking count too."""
+"""Who may import or name whom. Imports inside functions and those for type checking count too."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 import gonogo
+from gonogo import studies
 
 PACKAGE = Path(gonogo.__file__).parent
 LIBRARY = ("dense", "fft", "gpu", "memory", "multigrid")
@@ -48,3 +50,18 @@ def test_the_tests_have_the_packages_folders():
         return {path.parent.name for path in root.glob("*/__init__.py")}
 
     assert folders(Path(__file__).parent) == folders(PACKAGE)
+
+
+def test_the_shared_code_names_no_study_workload_or_implementation():
+    names = {*studies.names(), *(study.notebook for study in studies.find().values())}
+    for study in studies.names():
+        cases = [job.describe() for job in studies.plan(study, True).jobs]
+        names |= {case[key] for case in cases for key in ("workload", "impl") if key in case}
+    names -= {"memory", "gonogo", "cupy", "scipy", "numba", "torch", "blas", "mkl"}  # also a ceiling, and packages
+    parts = (".", "harness", "results", "report", "compare")
+    shared = {PACKAGE / "user_code/page.py", *(path for part in parts for path in (PACKAGE / part).glob("*.py"))}
+    shared.remove(PACKAGE / "results/format1.py")  # the oldest records did not declare their facts
+    quoted = {
+        (path.name, name) for path in shared for name in re.findall(r'"(\w+)"', path.read_text()) if name in names
+    }
+    assert quoted == {("__init__.py", "fft")}  # the library's `gonogo.fft`

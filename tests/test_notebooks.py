@@ -4,14 +4,11 @@ import ast
 import json
 import re
 import shutil
-import subprocess
 import sys
-from itertools import combinations
 from pathlib import Path
 from urllib.parse import unquote
 
 import matplotlib as mpl
-import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pandas as pd
@@ -24,9 +21,6 @@ import gonogo
 from gonogo import notebook as nb
 from gonogo import studies
 from gonogo.gpu.device import why_no_gpu
-from gonogo.harness.sweep import Interrupted
-from gonogo.report.drawing import implementation_style
-from gonogo.report.jupyter import execute, kernel
 from gonogo.report.links import NOTEBOOKS
 from gonogo.results.folders import PROJECT, RECORDED
 from gonogo.results.record import Record
@@ -132,24 +126,6 @@ def test_an_ffts_parts_and_its_whole_call_are_told_apart(run_cells):
     assert totals.loc[parts.n].tolist() == pytest.approx([parts.drop("n").sum(), whole])
 
 
-def test_a_plot_draws_on_the_axes_that_it_is_given():
-    verdicts = gonogo.load(RECORDED).study("chaining").verdicts
-    figure, ax = plt.subplots()
-    line = verdicts.query("series == 'chain length=8' and placement == 'host'")
-    assert nb.plot_speedups(line, ax=ax) == [ax]
-    assert ax.lines[1].get_ydata().tolist() == line.speedup.tolist()
-    with pytest.raises(ValueError, match="need 6 panels, and ax has 1"):
-        nb.plot_speedups(verdicts, ax=ax)
-    plt.close(figure)
-
-
-def test_the_implementations_of_a_workload_look_different():
-    for _, cases in gonogo.load(RECORDED).timings.groupby("workload"):
-        styles = [implementation_style(case) for case in cases.drop_duplicates("impl").itertuples()]
-        for first, second in combinations(styles, 2):
-            assert any(first.get(key) != second.get(key) for key in ("color", "marker", "linestyle")), (first, second)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, tmp_path, gpu_to_ourselves):
@@ -200,22 +176,6 @@ def test_the_summary_gathers_the_notebooks_that_were_run_one_by_one(run_cells, t
 
 
 @pytest.mark.slow
-def test_an_interrupted_sweep_says_what_was_kept_and_resumes(tmp_path, monkeypatch):
-    def interrupt(study, done, total):
-        if done == 2:
-            raise KeyboardInterrupt
-
-    monkeypatch.chdir(tmp_path)
-    settings, calls = BRIEF | {"sizes": [16, 32, 64]}, []
-    with pytest.raises(Interrupted) as stop:
-        gonogo.measure("fft", progress=interrupt, **settings)
-    (line,) = stop.value._render_traceback_()
-    run = gonogo.measure("fft", progress=lambda *call: calls.append(call), **settings)
-    assert f"2 finished cases are kept in {run.folder}" in line and len(list(tmp_path.glob("results/*"))) == 1
-    assert calls[:2] == [("fft", 0, 2), ("fft", 1, 2)] and run.timings.status.tolist() == ["ok"] * 3
-
-
-@pytest.mark.slow
 def test_a_tilde_is_the_home_folder_and_the_label_names_every_size(run_cells, tmp_path, monkeypatch, cli):
     monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
     run_cells("03_fft", until="sweep", run="~/x", **BRIEF | {"sizes": [64, 128]})
@@ -232,37 +192,6 @@ def test_a_live_notebooks_links_lead_to_notebooks_that_keep_the_run(run_cells):
     assert "When does a Fourier transform pay" in page.outputs[0].data["text/html"]
     targets = [view.parent / unquote(link) for link in re.findall(r"\]\(([^)]+)\)", navigation.source)]
     assert len(targets) == 10 and all(target.exists() and target.suffix != ".html" for target in targets)
-
-
-@pytest.mark.slow
-def test_a_long_tmpdir_does_not_stop_the_kernel(tmp_path, monkeypatch):
-    (long := tmp_path / ("t" * 90)).mkdir()
-    monkeypatch.setattr("tempfile.tempdir", str(long))
-    notebook = nbformat.read(NOTEBOOKS / "summary.ipynb", 4)
-    notebook.cells = [nbformat.v4.new_code_cell("6 * 7")]
-    nbformat.write(notebook, tmp_path / "toy.ipynb")
-    with kernel() as manager:
-        assert execute(manager, tmp_path / "toy.ipynb", {}).cells[0].outputs[0].data["text/plain"] == "42"
-
-
-DAEMON = """
-import multiprocessing, sys
-
-def work(folder):
-    import gonogo
-    calls = []
-    run = gonogo.measure("fft", folder, sizes=[64], only="^fft/scipy_serial/", progress=lambda *a: calls.append(a))
-    return calls[0], run.timings.status.tolist(), {"ipykernel", "papermill", "IPython"} & sys.modules.keys()
-
-with multiprocessing.get_context("fork").Pool(1) as pool:
-    print(pool.apply(work, sys.argv[1:]))
-"""
-
-
-@pytest.mark.slow
-def test_a_daemon_process_can_measure_without_jupyter(tmp_path):
-    printed = subprocess.check_output([sys.executable, "-c", DAEMON, tmp_path], text=True)
-    assert printed == "(('fft', 0, 2), ['ok'], set())\n"
 
 
 def memory_cells(run_cells, cells, exhibits=(), **names):

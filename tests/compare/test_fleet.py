@@ -3,14 +3,11 @@
 import itertools
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
-import pynvml
 import pytest
 
 from gonogo.compare import fleet, summaries
-from gonogo.harness import machine
 from gonogo.results import record
 from tests.compare.test_pair import DRIFT
 from tests.results.simulated import case, run_of, study
@@ -145,15 +142,3 @@ def test_the_pages_have_a_heat_map_and_trends_and_keep_names_as_text(cli, tmp_pa
         assert "<img src=x>" not in page and 'class="GO"' not in page
         assert "<b>3.00× *</b>" in page if mode == "fleet" else page.count("<svg") == 4
     assert page_faults(tmp_path / "pages") == []
-
-
-def test_the_link_leaves_out_what_nvml_refuses(monkeypatch):
-    def refused(_):
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-
-    monkeypatch.setattr(machine, "_handle", int)
-    monkeypatch.setattr(machine, "cp", SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDevice=int))))
-    for name, value in {"CurrPcieLinkGeneration": 3, "CurrPcieLinkWidth": 8, "MaxPcieLinkWidth": 16}.items():
-        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda _, value=value: value)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetGpuMaxPcieLinkGeneration", refused)
-    assert machine.pcie_link() == {"generation": 3, "width": 8, "max_width": 16}

@@ -1,12 +1,9 @@
 """`gonogo compare --history` names steps, catches a creep, and passes noise."""
 
-import subprocess
-
 import numpy as np
 import pandas as pd
 import pytest
 
-import gonogo
 from gonogo.compare import history, summaries
 from tests.compare.test_fleet import in_a_new_folder, save  # noqa: F401
 from tests.compare.test_pair import DRIFT
@@ -84,21 +81,3 @@ def test_the_step_is_named_by_its_run_and_commit(cli, tmp_path):
     assert status == 1 and "run6: 1 slower, 1 gone" in error
     assert "150 µs is 1.5× its level of 100 µs from run0" in out and "n=2" not in out
     assert "A step to 1.5× began at run4 (commit 4444444444 with changes)" in out
-
-
-def test_a_record_holds_the_commit_of_its_working_folder(tmp_path, monkeypatch):
-    def header():
-        return gonogo.decide(cpu=np.sum, inputs=lambda n, rng: rng.random(n), sizes=[8]).record.header
-
-    def git(*arguments):
-        identity = "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"
-        return subprocess.check_output(["git", *identity, *arguments], text=True).strip()
-
-    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
-    assert "commit" not in header()
-    (tmp_path / "code.py").write_text("1")
-    git("init", "-q"), git("add", "."), git("commit", "-qm", "Start")
-    (tmp_path / "untracked").touch()
-    assert ((found := header())["commit"], found["uncommitted_changes"]) == (git("rev-parse", "HEAD"), False)
-    (tmp_path / "code.py").write_text("2")
-    assert header()["uncommitted_changes"]

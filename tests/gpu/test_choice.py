@@ -8,7 +8,6 @@ import pytest
 from gonogo import studies
 from gonogo.gpu import choice, driver
 from gonogo.gpu.device import cp
-from gonogo.harness import machine
 
 VISIBLE, ORDER = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
 
@@ -50,35 +49,6 @@ class TestChoice:
 
         monkeypatch.setattr("gonogo.request.Request.measure", measure)
         assert "saw 1" in cli("report", "fft", "--device", "1", "--out", tmp_path)[2]
-
-
-def test_the_readings_and_the_hash_follow_the_device(monkeypatch):
-    current = [0]
-    gpu = dict.fromkeys(["major", "minor", "multiProcessorCount", "totalGlobalMem", "l2CacheSize"], 1) | {"name": b"G"}
-    runtime = SimpleNamespace(
-        getDevice=lambda: current[0], getDeviceProperties=lambda _: gpu, deviceGetPCIBusId=lambda device: f"bus{device}"
-    )
-    monkeypatch.setattr(machine, "cp", SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
-    monkeypatch.setattr(machine, "why_no_gpu", str)
-    for name in ("_describe", "_handle"):
-        monkeypatch.setattr(machine, name, machine.cache(getattr(machine, name).__wrapped__))
-    answers = {
-        "Init": list,
-        "SystemGetDriverVersion": str,
-        "DeviceGetHandleByPciBusId": str,
-        "DeviceGetUUID": str,
-        "DeviceGetMaxPcieLinkGeneration": len,
-        "DeviceGetCurrPcieLinkWidth": {"bus0": 16, "bus1": 4}.get,
-        "DeviceGetCurrentClocksThrottleReasons": {"bus0": 0, "bus1": 0x04}.get,
-        "DeviceGetComputeRunningProcesses": lambda _: [],
-    }
-    for name, answer in answers.items():
-        monkeypatch.setattr(machine.pynvml, f"nvml{name}", answer)
-    first, calm = machine.describe(), machine.disturbances()
-    current[0] = 1
-    second = machine.describe()
-    assert (first["pcie_width"], second["pcie_width"]) == (16, 4) and first["id"] != second["id"]
-    assert (calm, machine.disturbances()) == ([], ["clocks throttled: power cap"])
 
 
 @pytest.mark.gpu

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import gonogo
 from gonogo.gpu import pinned, staging, transfer
 from gonogo.gpu.device import cp
 from tests.gpu.calls import delay
+from tests.multigrid.test_copies import COPIES
 
 gpu = pytest.mark.gpu
 VIEWS = [np.s_[...], np.s_[::-1], np.s_[:, ::2], np.s_[1:3], np.s_[0], np.s_[:0], np.s_[0, 0, ...]]
@@ -126,3 +128,33 @@ def test_a_thread_that_outlives_the_main_one_can_upload(first_use):
             print(gonogo.upload(x).get().sum())
         threading.Thread(target=work).start()"""
     assert float(subprocess.check_output([sys.executable, "-c", script])) == 2**22
+
+
+@gpu
+@pytest.mark.parametrize("how", COPIES)
+def test_a_download_can_be_copied(how):
+    assert COPIES[how](gonogo.download(cp.arange(3))).result().tolist() == [0, 1, 2]
+
+
+@gpu
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("old_linux", [False, True])
+@pytest.mark.parametrize("size", [8, 2**20])
+def test_a_result_is_private_across_fork(size, old_linux, monkeypatch):
+    if old_linux:
+        monkeypatch.setattr(pinned, "_FORK_COPIES_PINNED", False)
+    y = gonogo.fft.ifft(np.ones(size, complex))
+    assert pinned.is_pinned(y)
+    read, write = os.pipe()
+    if not (child := os.fork()):
+        os.read(read, 1)
+        unchanged = y[0] == 1 and y[1] != 3
+        y[:] = 5
+        os._exit(not unchanged)
+    y[1] = 3
+    os.write(write, b".")
+    assert os.waitpid(child, 0)[1] == 0
+    assert y[:3] == pytest.approx([1, 3, 0])
+    assert gonogo.fft.fft(y)[0] == pytest.approx(4)  # the GPU sees what the parent wrote after the fork
+    del y
+    assert gonogo.fft.fft(np.ones(size, complex))[:2] == pytest.approx([size, 0])

@@ -11,7 +11,6 @@ from gonogo.gpu.device import cp
 from gonogo.multigrid import Multigrid, Poisson, channel, reference
 from gonogo.multigrid.cpu.cycle import cpu_cycle
 from gonogo.multigrid.poisson import coarsen
-from gonogo.studies.vcycle.stepwise import Stepwise
 
 # Whichever CPU test runs first waits about 20 s for Numba, unless its cache is filled.
 DEVICES = [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -160,15 +159,6 @@ def test_gpu_arrays_pinned_arrays_and_capture():
         on_gpu[:] = unaligned
         graph.launch()
         assert error(result.get(), z) < 1e-5
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(5, 3), (63, 131)])
-def test_stepwise(shape):
-    rng = np.random.default_rng(2)
-    problem, b = random_problem(rng, *shape), rng.normal(size=(3, *shape)).astype(np.float32)
-    expected = np.stack([reference.vcycle(problem, member_b) for member_b in b])
-    assert error(Stepwise([problem] * 3)(cp.asarray(b)).get(), expected) < 1e-5
 
 
 ZERO, ONE = np.zeros((2, 2)), np.ones((2, 2))

@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-import gonogo
-from gonogo.report import front, markup, sections, text, verdict_tables, wording
+from gonogo.report import front, markup, sections, verdict_tables
 from tests.report import browsing
 from tests.results.simulated import case, run_of
 
@@ -51,29 +50,6 @@ def test_what_decides_is_counted_over_all_workloads():
 def test_a_plain_ports_answer_stands_beside_the_verdict(plain, words):
     assert f"<b>{words}</b>" in (table := verdict_tables.side_by_side(toy(5, 9, plain).verdicts))
     assert table.index(words) < table.index("GO from n = 2")
-
-
-def test_costs_come_from_the_users_prices_alone(tmp_path):
-    def top(**prices):
-        return gonogo.load(tmp_path, **prices).verdicts.query("placement == 'host'").iloc[-1]
-
-    toy(5, 9, folder=tmp_path)
-    assert wording.cost(top()) == "breaks even at 5× the CPU machine’s price"
-    row = top(gpu_cost=4, cpu_cost="0.5")  # a million calls take an hour on the CPU
-    assert (row.cpu_cost_per_million, row.gpu_cost_per_million) == pytest.approx((0.5, 0.8))
-    assert wording.cost(row) == "a million calls cost 0.8 on the GPU and 0.5 on the CPU"
-    assert wording.cost(top(gpu_cost=4)).startswith("a million calls cost 0.8 on the GPU; breaks even")
-    for price in (0, -1, "$3", float("nan"), float("inf"), True):
-        with pytest.raises(ValueError, match="cpu_cost must be a positive number"):
-            top(cpu_cost=price)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [((1_270_000, 2**20, 2**22), "1,300,000"), ((2300, 1024, 4096, 1024), "2.2 MiB"), ((1030, 1024, 4096), "1024")],
-)
-def test_a_crossing_is_rounded_and_stays_between_its_sizes(arguments, words):
-    assert text.rough_size(*arguments) == words
 
 
 @pytest.mark.usefixtures("page_faults")

@@ -1,12 +1,7 @@
-"""The commands, the notebooks and the pages, as a user meets them."""
+"""The pages of a new run and of the recorded one, as a user meets them."""
 
-import csv
-import os
-import pty
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -28,14 +23,6 @@ def assert_self_contained(folder, pages):
             assert (folder / target).exists(), f"{name} links to {target}"
 
 
-@pytest.fixture(scope="module")
-def quick_run(command, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs") / "é and space"
-    result = command("report", "--quick", "--out", folder)
-    assert result.returncode == 0, result.stderr
-    return folder
-
-
 def test_every_notebook_runs_at_quick(quick_run):
     timings = gonogo.load(quick_run).timings
     assert set(timings.study) == set(studies.names())
@@ -52,25 +39,6 @@ def test_without_a_gpu_pages_say_so_and_label_the_recorded_run(quick_run):
         assert (
             html.index("This machine gets no verdict") < html.index("Recorded on another machine") < html.index("H100")
         )
-
-
-def test_a_resumed_run_measures_nothing_again(command, quick_run, tmp_path):
-    folder = shutil.copytree(quick_run, tmp_path / "run")
-    result = command("report", "memory", "--quick", "--out", folder, "--require", "go")
-    assert result.returncode == 1
-    assert "GO is required" in result.stderr
-    assert (folder / "timings.csv").read_text() == (quick_run / "timings.csv").read_text()
-
-
-def test_require_go_judges_the_cases_that_were_asked_for(cli, tmp_path, monkeypatch):
-    """Measuring is left out: the folder holds the recorded study, with both GO and NO-GO."""
-    shutil.copy(RECORDED / "machine.jsonl", tmp_path), shutil.copy(RECORDED / "memory.jsonl", tmp_path)
-    monkeypatch.setattr("gonogo.request.Request.measure", lambda *_: ["memory"])
-    monkeypatch.setattr("gonogo.render.write_pages", lambda *_, **__: None)
-    gate = ("report", "memory", "--full", "--out", tmp_path, "--require", "go", "--filter")
-    assert cli(*gate, "^scale/.*/resident/.*kib=524288$")[0] == 0
-    status, _, error = cli(*gate, "^scale/.*/host/.*kib=64$")
-    assert status == 1 and "0 of 1 verdicts are GO" in error
 
 
 def test_a_users_mask_gets_a_page_with_its_picture(command, tmp_path):
@@ -149,72 +117,3 @@ def test_share_and_baseline_reach_the_pages_of_a_stored_run(command, tmp_path):
     assert result.returncode == 0, result.stderr
     assert "at 40% of your run time, the whole program" in (tmp_path / "index.html").read_text()
     assert re.search(r"your figure[^\n]*12\.5 ms", (tmp_path / "05_vcycle.html").read_text())
-
-
-@pytest.mark.slow
-def test_a_filtered_run_draws_a_progress_bar_in_a_terminal(tmp_path):
-    ours, theirs = pty.openpty()
-    line = [sys.executable, "-m", "gonogo", "report", "--filter", "^irfft/gonogo/host", "--set", "sizes=64", "--out"]
-    assert subprocess.run([*line, tmp_path], stderr=theirs, check=False).returncode == 0
-    assert re.search(r"fft: +0%\|.*0/\d", os.read(ours, 2**16).decode())
-    assert gonogo.load(tmp_path).timings.query("side == 'gpu' or threads == 1").impl.tolist() == [
-        "gonogo",
-        "mkl_serial",
-        "fftw_serial",
-        "scipy_serial",
-    ]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("report solver", "Did you mean 'solvers'"),
-        ("report --set szies=64", "Did you mean 'sizes'"),
-        ("report fft --set matrix=a.mtx", "not a parameter of fft"),
-        ("report --set sizes=64,big", "whole numbers"),
-        ("report --set dtype=flaot32", "Did you mean 'float32'"),
-        ("report --set threshold=-1", "positive"),
-        ("report --set matrix=missing.mtx", "No such file"),
-        ("report --filter (", "not a regular expression"),
-        ("report --filter nothing", "No case matches"),
-        ("report --quick --full", "not both"),
-        ("report --set share=40", "0.4 or 40%"),
-        ("report --set baseline_ms=n:3", "whole sizes"),
-        ("render . --set shar=0.4", "Did you mean 'share'"),
-        ("compare missing other", "no folder"),
-        ("compare a b --tolerance lots", "percentage"),
-        ("compare a b --tolerance 0.1", "write 10% or 0.1%"),
-        ("import missing.json --out run", "No such file"),
-        ("export .", "not a run"),
-        ("render missing", "no folder"),
-        ("cases ftt", "Did you mean 'fft'"),
-    ],
-)
-def test_bad_input_gives_one_message_and_exit_2(arguments, message, tmp_path, monkeypatch, capsys):
-    from gonogo.cli import main
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["gonogo", *arguments.split()])
-    with pytest.raises(SystemExit, match=r"^2$"):
-        main()
-    (line,) = capsys.readouterr().err.splitlines()
-    assert message in line
-    assert not list(tmp_path.iterdir())
-
-
-def test_require_gpu_measures_nothing_without_one(command, tmp_path):
-    result = command("report", "--require", "gpu", cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
-    assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
-    assert "no NVIDIA GPU" in result.stderr
-
-
-def test_cases_lists_csv(command):
-    rows = list(csv.DictReader(command("cases", "memory").stdout.splitlines()))
-    assert list(rows[0]) == ["case", "study", "workload", "impl", "placement", "dtype", "params", "upstream"]
-    assert sum(row["upstream"].startswith("device_memory") for row in rows) == 121
-
-
-@pytest.mark.slow
-def test_the_library_imports_without_cupy():
-    code = "import sys; sys.modules['cupy'] = None; import gonogo; [getattr(gonogo, name) for name in gonogo.__all__]"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

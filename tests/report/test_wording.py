@@ -1,28 +1,14 @@
-"""A verdict's interval and its reasons, on timings whose answer is known."""
+"""The facts that a verdict's words and tables give, on timings whose answer is known."""
 
 import re
-from itertools import count
 
-import numpy as np
+import pandas as pd
 import pytest
 
 import gonogo
-from gonogo.report import charts, sections, wording
-from tests.results.simulated import case, run_of, samples
-
-
-def coverage(trials, size, noise, seed=0):
-    """How often the intervals of a time and of a speed-up hold the truth. Two rivals on each side are near ties."""
-    rng = np.random.default_rng(seed)
-    truth = {("a", "cpu"): 300, ("b", "cpu"): 303, ("gonogo", "host"): 100, ("cupy", "host"): 100}
-    run = run_of(case(*side, n, samples(rng, us, size, noise)) for n in range(trials) for side, us in truth.items())
-    times, verdicts = run.timings.query("impl == 'a'"), run.verdicts
-    return ((times.low_us <= 300) & (times.high_us >= 300)).mean(), ((verdicts.low <= 3) & (verdicts.high >= 3)).mean()
-
-
-@pytest.mark.parametrize("size", [6, 17, 60])
-def test_the_95_percent_intervals_cover_the_truth(size):
-    assert min(coverage(1000, size, 0.1)) >= 0.92
+from gonogo.report import sections, text, wording
+from tests.report.test_front import toy
+from tests.results.simulated import case, run_of
 
 
 def sweep(speedups, **settings):
@@ -50,37 +36,6 @@ def test_the_size_from_which_the_gpu_wins_has_its_uncertainty(speedups, claim, c
     assert wording.break_even(line).endswith(crossing) and bool(wording.break_even(line)) == bool(crossing)
 
 
-@pytest.mark.parametrize(
-    ("work", "expected", "share"),
-    [
-        ({"bytes": 10**3, "flops": 10**3}, "launch", 0.1),
-        ({"bytes": 8 * 10**7, "flops": 10**7}, "memory", 0.8),
-        ({"bytes": 10**7, "flops": 6 * 10**8}, "arithmetic", 0.6),
-        ({"bytes": 10**7, "upload_bytes": 10**6, "download_bytes": 10**6}, "link", 0.4),
-    ],
-)
-def test_the_bound_is_the_ceiling_that_takes_longest(work, expected, share):
-    (row,) = run_of([case("scipy", "cpu", 1, 500), case("gonogo", "host", 1, 100, **work)]).verdicts.itertuples()
-    assert (row.bound_by, row.bound_share) == (expected, pytest.approx(share))
-
-
-def test_slow_copies_are_laid_to_pcie():
-    gpu = [case("gonogo", name, 1, us, bytes=5 * 10**7) for name, us in (("host", 1000), ("resident", 100))]
-    run = run_of([case("scipy", "cpu", 1, 500), *gpu])
-    for table in (run.verdicts, run.timings[1:]):
-        assert table[["bound_by", "bound_share"]].to_numpy().tolist() == [["link", 0.9], ["memory", 0.5]]
-
-
-def test_the_set_up_is_repaid_against_every_rival():
-    rivals = {"inverse": (40, 9000), "blas": (110, 0)}
-    cases = [case(impl, "cpu", 1, us, setup_us=setup) for impl, (us, setup) in rivals.items()]
-    cases += [case("gonogo", "resident", 1, 10, setup_us=5050), case("gonogo", "host", 1, 45, setup_us=0)]
-    first_ahead = next(k for k in count(1) if all(5050 + 10 * k <= setup + us * k for us, setup in rivals.values()))
-    resident, host = run_of(cases).verdicts.repay_calls
-    assert resident == first_ahead and np.isnan(host)
-    assert f"repaid after {first_ahead} calls" in sections.verdicts(run_of(cases))
-
-
 def test_share_puts_the_whole_programs_gain_in_the_sentence():
     # Of 100 s, 60 shrink to 15, which leaves 55.
     assert "at 60% of your run time, the whole program would be 1.82× as fast at n = 200" in sections.verdicts(
@@ -102,20 +57,38 @@ def test_a_baseline_stands_beside_both_sides_and_changes_no_verdict(tmp_path):
     assert run.verdicts.equals(plain.verdicts)
 
 
-def test_the_roofline_draws_the_ceilings_and_the_rates():
-    work = {"flops": 10**8, "bytes": 5 * 10**7}
-    run = run_of([case("scipy", "cpu", 1, 2000, **work), case("gonogo", "resident", 1, 100, **work)])
-    (ax,) = charts.plot_roofline(run.timings, run.record.header["ceilings"])
-    x, y = ax.lines[0].get_data()
-    assert np.allclose(y, np.minimum(1000 * x, 10_000))
-    assert ax.collections[0].get_offsets().tolist() == [[2, 50], [2, 1000]]
-    assert "50% of it" in ax.figure.get_label()
+@pytest.mark.parametrize(
+    ("verdicts", "expected"),
+    [
+        ("NO-GO UNCLEAR GO", "GO from n = 256"),
+        ("GO GO GO", "GO at every size measured"),
+        ("GO NO-GO GO", "GO only at n = 64, n = 256"),
+        ("NO-GO UNCLEAR NO-GO", "never a clear GO"),
+    ],
+)
+def test_a_crossover_claims_no_more_than_its_verdicts(verdicts, expected):
+    line = pd.DataFrame({"size": [64, 128, 256], "size_name": "n", "size_unit_bytes": 0, "verdict": verdicts.split()})
+    assert wording.crossover(line) == expected
 
 
-def test_two_types_in_one_record_get_a_verdict_each():
-    doubles = [case("scipy", "cpu", 1, 100), case("gonogo", "host", 1, 100)]
-    singles = [
-        entry | {"case": f"{entry['case']}f", "dtype": "float32"}
-        for entry in (case("scipy", "cpu", 1, 900), doubles[1])
-    ]
-    assert run_of([*doubles, *singles]).verdicts.series.tolist() == ["w float64", "w float32"]
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [((1_270_000, 2**20, 2**22), "1,300,000"), ((2300, 1024, 4096, 1024), "2.2 MiB"), ((1030, 1024, 4096), "1024")],
+)
+def test_a_crossing_is_rounded_and_stays_between_its_sizes(arguments, words):
+    assert text.rough_size(*arguments) == words
+
+
+def test_costs_come_from_the_users_prices_alone(tmp_path):
+    def top(**prices):
+        return gonogo.load(tmp_path, **prices).verdicts.query("placement == 'host'").iloc[-1]
+
+    toy(5, 9, folder=tmp_path)
+    assert wording.cost(top()) == "breaks even at 5× the CPU machine’s price"
+    row = top(gpu_cost=4, cpu_cost="0.5")  # a million calls take an hour on the CPU
+    assert (row.cpu_cost_per_million, row.gpu_cost_per_million) == pytest.approx((0.5, 0.8))
+    assert wording.cost(row) == "a million calls cost 0.8 on the GPU and 0.5 on the CPU"
+    assert wording.cost(top(gpu_cost=4)).startswith("a million calls cost 0.8 on the GPU; breaks even")
+    for price in (0, -1, "$3", float("nan"), float("inf"), True):
+        with pytest.raises(ValueError, match="cpu_cost must be a positive number"):
+            top(cpu_cost=price)

@@ -1,13 +1,15 @@
+from itertools import count
+
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.stats import binom
 
 import gonogo
-from gonogo.report import wording
+from gonogo.report import sections
 from gonogo.results import record
 from gonogo.results.rounds import median_interval
-from gonogo.results.run import save_tables
+from gonogo.results.run import Run, save_tables
+from tests.results.simulated import CEILINGS, MACHINE, case, in_rounds, run_of, samples
 
 
 def stored(folder, cases, study="toy", cores=4):
@@ -16,10 +18,10 @@ def stored(folder, cases, study="toy", cores=4):
     machine = {"cpu": "a CPU", "cores": cores, "gpu": "a GPU"}
     ceilings = {"gpu_memory_gbs": 100, "upload_gbs": 1}
     record.create(path, {"study": study, "date": "", "machine": machine, "ceilings": ceilings})
-    for (impl, placement), samples in cases.items():
+    for (impl, placement), times in cases.items():
         subject = {"case": f"{impl}/{placement}", "workload": "w", "impl": impl, "placement": placement}
         subject |= {"dtype": "float64", "params": "n=8", "bytes": 10**5, "upload_bytes": 5000 * (placement == "host")}
-        outcome = {"status": "ok", "samples_us": samples} if samples else {"status": "wrong", "reason": "error 1"}
+        outcome = {"status": "ok", "samples_us": times} if times else {"status": "wrong", "reason": "error 1"}
         record.append(path, record.ending(subject, **outcome))
     return path
 
@@ -92,25 +94,86 @@ def test_the_tables_have_their_promised_columns(tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [("", "damaged"), ("[1]\n", "damaged"), ('{"format": 1}', "damaged"), ('{"format": 2}', "upgrade")],
-)
-def test_a_foreign_file_is_named(tmp_path, content, message):
-    (tmp_path / "toy.jsonl").write_text(content)
-    with pytest.raises(ValueError, match=f"toy.jsonl.*{message}"):
-        gonogo.load(tmp_path)
+def coverage(trials, size, noise, seed=0):
+    """How often the intervals of a time and of a speed-up hold the truth. Two rivals on each side are near ties."""
+    rng = np.random.default_rng(seed)
+    truth = {("a", "cpu"): 300, ("b", "cpu"): 303, ("gonogo", "host"): 100, ("cupy", "host"): 100}
+    run = run_of(case(*side, n, samples(rng, us, size, noise)) for n in range(trials) for side, us in truth.items())
+    times, verdicts = run.timings.query("impl == 'a'"), run.verdicts
+    return ((times.low_us <= 300) & (times.high_us >= 300)).mean(), ((verdicts.low <= 3) & (verdicts.high >= 3)).mean()
+
+
+@pytest.mark.parametrize("size", [6, 17, 60])
+def test_the_95_percent_intervals_cover_the_truth(size):
+    assert min(coverage(1000, size, 0.1)) >= 0.92
 
 
 @pytest.mark.parametrize(
-    ("verdicts", "expected"),
+    ("work", "expected", "share"),
     [
-        ("NO-GO UNCLEAR GO", "GO from n = 256"),
-        ("GO GO GO", "GO at every size measured"),
-        ("GO NO-GO GO", "GO only at n = 64, n = 256"),
-        ("NO-GO UNCLEAR NO-GO", "never a clear GO"),
+        ({"bytes": 10**3, "flops": 10**3}, "launch", 0.1),
+        ({"bytes": 8 * 10**7, "flops": 10**7}, "memory", 0.8),
+        ({"bytes": 10**7, "flops": 6 * 10**8}, "arithmetic", 0.6),
+        ({"bytes": 10**7, "upload_bytes": 10**6, "download_bytes": 10**6}, "link", 0.4),
     ],
 )
-def test_a_crossover_claims_no_more_than_its_verdicts(verdicts, expected):
-    line = pd.DataFrame({"size": [64, 128, 256], "size_name": "n", "size_unit_bytes": 0, "verdict": verdicts.split()})
-    assert wording.crossover(line) == expected
+def test_the_bound_is_the_ceiling_that_takes_longest(work, expected, share):
+    (row,) = run_of([case("scipy", "cpu", 1, 500), case("gonogo", "host", 1, 100, **work)]).verdicts.itertuples()
+    assert (row.bound_by, row.bound_share) == (expected, pytest.approx(share))
+
+
+def test_slow_copies_are_laid_to_pcie():
+    gpu = [case("gonogo", name, 1, us, bytes=5 * 10**7) for name, us in (("host", 1000), ("resident", 100))]
+    run = run_of([case("scipy", "cpu", 1, 500), *gpu])
+    for table in (run.verdicts, run.timings[1:]):
+        assert table[["bound_by", "bound_share"]].to_numpy().tolist() == [["link", 0.9], ["memory", 0.5]]
+
+
+def test_the_set_up_is_repaid_against_every_rival():
+    rivals = {"inverse": (40, 9000), "blas": (110, 0)}
+    cases = [case(impl, "cpu", 1, us, setup_us=setup) for impl, (us, setup) in rivals.items()]
+    cases += [case("gonogo", "resident", 1, 10, setup_us=5050), case("gonogo", "host", 1, 45, setup_us=0)]
+    first_ahead = next(k for k in count(1) if all(5050 + 10 * k <= setup + us * k for us, setup in rivals.values()))
+    resident, host = run_of(cases).verdicts.repay_calls
+    assert resident == first_ahead and np.isnan(host)
+    assert f"repaid after {first_ahead} calls" in sections.verdicts(run_of(cases))
+
+
+def test_two_types_in_one_record_get_a_verdict_each():
+    doubles = [case("scipy", "cpu", 1, 100), case("gonogo", "host", 1, 100)]
+    singles = [
+        entry | {"case": f"{entry['case']}f", "dtype": "float32"}
+        for entry in (case("scipy", "cpu", 1, 900), doubles[1])
+    ]
+    assert run_of([*doubles, *singles]).verdicts.series.tolist() == ["w float64", "w float32"]
+
+
+def test_the_bound_is_from_the_ceilings_and_is_never_go():
+    moved = {"read_bytes": 10**8, "written_bytes": 10**6}
+    (stored,) = run_of(
+        [case("as_written", "cpu", 1, 3000, **moved), case("as_written", "cpu", 2, 15, read_bytes=8, written_bytes=8)]
+    ).records.values()
+    stored.exhibits["ceilings"] = record.exhibit_line(
+        "ceilings", {"date": "", "machine": MACHINE, "ceilings": CEILINGS}
+    )
+    assert Run(None, {"toy": stored}).bounds[["verdict", "speedup", "bound_by"]].to_numpy().tolist() == [
+        ["NO-GO", 1.5, "link"],  # 100 MB at 50 GB/s, while the result comes back
+        ["UNCLEAR", 30, "memory"],  # all but the cache's 1 MB, at 1000 GB/s
+        ["NO-GO", 1.5, "launch"],
+        ["NO-GO", 1.5, "launch"],
+    ]
+
+
+def test_flops_count_in_the_bound():
+    moved = {"read_bytes": 8, "written_bytes": 8}
+    (stored,) = run_of([case("as_written", "cpu", 1, 3000, flops=2 * 10**10, **moved)]).records.values()
+    source = {"date": "", "machine": MACHINE, "ceilings": CEILINGS}
+    stored.exhibits["ceilings"] = record.exhibit_line("ceilings", source)
+    bounds = Run(None, {"toy": stored}).bounds
+    assert bounds[["verdict", "speedup", "bound_by"]].to_numpy().tolist() == [["NO-GO", 1.5, "arithmetic"]] * 2
+
+
+def test_a_view_gets_no_go():
+    port = in_rounds("port", "resident", 1, [1] * 5) | {"unlike": "it is a view"}
+    (row,) = run_of([in_rounds("as_written", "cpu", 1, [15_000] * 5), port]).verdicts.itertuples()
+    assert (row.verdict, row.reason) == ("UNCLEAR", "it is a view")

@@ -70,19 +70,3 @@ def test_an_old_record_of_a_study_finds_the_notebook_that_the_study_now_declares
     (tmp_path / "sums.jsonl").write_text(old.replace('"study":"vcycle"', '"study":"sums"'))
     monkeypatch.setattr(studies, "find", lambda: {"sums": studies.Study("07_batches")})
     assert links.pages(gonogo.load(tmp_path)) == {"sums": "07_batches"}
-
-
-def test_the_shared_code_names_no_study_workload_or_implementation():
-    names = {*studies.names(), *(study.notebook for study in studies.find().values())}
-    for study in studies.names():
-        cases = [job.describe() for job in studies.plan(study, True).jobs]
-        names |= {case[key] for case in cases for key in ("workload", "impl") if key in case}
-    names -= {"memory", "gonogo", "cupy", "scipy", "numba", "torch", "blas", "mkl"}  # also a ceiling, and packages
-    package = PROJECT / "lib/gonogo"
-    parts = (".", "harness", "results", "report", "compare")
-    shared = {package / "user_code/page.py", *(path for part in parts for path in (package / part).glob("*.py"))}
-    shared.remove(package / "results/format1.py")  # the oldest records did not declare their facts
-    quoted = {
-        (path.name, name) for path in shared for name in re.findall(r'"(\w+)"', path.read_text()) if name in names
-    }
-    assert quoted == {("__init__.py", "fft")}  # the library's `gonogo.fft`

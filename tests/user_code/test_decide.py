@@ -15,12 +15,9 @@ from gonogo.harness import ceilings, clocks, threads
 from gonogo.harness import placement as where
 from gonogo.harness.case import Case, Implementation, Workload
 from gonogo.harness.measure import measure
-from gonogo.results import record
-from gonogo.results.run import Run
 from gonogo.user_code import arguments, cases
 from gonogo.user_code.reference import reference
 from tests.harness import stand_in
-from tests.results.simulated import CEILINGS, MACHINE, case, run_of
 
 PLACEMENTS = ["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("host", "resident"))]
 
@@ -162,22 +159,6 @@ def test_the_second_input_may_have_another_shape(placement):
 def test_the_bound_counts_only_what_any_port_must_move(cpu, read, written):
     found = reference(cpu, (np.arange(1.0, 51), np.zeros(50)), False)
     assert (found.read_bytes, found.written_bytes) == (read, written)
-
-
-def test_the_bound_is_from_the_ceilings_and_is_never_go():
-    moved = {"read_bytes": 10**8, "written_bytes": 10**6}
-    (stored,) = run_of(
-        [case("as_written", "cpu", 1, 3000, **moved), case("as_written", "cpu", 2, 15, read_bytes=8, written_bytes=8)]
-    ).records.values()
-    stored.exhibits["ceilings"] = record.exhibit_line(
-        "ceilings", {"date": "", "machine": MACHINE, "ceilings": CEILINGS}
-    )
-    assert Run(None, {"toy": stored}).bounds[["verdict", "speedup", "bound_by"]].to_numpy().tolist() == [
-        ["NO-GO", 1.5, "link"],  # 100 MB at 50 GB/s, while the result comes back
-        ["UNCLEAR", 30, "memory"],  # all but the cache's 1 MB, at 1000 GB/s
-        ["NO-GO", 1.5, "launch"],
-        ["NO-GO", 1.5, "launch"],
-    ]
 
 
 def test_with_no_port_the_answer_is_a_labelled_bound_that_can_be_saved(tmp_path, page_faults):

@@ -16,11 +16,9 @@ import gonogo
 from gonogo.gpu.device import cp, on_gpu
 from gonogo.harness import clocks, threads
 from gonogo.harness.measure import UNSEEN
-from gonogo.results import record, rounds
-from gonogo.results.run import Run
+from gonogo.results import rounds
 from gonogo.user_code import layouts, values
 from gonogo.user_code.reference import reference
-from tests.results.simulated import CEILINGS, MACHINE, case, in_rounds, run_of
 from tests.user_code.test_decide import PLACEMENTS, any_gpu, bench, brief_sampling, double, vector  # noqa: F401
 
 
@@ -183,12 +181,6 @@ def test_a_view_is_named_as_one(cpu, port):
     assert "view" not in repr(gonogo.decide(cpu=cpu, gpu=cpu, inputs=square, sizes=[9]))
 
 
-def test_a_view_gets_no_go():
-    port = in_rounds("port", "resident", 1, [1] * 5) | {"unlike": "it is a view"}
-    (row,) = run_of([in_rounds("as_written", "cpu", 1, [15_000] * 5), port]).verdicts.itertuples()
-    assert (row.verdict, row.reason) == ("UNCLEAR", "it is a view")
-
-
 def test_the_bound_counts_no_byte_of_a_broadcast_twice():
     found = reference(
         lambda x, y: np.broadcast_to(x + y[0], (1000, 50)), (np.ones(50), np.broadcast_to(1.0, 99)), False
@@ -261,15 +253,6 @@ def test_the_work_on_a_list_of_arrays_grows_in_step_with_it(monkeypatch):
         return lambda n, rng: ([rng.random(3) for _ in range(count)],)
 
     assert looks(200) <= 11 * looks(20)
-
-
-def test_flops_count_in_the_bound():
-    moved = {"read_bytes": 8, "written_bytes": 8}
-    (stored,) = run_of([case("as_written", "cpu", 1, 3000, flops=2 * 10**10, **moved)]).records.values()
-    source = {"date": "", "machine": MACHINE, "ceilings": CEILINGS}
-    stored.exhibits["ceilings"] = record.exhibit_line("ceilings", source)
-    bounds = Run(None, {"toy": stored}).bounds
-    assert bounds[["verdict", "speedup", "bound_by"]].to_numpy().tolist() == [["NO-GO", 1.5, "arithmetic"]] * 2
 
 
 def test_a_lambda_may_close_over_a_variable_that_has_no_value_yet():

@@ -1,4 +1,4 @@
-"""No command replaces a file that a user made."""
+"""No command replaces a file that a user made, or leaves half of its own."""
 
 import json
 import shutil
@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import gonogo
+from gonogo.report import markup
+from gonogo.results import folders
 from gonogo.results.folders import RECORDED
 
 
@@ -89,3 +91,16 @@ def test_a_function_with_no_name_replaces_only_itself(tmp_path, no_ceilings):
     for cpu in (times(2), lambda x: x + 1, times(3), times(3)):
         decide(cpu).save(tmp_path)
     assert set(gonogo.load(tmp_path).records) == {"your_function", "your_function_2", "your_function_3"}
+
+
+def test_a_full_disk_leaves_the_earlier_page_and_no_part_of_the_new(tmp_path):
+    (tmp_path / "index.html").write_text("earlier")
+    (tmp_path / ".index.html.part").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=r"index.html: No space left"):
+        markup.write_page(tmp_path / "index.html", "title", {}, "new")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"index.html": "earlier"}
+
+
+def test_runs_that_start_together_get_a_folder_each(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len({folders.new_folder() for _ in range(3)}) == len(list(tmp_path.glob("results/*"))) == 3

@@ -1,0 +1,57 @@
+"""`gonogo.measure`, and the studies that a report chooses."""
+
+import subprocess
+import sys
+
+import pytest
+
+import gonogo
+from gonogo.harness.sweep import Interrupted
+from gonogo.request import Request
+from tests.test_notebooks import BRIEF
+
+
+@pytest.mark.slow
+def test_an_interrupted_sweep_says_what_was_kept_and_resumes(tmp_path, monkeypatch):
+    def interrupt(study, done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    settings, calls = BRIEF | {"sizes": [16, 32, 64]}, []
+    with pytest.raises(Interrupted) as stop:
+        gonogo.measure("fft", progress=interrupt, **settings)
+    (line,) = stop.value._render_traceback_()
+    run = gonogo.measure("fft", progress=lambda *call: calls.append(call), **settings)
+    assert f"2 finished cases are kept in {run.folder}" in line and len(list(tmp_path.glob("results/*"))) == 1
+    assert calls[:2] == [("fft", 0, 2), ("fft", 1, 2)] and run.timings.status.tolist() == ["ok"] * 3
+
+
+DAEMON = """
+import multiprocessing, sys
+
+def work(folder):
+    import gonogo
+    calls = []
+    run = gonogo.measure("fft", folder, sizes=[64], only="^fft/scipy_serial/", progress=lambda *a: calls.append(a))
+    return calls[0], run.timings.status.tolist(), {"ipykernel", "papermill", "IPython"} & sys.modules.keys()
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(work, sys.argv[1:]))
+"""
+
+
+@pytest.mark.slow
+def test_a_daemon_process_can_measure_without_jupyter(tmp_path):
+    printed = subprocess.check_output([sys.executable, "-c", DAEMON, tmp_path], text=True)
+    assert printed == "(('fft', 0, 2), ['ok'], set())\n"
+
+
+def test_a_value_runs_the_studies_that_take_it_and_names_the_rest():
+    request = Request([], ["dtype=complex64"], True, None)
+    assert [plan.study for plan in request.plans] == ["solvers", "chaining", "fft"]
+    refused = dict.fromkeys(["memory", "batches"], "dtype cannot be complex64")
+    assert request.left_out == refused | {"vcycle": "no parameter dtype"}
+    assert [plan.study for plan in Request([], ["dtype=int32"], True, None).plans] == ["memory"]
+    with pytest.raises(ValueError, match="'complex64' is not a value of dtype"):
+        Request(["fft", "memory"], ["dtype=complex64"], True, None)
