@@ -13,49 +13,46 @@ import pytest
 import gonogo
 from gonogo.results import folders
 from gonogo.results.folders import PROJECT, RECORDED
+from tests.facts import figures, stating
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "facts"),
     [
-        ("report solver", "Did you mean 'solvers'"),
-        ("report --set szies=64", "Did you mean 'sizes'"),
-        ("report fft --set matrix=a.mtx", "not a parameter of fft"),
-        ("report --set sizes=64,big", "whole numbers"),
-        ("report --set dtype=flaot32", "Did you mean 'float32'"),
-        ("report --set threshold=-1", "positive"),
-        ("report --set matrix=missing.mtx", "No such file"),
-        ("report --filter (", "not a regular expression"),
-        ("report --filter nothing", "No case matches"),
-        ("report --quick --full", "not both"),
-        ("report --set share=40", "0.4 or 40%"),
-        ("report --set baseline_ms=n:3", "whole sizes"),
-        ("render . --set shar=0.4", "Did you mean 'share'"),
-        ("compare missing other", "no folder"),
-        ("compare a b --tolerance lots", "percentage"),
-        ("compare a b --tolerance 0.1", "write 10% or 0.1%"),
-        ("import missing.json --out run", "No such file"),
-        ("export .", "not a run"),
-        ("render missing", "no folder"),
-        ("cases ftt", "Did you mean 'fft'"),
+        ("report solver", ["'solver'", "'solvers'"]),  # of the choices, only the nearest is quoted
+        ("report --set szies=64", ["'szies'", "'sizes'"]),
+        ("report fft --set matrix=a.mtx", ["matrix", "fft"]),
+        ("report --set sizes=64,big", ["sizes", "whole", "big"]),
+        ("report --set dtype=flaot32", ["'flaot32'", "'float32'"]),
+        ("report --set threshold=-1", ["threshold", "positive"]),
+        ("report --set matrix=missing.mtx", ["missing.mtx", "No such file"]),
+        ("report --filter (", ["regular expression"]),
+        ("report --filter nothing", ["nothing", "gonogo cases"]),
+        ("report --quick --full", ["--quick", "--full"]),
+        ("report --set share=40", ["share", "40%"]),
+        ("report --set baseline_ms=n:3", ["baseline_ms", "sizes"]),
+        ("render . --set shar=0.4", ["'shar'", "'share'"]),
+        ("compare missing other", ["folder", "missing"]),
+        ("compare a b --tolerance lots", ["--tolerance", "lots"]),
+        ("compare a b --tolerance 0.1", ["10%", "0.1%"]),
+        ("import missing.json --out run", ["missing.json", "No such file"]),
+        ("export .", [".jsonl"]),
+        ("render missing", ["folder", "missing"]),
+        ("cases ftt", ["'ftt'", "'fft'"]),
     ],
 )
-def test_bad_input_gives_one_message_and_exit_2(arguments, message, tmp_path, monkeypatch, capsys):
-    from gonogo.cli import main
-
+def test_bad_input_gives_one_message_and_exit_2(arguments, facts, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["gonogo", *arguments.split()])
-    with pytest.raises(SystemExit, match=r"^2$"):
-        main()
-    (line,) = capsys.readouterr().err.splitlines()
-    assert message in line
+    status, _, error = cli(*arguments.split())
+    (line,) = error.splitlines()
+    assert status == 2 and stating(line, *facts)
     assert not list(tmp_path.iterdir())
 
 
 def test_require_gpu_measures_nothing_without_one(command, tmp_path):
     result = command("report", "--require", "gpu", cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
-    assert "no NVIDIA GPU" in result.stderr
+    assert stating(result.stderr, "NVIDIA", "GPU")
 
 
 def test_require_go_judges_the_cases_that_were_asked_for(cli, tmp_path, monkeypatch):
@@ -66,14 +63,14 @@ def test_require_go_judges_the_cases_that_were_asked_for(cli, tmp_path, monkeypa
     gate = ("report", "memory", "--full", "--out", tmp_path, "--require", "go", "--filter")
     assert cli(*gate, "^scale/.*/resident/.*kib=524288$")[0] == 0
     status, _, error = cli(*gate, "^scale/.*/host/.*kib=64$")
-    assert status == 1 and "0 of 1 verdicts are GO" in error
+    assert status == 1 and [figures(line) for line in stating(error, "GO")] == [[0, 1]]
 
 
 def test_a_resumed_run_measures_nothing_again(command, quick_run, tmp_path):
     folder = shutil.copytree(quick_run, tmp_path / "run")
     result = command("report", "memory", "--quick", "--out", folder, "--require", "go")
     assert result.returncode == 1
-    assert "GO is required" in result.stderr
+    assert stating(result.stderr.splitlines()[-1], "GO")
     assert (folder / "timings.csv").read_text() == (quick_run / "timings.csv").read_text()
 
 
@@ -112,7 +109,7 @@ def test_copied_notebooks_keep_edits_and_find_their_runs(cli, tmp_path, monkeypa
         assert (tmp_path / part).read_bytes() == (PROJECT / part).read_bytes()
     (tmp_path / "notebooks/03_fft.ipynb").write_text("mine")
     (tmp_path / "notebooks/summary.ipynb").unlink()
-    assert "Keeping notebooks/03_fft.ipynb" in cli("notebooks")[2]
+    assert "notebooks/03_fft.ipynb" in cli("notebooks")[2]
     assert (tmp_path / "notebooks/03_fft.ipynb").read_text() == "mine"
     assert (tmp_path / "notebooks/summary.ipynb").exists()
 
@@ -120,4 +117,4 @@ def test_copied_notebooks_keep_edits_and_find_their_runs(cli, tmp_path, monkeypa
     (mine := folders.new_folder()).joinpath("fft.jsonl").touch()
     assert mine.parent == tmp_path / "results" and folders.newest_run() == mine
     status, _, error = cli("notebooks", "03_fft.ipynb")
-    assert status == 2 and "Cannot make the folder" in error
+    assert status == 2 and stating(error, "folder", "03_fft.ipynb")

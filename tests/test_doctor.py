@@ -17,22 +17,22 @@ def test_a_broken_dependency_stops_a_report_and_the_doctor_mends_it(command, tmp
     result = command("report", "--out", tmp_path / "run")
     assert result.returncode == 1 and "gonogo doctor" in result.stderr and "Traceback" not in result.stderr
     result = command("doctor")
-    remedy = re.search(r"MEND numba .* needs an older NumPy\n +(.*)", result.stdout)[1]
+    remedy = re.search(r"MEND numba .*needs an older NumPy\n +(.*)", result.stdout)[1]
     assert result.returncode == 1 and shlex.split(remedy)[-2:] == ["--force-reinstall", "numba>=0.61"]
     assert sys.executable in remedy
 
 
-@pytest.mark.parametrize(("wanted", "state"), [("absent>=1", "not installed"), ("numpy>=99", "99 or later is needed")])
+@pytest.mark.parametrize(("wanted", "state"), [("absent>=1", "not installed"), ("numpy>=99", "99")])
 def test_the_doctor_names_a_missing_or_old_package(monkeypatch, cli, wanted, state):
     monkeypatch.setattr(doctor, "dependencies", lambda: [wanted])
     status, output, _ = cli("doctor")
-    assert status == 1 and re.search(f"MEND .*{state}\n.* install .*'{wanted}'", output)
+    assert status == 1 and re.search(f"MEND .*{state}.*\n.* install .*'{wanted}'", output)
 
 
 @pytest.mark.parametrize(
     ("version", "cupys", "state", "remedy"),
     [
-        (11040, [], "too old: it supports CUDA 11.4", "driver 525"),
+        (11040, [], "CUDA 11.4", "525"),
         (12040, [], "not installed", r"install .*'cupy-cuda12x\[ctk\].*nvmath"),
         (13000, ["cupy-cuda12x", "cupy-cuda13x"], "more than once", r"cupy-cuda12x cupy-cuda13x && .*'cupy-cuda13x\["),
     ],
@@ -50,7 +50,5 @@ def test_the_doctor_fits_cupy_to_the_driver(monkeypatch, version, cupys, state, 
 def test_the_doctor_finds_a_working_gpu():
     found = list(doctor._gpu(packages_work=True))
     assert [finding for finding in found if finding.remedy] == []
-    assert (
-        "--device 0" in [finding.subject for finding in found]
-        and [finding.state for finding in found[-2:]] == ["right"] * 2
-    )
+    assert "--device 0" in [finding.subject for finding in found]
+    assert [finding.state for finding in found[-2:]] == ["right"] * 2

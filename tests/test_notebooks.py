@@ -21,10 +21,12 @@ import gonogo
 from gonogo import notebook as nb
 from gonogo import studies
 from gonogo.gpu.device import why_no_gpu
+from gonogo.report import wording
 from gonogo.report.links import NOTEBOOKS
 from gonogo.results.folders import PROJECT, RECORDED
 from gonogo.results.record import Record
-from gonogo.results.run import Run
+from gonogo.results.run import Run, headline
+from tests.facts import stating
 
 SOURCES = sorted(NOTEBOOKS.glob("*.ipynb"))
 BRIEF = {"sizes": [64], "only": "^fft/scipy_serial/"}
@@ -131,8 +133,11 @@ def test_an_ffts_parts_and_its_whole_call_are_told_apart(run_cells):
 def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, tmp_path, gpu_to_ourselves):
     shutil.copy(RECORDED / "machine.jsonl", tmp_path)
     _, shown = run_cells("06_your_code", sizes=[16, 64], run=str(tmp_path))
-    assert "diffuse, a bound" in shown["bound"] and 'href="your_diffuse.html"' in (tmp_path / "index.html").read_text()
-    assert "This cell" in shown["profile"] and "ripple" in shown["profile"] and "diffuse" in shown["auto"]
+    assert (
+        stating(shown["bound"], "diffuse", "bound")
+        and 'href="your_diffuse.html"' in (tmp_path / "index.html").read_text()
+    )
+    assert "settle" in shown["profile"] and "ripple" in shown["profile"] and "diffuse" in shown["auto"]
     assert not gpu or len(gonogo.load(tmp_path).verdicts) == 4
 
     function = "def axpy(a, x, y):\n    return a * x + y\n"
@@ -148,19 +153,20 @@ def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
-def test_the_terms_apply_to_the_recorded_verdicts_too(run_cells):
+def test_the_verdict_settings_apply_to_the_recorded_verdicts_too(run_cells):
     names, shown = run_cells("03_fft", until="speedups", threshold=10, share=0.5, **BRIEF)
-    assert set(names["speedups"].threshold) == {10} and "at 50% of your run time" in shown["sweep"]
-    strict = nb.headline(gonogo.load(RECORDED, threshold=10).study("fft"))
-    assert strict != nb.headline(gonogo.load(RECORDED).study("fft")) and strict[:-1] in shown["sweep"]
-    assert strict[:-1] in run_cells("summary")[1]["answers"]
+    strict = wording.sentence(headline(gonogo.load(RECORDED, threshold=10).study("fft")), 0.5)
+    assert set(names["speedups"].threshold) == {10} and stating(shown["sweep"], strict, "50%")
+    assert strict != wording.sentence(headline(gonogo.load(RECORDED).study("fft")), 0.5)
+    assert stating(run_cells("summary")[1]["answers"], strict)
 
 
 def test_without_measuring_sizes_dtype_and_only_select_and_the_rest_is_named(run_cells):
     names, shown = run_cells("01_solvers", "sweep", measure=False, sizes=[256], only="^lu_", dtype="float64", nrhs=[4])
     assert set(names["timings"].n) == {256} and set(names["timings"].workload) == {"lu_factor", "lu_solve"}
-    assert "Not applied, as nothing is measured: nrhs" in shown["sweep"] and "sizes=256" in shown["sweep"]
-    assert "No stored case fits" in run_cells("01_solvers", "sweep", measure=False, dtype="float32")[1]["sweep"]
+    assert stating(shown["sweep"], "nrhs", "measure = True") and "sizes=256" in shown["sweep"]
+    names, shown = run_cells("01_solvers", "sweep", measure=False, dtype="float32")  # no stored case fits
+    assert names["timings"].n.nunique() > 1 and stating(shown["sweep"], "dtype", "float64", 256)
 
 
 @pytest.mark.slow
@@ -169,7 +175,7 @@ def test_the_summary_gathers_the_notebooks_that_were_run_one_by_one(run_cells, t
     for stem, parameters in (("03_fft", BRIEF), ("04_memory", {"sizes": [64], "only": "^scale/numba_serial/"})):
         names, shown = run_cells(stem, until="sweep", **parameters)
         folders.append(names["run"])
-        assert names["run"].parent == tmp_path / "results" and f"is in {names['run']}" in shown["sweep"]
+        assert names["run"].parent == tmp_path / "results" and stating(shown["sweep"], names["run"])
     names, shown = run_cells("summary")
     assert set(names["results"].timings.study) == {"fft", "memory"}
     assert len(set(folders)) == 2 and all(str(folder) in shown["answers"] for folder in folders)
@@ -189,7 +195,8 @@ def test_a_live_notebooks_links_lead_to_notebooks_that_keep_the_run(run_cells):
     _, shown = run_cells("summary", just=["parameters", "answers"])
     view = Path(unquote(re.search(r'href="([^"]+03_fft.ipynb)"', shown["answers"])[1]))
     navigation, page = nbformat.read(view, 4).cells
-    assert "When does a Fourier transform pay" in page.outputs[0].data["text/html"]
+    title = re.search(r"<h1.*?</h1>", (RECORDED / "03_fft.html").read_text())[0]
+    assert title in page.outputs[0].data["text/html"]
     targets = [view.parent / unquote(link) for link in re.findall(r"\]\(([^)]+)\)", navigation.source)]
     assert len(targets) == 10 and all(target.exists() and target.suffix != ".html" for target in targets)
 
@@ -210,8 +217,8 @@ def test_the_memory_notebook_names_a_cause_only_beside_a_control(run_cells):
     names, _ = memory_cells(run_cells, ["best-and-worst", "causes"], kernels=kernels, memcpy=pd.DataFrame({"gbs": []}))
     assert names["columns"]["worst ÷ best"].to_dict() == {"copy": 3, "scan": 1.5, "tie": 1.01}
     copy, scan = names["found"].itertuples()
-    assert "32 bytes apart" in copy.cause and copy.control == "striped, 8 per thread: 110 µs"
-    assert "4 per thread cannot hide" in scan.cause and scan.control == "striped, 4 per thread: 100 µs"
+    assert stating(copy.cause, "32 bytes") and stating(copy.control, "striped", 8, "110 µs")
+    assert stating(scan.cause, 4, "latency") and stating(scan.control, "striped", 4, "100 µs")
 
 
 def test_the_memory_notebook_prices_each_collision(run_cells):
@@ -224,8 +231,13 @@ def test_the_memory_notebook_prices_each_collision(run_cells):
     assert pd.DataFrame(names["costs"]).to_numpy().tolist() == [[2, 1, 5, 100], [10, 5, 1, 0]]
 
 
-@pytest.mark.parametrize(("harness_us", "text"), [(102.9, r"\+2.90% .* within 3%"), (96.0, "-4.00% .* more than 3%")])
-def test_the_memory_notebook_judges_the_clock(harness_us, text, run_cells):
-    found = {"version": "1", "mib": 512, "harness_us": harness_us, "batch_us": 100.0, "cold_us": 110.0}
+def test_the_memory_notebook_judges_the_clock(run_cells):
+    found = {"version": "1", "mib": 512, "batch_us": 100.0, "cold_us": 110.0}
     found |= dict.fromkeys(["harness_launches", "batch_launches", "cold_launches"], 9)
-    assert re.search(text, memory_cells(run_cells, ["clocks"], {"nvbench": {"data": found}})[1]["clocks"])
+    judgements = set()
+    for us, difference, agree in ((102.9, "+2.90%", True), (96.0, "-4.00%", False)):
+        names, shown = memory_cells(run_cells, ["clocks"], {"nvbench": {"data": found | {"harness_us": us}}})
+        (judgement,) = stating(shown["clocks"], difference, "3%")
+        assert names["agree"] == agree
+        judgements.add(re.sub(r"[-+.\d]", "", judgement))
+    assert len(judgements) == 2

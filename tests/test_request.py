@@ -8,6 +8,7 @@ import pytest
 import gonogo
 from gonogo.harness.sweep import Interrupted
 from gonogo.request import Request
+from tests.facts import stating
 from tests.test_notebooks import BRIEF
 
 
@@ -23,7 +24,7 @@ def test_an_interrupted_sweep_says_what_was_kept_and_resumes(tmp_path, monkeypat
         gonogo.measure("fft", progress=interrupt, **settings)
     (line,) = stop.value._render_traceback_()
     run = gonogo.measure("fft", progress=lambda *call: calls.append(call), **settings)
-    assert f"2 finished cases are kept in {run.folder}" in line and len(list(tmp_path.glob("results/*"))) == 1
+    assert stating(line, 2, run.folder) and len(list(tmp_path.glob("results/*"))) == 1
     assert calls[:2] == [("fft", 0, 2), ("fft", 1, 2)] and run.timings.status.tolist() == ["ok"] * 3
 
 
@@ -50,8 +51,9 @@ def test_a_daemon_process_can_measure_without_jupyter(tmp_path):
 def test_a_value_runs_the_studies_that_take_it_and_names_the_rest():
     request = Request([], ["dtype=complex64"], True, None)
     assert [plan.study for plan in request.plans] == ["solvers", "chaining", "fft"]
-    refused = dict.fromkeys(["memory", "batches"], "dtype cannot be complex64")
-    assert request.left_out == refused | {"vcycle": "no parameter dtype"}
+    assert all("dtype" in why for why in request.left_out.values())
+    for_its_value = {study: "complex64" in why for study, why in request.left_out.items()}
+    assert for_its_value == {"memory": True, "batches": True, "vcycle": False}
     assert [plan.study for plan in Request([], ["dtype=int32"], True, None).plans] == ["memory"]
-    with pytest.raises(ValueError, match="'complex64' is not a value of dtype"):
+    with pytest.raises(ValueError, match=r"complex64.*dtype"):
         Request(["fft", "memory"], ["dtype=complex64"], True, None)

@@ -1,6 +1,7 @@
 """`gonogo report --scheduler`, on a real Dask cluster on loopback."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -14,6 +15,7 @@ import pytest
 
 import gonogo
 from gonogo.cluster import client, node
+from tests.facts import figures, stating
 
 distributed = pytest.importorskip("distributed")
 cluster = pytest.mark.cluster
@@ -29,7 +31,7 @@ def test_no_name_leads_outside_the_folder_or_onto_its_page(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["../x.html", "/tmp/x.csv", "a/../../x.csv", "x.py"])
 def test_a_file_that_no_run_has_is_not_written(name, tmp_path):
-    with pytest.raises(client._Lost, match="which no run has"):
+    with pytest.raises(client._Lost, match=re.escape(name)):
         client._mirror(tmp_path / "node", node.State(None, "", {name: (1, 1)}, {name: b"x"}), {})
     assert not any(tmp_path.iterdir())
 
@@ -93,14 +95,14 @@ def test_a_worker_dies_in_mid_run_and_the_same_command_resumes(dask_cluster, tmp
     assert (odd / "index.html").exists()  # they share a host, and so take turns
     dask_cluster.workers["doomed"].kill()
     out, _ = first.communicate(timeout=300)
-    assert first.returncode == 1 and "doomed: it died" in out and f"{ODD}: passed" in out
+    assert first.returncode == 1 and stating(out, "doomed", "died") and stating(out, ODD, "passed")
     kept = [(folder / "machine.jsonl").read_text().splitlines()[0] for folder in (odd, doomed)]
 
     wait_for(lambda: "doomed" not in dask_cluster.scheduler.scheduler.aliases)
     dask_cluster.add("doomed")
     again = dask_cluster.report(*arguments)
     out, error = again.communicate(timeout=600)
-    assert again.returncode == 0 and "doomed: passed" in out, out + error
+    assert again.returncode == 0 and stating(out, "doomed", "passed"), out + error
     assert kept == [(folder / "machine.jsonl").read_text().splitlines()[0] for folder in (odd, doomed)]
     for folder in (odd, doomed):
         timings = gonogo.load(folder).timings.query("side == 'cpu'")
@@ -122,9 +124,9 @@ def test_other_versions_are_refused_and_a_worker_that_hangs_is_named(dask_cluste
     dask_cluster.workers["frozen"].send_signal(signal.SIGSTOP)
     report = dask_cluster.report("fft", "--patience=8")
     out, error = report.communicate(timeout=120)
-    assert report.returncode == 1 and "3 of 3 nodes did not pass" in error and "Traceback" not in error
-    assert "edited: refused, as it has gonogo" in out and "older: refused, as it has another version" in out
-    assert "frozen: it has not answered for 8 s" in out
+    assert report.returncode == 1 and figures(error.splitlines()[-1]) == [3, 3] and "Traceback" not in error
+    assert stating(out, "edited", "refused", node.version()) and stating(out, "older", "refused", "version")
+    assert stating(out, "frozen", "8 s")
 
 
 @cluster
@@ -132,7 +134,7 @@ def test_a_report_that_makes_no_progress_is_ended(dask_cluster, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys, time\nif '--out=run' in sys.orig_argv: time.sleep(600)")
     dask_cluster.add("stuck", PYTHONPATH=f"{tmp_path}{os.pathsep}{os.environ['PYTHONPATH']}")
     out, _ = dask_cluster.report("fft", "--patience=5").communicate(timeout=120)
-    assert "stuck: its report hangs" in out and not list(tmp_path.glob("worker0/gonogo-*"))
+    assert stating(out, "stuck", "hangs", "5 s") and not list(tmp_path.glob("worker0/gonogo-*"))
 
 
 def test_a_report_is_told_the_clients_commit_and_ends_when_nobody_polls_it(tmp_path, monkeypatch):
@@ -145,7 +147,7 @@ def test_a_report_is_told_the_clients_commit_and_ends_when_nobody_polls_it(tmp_p
         folder, process = node._jobs["worker"]
         assert process.wait(120) == 1
         assert "c0ffee" in Path(folder.name, "log").read_text()
-        assert "nobody asked after it" in node.poll("worker", {}).message
+        assert stating(node.poll("worker", {}).message, "1 s")
     finally:
         node.stop("worker")
 

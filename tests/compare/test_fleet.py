@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from gonogo.compare import fleet, summaries
 from gonogo.results import record
 from tests.compare.test_pair import DRIFT
+from tests.facts import figures, stating
 from tests.results.simulated import case, run_of, study
 
 
@@ -38,17 +40,22 @@ def states(out):
     return dict(line.split(": ", 1) for line in out.rpartition("\n\n")[2].splitlines())
 
 
+def judged(names):
+    return {node.run.name: node for node in fleet.judge(*summaries.read(names, None), 0.05, None)}
+
+
 def test_the_sick_node_is_named_in_any_order(cli, tmp_path):
     rng = np.random.default_rng(0)
     names = [save(tmp_path / name, study(rng, **DRIFT)) for name in "abc"]
     names.append(save(tmp_path / "sick", study(rng, **DRIFT, factor=slow_host), ceilings={"upload_gbs": 24}))
     found = [cli("compare", "--fleet", *order) for order in (names, names[::-1])]
-    assert [status for status, *_ in found] == [1, 1] and "1 of 4 nodes did not pass" in found[0][2]
+    assert [status for status, *_ in found] == [1, 1] and figures(found[0][2]) == [1, 4]
     assert (first := states(found[0][1])) == states(found[1][1]) and len(found[0][1].splitlines()) < 10
     assert [first[name] for name in "abc"] == ["passed"] * 3
-    assert first["sick"].startswith(
-        "upload GB/s is 24, and the others’ 50; 48 cases are slower (most of them: GPU with"
-    )
+    sick = judged(names)["sick"]
+    slower = sick.cases[sick.cases.outcome == "slower"]
+    assert sick.low_ceilings == {"upload_gbs": (24, 50)} and len(slower) == 48
+    assert stating(first["sick"], "upload", 24, 50, 48, "slower", *set(slower.kind))
     assert cli("compare", "--fleet", *names[:3])[0] == 0
 
 
@@ -67,14 +74,15 @@ def test_of_three_nodes_a_fast_one_makes_no_other_sick(cli, tmp_path):
 
 def test_a_much_slower_case_that_is_not_judged_is_told(cli, tmp_path):
     names = [save(tmp_path / str(k), [*steady(), case("cupy", "host", 1, us)]) for k, us in enumerate((5, 5, 50))]
-    assert "On 2: Over twice as slow" in cli("compare", "--fleet", *names)[1]
+    assert stating(cli("compare", "--fleet", *names)[1], 2, "w/cupy/host/float64/n=1")
 
 
 def test_with_two_runs_neither_is_held_against_the_other(cli, tmp_path):
     names = save(tmp_path / "a", steady()), save(tmp_path / "b", steady(9), ceilings={"upload_gbs": 1})
     status, out, _ = cli("compare", "--fleet", *names)
-    assert status == 0 and "no node is judged against the others" in out
-    assert all("held against no other node" in state for state in states(out).values())
+    assert status == 0 and stating(out, fleet.FEWEST_RUNS)
+    assert not any(node.cases.ratio.count() or node.low_ceilings for node in judged(names).values())
+    assert states(out)["a"] == states(out)["b"] != "passed"  # which would claim too much
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -84,9 +92,9 @@ def test_what_all_nodes_share_is_still_a_fault(cli, tmp_path, count):
     status, out, _ = cli(
         "compare", "--fleet", *(save(tmp_path / str(k), cases, {"pcie_link": link}) for k in range(count))
     )
+    assert status == 1 and len(states(out)) == count
     for state in states(out).values():
-        assert status == 1 and "x8 under load, and the card has x16" in state and "generation 4 under load" in state
-        assert "1 case is broken: w/cupy/host/float64/n=1 (wrong: error 1)" in state
+        assert stating(state, "x8", "x16", 4, 5, "broken", "w/cupy/host/float64/n=1", "wrong", "error 1")
 
 
 def test_a_missing_case_an_unfinished_run_and_other_hardware_are_told(cli, tmp_path):
@@ -95,10 +103,11 @@ def test_a_missing_case_an_unfinished_run_and_other_hardware_are_told(cli, tmp_p
     names.append(save(tmp_path / "narrow", steady(), machine={"pcie_width": 4}))
     names.append(save(tmp_path / "extra", [*steady(), case("cupy", "host", 1, 5)], machine={"driver": "590"}))
     found = states(out := cli("compare", "--fleet", *names)[1])
-    assert "1 case is missing" in found["short"] and "unfinished" in found["short"]
-    assert found["narrow"] == "its PCIe link is x4, and the others’ x16"
-    assert found["a"] == found["extra"] == "passed" and "extra differs in driver: 590" in out
-    assert states(cli("compare", "--fleet", *names[:4], "--filter", "n=1")[1])["short"].startswith("the toy study")
+    assert stating(found["short"], "w/gonogo/resident/float64/n=0", "missing", "toy", "unfinished")
+    assert re.findall(r"\d+", found["narrow"]) == ["4", "16"] and "PCIe" in found["narrow"]
+    assert found["a"] == found["extra"] == "passed" and stating(out, "extra", "driver", 590)
+    filtered = states(cli("compare", "--fleet", *names[:4], "--filter", "n=1")[1])["short"]
+    assert stating(filtered, "toy", "unfinished") and "n=0" not in filtered
 
 
 def imported(cli, name, us):
@@ -118,20 +127,20 @@ def test_imported_runs_make_a_fleet_and_a_history(cli):
     status, out, _ = cli("compare", "--fleet", *names)
     assert status == 1 and [state == "passed" for state in states(out).values()] == [True, True, True, False]
     status, out, _ = cli("compare", "--history", *names)
-    assert status == 1 and "began at ./3/" in out
+    assert status == 1 and stating(out, "BM_sort/1", "1.5×", "./3/")
 
 
 def test_bad_arguments_are_named(cli, tmp_path):
     name = save(tmp_path / "a", steady())
-    for arguments, message in [
-        (["--fleet", "--history", name], "not both"),
-        (["--fleet", name, "./a"], "given twice"),
-        (["--history", name, "nowhere"], "no folder nowhere"),
-        (["--fleet", name, "--filter", "nothing"], "matches the filter"),
-        ([name], "two runs or more"),
+    for arguments, facts in [
+        (["--fleet", "--history", name], ["--fleet", "--history"]),
+        (["--fleet", name, "./a"], ["./a", "twice"]),
+        (["--history", name, "nowhere"], ["folder", "nowhere"]),
+        (["--fleet", name, "--filter", "nothing"], ["filter", "nothing"]),
+        ([name], ["two"]),
     ]:
         status, _, error = cli("compare", *arguments)
-        assert status == 2 and message in error
+        assert status == 2 and stating(error, *facts)
 
 
 def test_the_pages_have_a_heat_map_and_trends_and_keep_names_as_text(cli, tmp_path, page_faults):

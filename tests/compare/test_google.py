@@ -14,6 +14,7 @@ import gonogo
 from gonogo.compare import google
 from gonogo.results.folders import RECORDED
 from gonogo.results.run import Run
+from tests.facts import stating
 
 HEADER = (
     "name,iterations,real_time,cpu_time,time_unit,bytes_per_second,items_per_second,label,error_occurred,error_message"
@@ -125,19 +126,19 @@ def test_a_rate_is_by_the_clock_that_the_name_gives(tmp_path, clock, moved):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "neither JSON nor a CSV header"),
-        (as_json(row("a"))[:-9], "cut off or damaged at line"),
+        ("", "JSON.*CSV"),
+        (as_json(row("a"))[:-9], r"cut off.*line \d"),
         (as_json(), "no benchmark"),
-        ('{"benchmarks": [3]}', "benchmark 1 has no name"),
+        ('{"benchmarks": [3]}', "benchmark 1.*name"),
         (f"{HEADER}\na,5,1", "line 2"),
-        (as_json(row("a")) + as_json(row("b"))[:-9], "cut off or damaged at line"),
-        (as_json(row("a")) + as_json(row("b"))[9:], "line .* has results outside"),
-        (f"{HEADER}\nb,5,1,1,us\n" + as_json(row("a")), "line 1 has results outside"),
-        (f"{HEADER}\na_stddev,5,1,1,us\nb_stddev,5,1,1,us", "a has only its stddev"),
-        (as_json(row("a"), row("b_cv", run_type="aggregate", run_name="b", aggregate_name="cv")), "b has only its cv"),
+        (as_json(row("a")) + as_json(row("b"))[:-9], r"cut off.*line \d"),
+        (as_json(row("a")) + as_json(row("b"))[9:], r"line \d.*outside"),
+        (f"{HEADER}\nb,5,1,1,us\n" + as_json(row("a")), "line 1 .*outside"),
+        (f"{HEADER}\na_stddev,5,1,1,us\nb_stddev,5,1,1,us", r"\ba\b.*stddev"),
+        (as_json(row("a"), row("b_cv", run_type="aggregate", run_name="b", aggregate_name="cv")), r"\bb\b.*cv"),
         (as_json({"name": "test_a", "stats": {"median": 1.0}}), "pytest-benchmark"),
-        (as_json({"name": "a", "states": []}), "no benchmark has a real_time"),
-        (f'{HEADER}\na,5,"1,234",1,ns', "'1,234' is not a plain number"),
+        (as_json({"name": "a", "states": []}), "real_time"),
+        (f'{HEADER}\na,5,"1,234",1,ns', "'1,234'"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
@@ -155,7 +156,7 @@ def test_any_damage_gives_times_or_a_clear_error(tmp_path_factory, changes, text
     try:
         table = read(tmp_path_factory.mktemp("any"), content[:place] + junk + content[place:])
     except ValueError as error:
-        assert "as Google Benchmark results: " in str(error)
+        assert stating(str(error), "b.json", "Google Benchmark")
     else:
         assert ((table.status == "ok") == table.median_us.between(0, 1e18, "neither")).all()
 
@@ -183,7 +184,7 @@ def test_export_speaks_hipcubs_units_and_import_undoes_them(cli, tmp_path):
     assert cli("import", tmp_path / "out.json", "--out", tmp_path / "back")[0] == 0
     assert gonogo.load(tmp_path / "back").timings.median_us.tolist() == pytest.approx(ours.median_us.tolist())
     status, text, _ = cli("compare", tmp_path, tmp_path / "back")
-    assert status == 0 and f"no change; {len(ours)} cases" in text
+    assert status == 0 and stating(text, "back", len(ours)) and not stating(text, "faster")
 
 
 def test_export_gives_every_case_the_same_weight(cli):
@@ -198,7 +199,7 @@ def test_export_of_one_implementation_takes_the_upstream_names(cli):
     names = {own["run_name"] for own in json.loads(cli("export", RECORDED, "--impl", "cupy")[1])["benchmarks"]}
     assert "BM_GpuLLT_Solve_Host/4096/1" in names and not any("/gonogo/" in name for name in names)
     status, _, error = cli("export", RECORDED, "--impl", "eigen")
-    assert status == 2 and "Choose from" in error
+    assert status == 2 and stating(error, "eigen", "cupy", "gonogo")
 
 
 def test_eigens_results_stand_beside_ours_with_no_verdict(cli, tmp_path):
@@ -208,10 +209,10 @@ def test_eigens_results_stand_beside_ours_with_no_verdict(cli, tmp_path):
     assert cli("import", tmp_path / "eigen.json", "--out", tmp_path / "run")[0] == 0
     run, page = gonogo.load(tmp_path / "run"), (tmp_path / "run/index.html").read_text()
     assert run.timings.upstream[0] == "BM_GpuFFT_1D_C2C_Fwd/65536" and run.verdicts.empty
-    assert '<div class="figure">4</div></td></tr>' in page and "recorded on another machine" in page
+    assert '<div class="figure">4</div></td></tr>' in page and stating(page, "recorded", "H100")
     assert not any("secret-host" in path.read_text() for path in (tmp_path / "run").iterdir())
     status, text, _ = cli("compare", RECORDED, tmp_path / "run")
-    assert status == 1 and "slower  BM_GpuFFT_1D_C2C_Fwd/65536  4× the time" in text and "gone" not in text
+    assert status == 1 and stating(text, "slower", "BM_GpuFFT_1D_C2C_Fwd/65536", "4×") and "gone" not in text
 
 
 def test_a_name_stays_text(cli, tmp_path, page_faults):

@@ -7,6 +7,7 @@ import pytest
 from gonogo.compare import history, summaries
 from tests.compare.test_fleet import in_a_new_folder, save  # noqa: F401
 from tests.compare.test_pair import DRIFT
+from tests.facts import figures, stating
 from tests.results.simulated import case, study
 
 
@@ -53,7 +54,7 @@ def test_a_short_history_of_steady_cases_sees_what_two_runs_would(cli, tmp_path,
         return save(tmp_path / f"run{k}", cases, machine={"id": "a"})
 
     status, _, error = cli("compare", "--history", *map(run, range(len(factors))))
-    assert status == 1 and error.endswith(": 1 slower\n")
+    assert status == 1 and stating(error, "slower") and figures(error) == [1]
 
 
 @pytest.mark.slow
@@ -78,6 +79,7 @@ def test_the_step_is_named_by_its_run_and_commit(cli, tmp_path):
     assert cli("compare", "--history", *names, "--filter", "n=2")[0] == 0
     assert cli("compare", "--history", *names, "--drift", "60%")[0] == 0
     status, out, error = cli("compare", "--history", *names, run(6))
-    assert status == 1 and "run6: 1 slower, 1 gone" in error
-    assert "150 µs is 1.5× its level of 100 µs from run0" in out and "n=2" not in out
-    assert "A step to 1.5× began at run4 (commit 4444444444 with changes)" in out
+    assert status == 1 and stating(error, "run6", "slower", "gone") and figures(error) == [1, 1]
+    (finding,) = stating(out, "slower", "w/gonogo/resident/float64/n=1")
+    assert stating(finding, "150 µs", "1.5×", "100 µs", "run0") and "n=2" not in out
+    assert stating(finding, "run4", "4444444444", "changes")

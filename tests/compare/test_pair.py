@@ -6,9 +6,13 @@ import re
 import numpy as np
 import pytest
 
-from gonogo.compare import google
+import gonogo
+from gonogo.compare import google, pair
+from gonogo.compare.cases import OUTCOMES
+from gonogo.compare.page import LABELS
 from gonogo.compare.pair import compare
 from gonogo.results.run import Run
+from tests.facts import stating
 from tests.results.simulated import MACHINE, case, in_rounds, run_of, study
 
 DRIFT = {"shift": 0.12, "scatter": 0.03}  # two runs then differ as those of two H100 machines do
@@ -78,35 +82,49 @@ def test_a_filter_does_not_turn_a_change_into_drift():
     assert len(changed(steady(), new, only="n=(9|10|11)$")) == 3
 
 
+OURS, THEIRS = "w/gonogo/resident/float64/n=0", "w/cupy/host/float64/n=0"
+
+
 @pytest.mark.parametrize(
-    ("new", "arguments", "status", "text"),
+    ("new", "arguments", "status", "facts"),
     [
-        (steady(), [], 0, "no change; 12 cases"),
-        ([*steady(), case("gonogo", "resident", 0, 500)], [], 0, r"faster +w/gonogo/resident/float64/n=0 +0.50×"),
-        ([*steady(), case("gonogo", "resident", 0, 1500)], [], 1, r"slower +w/.*n=0 +1.5× the time, 1 ms to 1.5 ms"),
-        ([*steady(), case("gonogo", "resident", 0, 1500)], ["--tolerance", "60"], 0, "no change"),
-        ([*steady(), case("cupy", "host", 0, 5)], [], 0, r"new +w/cupy/host"),
-        (steady()[1:], [], 1, r"gone +w/.*n=0"),
-        (steady()[1:], ["--filter", "n=1"], 0, "no change; 3 cases"),
-        ([*steady(), case("gonogo", "resident", 0, [], status="wrong", reason="NaN")], [], 1, "broken .* wrong: NaN"),
-        ([*steady(), case("gonogo", "resident", 0, [], status="skipped", reason="no GPU")], [], 1, "broken"),
-        ([*steady(), case("cupy", "host", 0, [], status="wrong", reason="NaN")], [], 1, "broken +w/cupy.* wrong: NaN"),
-        ([case("cupy", "host", 0, 5)], ["--filter", "cupy"], 1, "share no case"),
+        (steady(), [], 0, ["before", 12]),
+        ([*steady(), case("gonogo", "resident", 0, 500)], [], 0, ["faster", OURS, "0.50×"]),
+        ([*steady(), case("gonogo", "resident", 0, 1500)], [], 1, ["slower", OURS, "1.5×", "1 ms", "1.5 ms"]),
+        ([*steady(), case("gonogo", "resident", 0, 1500)], ["--tolerance", "60"], 0, ["60%"]),
+        ([*steady(), case("cupy", "host", 0, 5)], [], 0, ["new", THEIRS]),
+        (steady()[1:], [], 1, ["gone", OURS]),
+        (steady()[1:], ["--filter", "n=1"], 0, ["before", 3]),
         (
-            [*steady(), case("gonogo", "resident", 0, [1000])],
+            [*steady(), case("gonogo", "resident", 0, [], status="wrong", reason="NaN")],
             [],
-            0,
-            "In 1 of the cases a single sample leaves the noise unknown",
+            1,
+            ["broken", "wrong", "NaN"],
         ),
-        (steady(), ["--filter", "nothing"], 2, "No case of these runs matches"),
-        (steady(), ["--filter", "("], 2, "not a regular expression"),
+        ([*steady(), case("gonogo", "resident", 0, [], status="skipped", reason="no GPU")], [], 1, ["broken", OURS]),
+        (
+            [*steady(), case("cupy", "host", 0, [], status="wrong", reason="NaN")],
+            [],
+            1,
+            ["broken", THEIRS, "wrong", "NaN"],
+        ),
+        ([case("cupy", "host", 0, 5)], ["--filter", "cupy"], 1, ["new", THEIRS]),  # the runs share no case
+        ([*steady(), case("gonogo", "resident", 0, [1000])], [], 0, [1, "sample"]),
+        (steady(), ["--filter", "nothing"], 2, ["filter", "nothing"]),
+        (steady(), ["--filter", "("], 2, ["regular expression"]),
     ],
 )
-def test_the_command_lists_and_gates(cli, tmp_path, new, arguments, status, text):
-    run_of(steady(), tmp_path / "old"), run_of(new, tmp_path / "new")
-    code, out, error = cli("compare", tmp_path / "old", tmp_path / "new", *arguments)
-    assert code == status and re.search(text, out + error)
-    assert "machines differ" not in out
+def test_the_command_lists_and_gates(cli, tmp_path, new, arguments, status, facts):
+    run_of(steady(), tmp_path / "before"), run_of(new, tmp_path / "after")
+    code, out, error = cli("compare", tmp_path / "before", tmp_path / "after", *arguments)
+    assert code == status and stating(out + error, *facts)
+    assert [outcome for outcome in OUTCOMES if stating(out, outcome, "float64")] == [*filter(OUTCOMES.count, facts)]
+
+
+def test_only_machines_that_differ_get_a_note():
+    machines = ({}, {"id": "another"}, {"pcie_width": 8})
+    same, another, narrow = compare(run_of(steady()), [run_of(steady(), machine=each) for each in machines])
+    assert (len(same.notes), len(another.notes)) == (0, 1) and stating(*narrow.notes, "pcie_width", 16, 8)
 
 
 @pytest.mark.parametrize("sick", [0, 5])
@@ -120,10 +138,11 @@ def test_one_sick_node_among_eight_stands_out(cli, tmp_path, sick, page_faults):
         run_of(cases, tmp_path / f"node{node}", machine, {"upload_gbs": 50 / link * rng.uniform(0.97, 1.03)})
     status, out, _ = cli("compare", *sorted(tmp_path.iterdir()), "--out", tmp_path / "page")
     assert status == (1 if sick else 0)
-    assert re.findall(r"(\w+) stands out in: (.*)", out) == [
-        (f"node{sick}", "PCIe width; upload GB/s; GPU with transfers.")
-    ]
-    assert "The machines differ: pcie_width" in out
+    first, *others = (gonogo.load(tmp_path / f"node{node}") for node in range(8))
+    marked = pair.machines(compare(first, others))[1].stack().loc[lambda stands_out: stands_out].index.tolist()
+    assert marked == [(sick, name) for name in ("pcie_width", "upload_gbs", "GPU with transfers")]
+    assert stating(out, f"node{sick}", *(LABELS.get(name, name) for _, name in marked))
+    assert stating(out, "pcie_width", 16, 8)
     assert str(tmp_path) not in (tmp_path / "page/index.html").read_text()
     assert page_faults(tmp_path / "page") == []
 
@@ -131,7 +150,7 @@ def test_one_sick_node_among_eight_stands_out(cli, tmp_path, sick, page_faults):
 def test_the_page_does_not_replace_a_runs_own(cli, tmp_path):
     run_of(steady(), tmp_path)
     status, _, error = cli("compare", tmp_path, tmp_path, "--out", tmp_path)
-    assert status == 2 and "front page would be lost" in error
+    assert status == 2 and stating(error, tmp_path) and not (tmp_path / "index.html").exists()
 
 
 def test_a_case_that_was_skipped_and_is_now_wrong_is_broken():
@@ -180,7 +199,7 @@ def test_another_librarys_case_from_one_process_is_named_but_not_judged_alone():
 
     assert changed(with_peer(100), with_peer(400), MACHINE["id"]) == {"w/torch/host/float64/n=3": "slower"}
     (comparison,) = compare(run_of(with_peer(100)), [run_of(with_peer(400), machine={"id": "another"})])
-    assert not comparison.failure and "not judged: 1, such as w/torch/host/float64/n=3" in comparison.notes[-1]
+    assert not comparison.failure and stating(comparison.notes[-1], 1, "w/torch/host/float64/n=3")
 
 
 def test_a_decision_with_three_sizes_that_slows_by_two_fifths_is_slower():

@@ -104,7 +104,7 @@ def test_large_odd_sizes_from_the_host(name, n, dtype):
 def test_equal_rows_cancel_exactly(n, dtype):
     a, _ = system("LU", n, dtype)
     a[-2] = a[3]
-    with pytest.raises(np.linalg.LinAlgError, match=f"pivot {n} of"):
+    with pytest.raises(np.linalg.LinAlgError, match=rf"pivot {n}\b"):
         gonogo.LU(a)
 
 
@@ -124,9 +124,9 @@ def test_the_first_bad_pivot_is_named(any_path, dtype, n, pivot):
     for column in (pivot - 1, n - 1):
         spd[column, column] = -1
         general[:, column] = 0
-    with pytest.raises(np.linalg.LinAlgError, match=f"not positive definite: pivot {pivot} of {n} "):
+    with pytest.raises(np.linalg.LinAlgError, match=rf"positive definite.*pivot {pivot}\b.*\b{n}\b"):
         gonogo.Cholesky(spd)
-    with pytest.raises(np.linalg.LinAlgError, match=f"singular: pivot {pivot} of {n} "):
+    with pytest.raises(np.linalg.LinAlgError, match=rf"singular.*pivot {pivot}\b.*\b{n}\b"):
         gonogo.LU(general)
 
 
@@ -137,7 +137,7 @@ def test_nan_is_named_and_leaves_nothing_behind(any_path, name, n):
     for where in (np.s_[0, 0], np.s_[-1, n // 2], np.s_[:]):
         with_nan = a.copy()
         with_nan[where] = np.nan
-        with pytest.raises(ValueError, match="NaN or infinity"):
+        with pytest.raises(ValueError, match="NaN"):
             getattr(gonogo, name)(with_nan)
     assert_solves(a, getattr(gonogo, name)(a).solve(b), b)
 
@@ -222,10 +222,10 @@ def test_lu_with_the_narrow_panels_of_the_tallest_matrices(monkeypatch, narrow_b
 def test_lu_by_blocks_names_the_first_bad_pivot_and_nan(narrow_blocks):
     a, _ = system("LU", 400)
     a[:, [200, 399]] = 0
-    with pytest.raises(np.linalg.LinAlgError, match="singular: pivot 201 of 400 "):
+    with pytest.raises(np.linalg.LinAlgError, match=r"singular.*pivot 201\b.*\b400\b"):
         gonogo.LU(a)
     a[3, 390] = np.inf
-    with pytest.raises(ValueError, match="NaN or infinity"):
+    with pytest.raises(ValueError, match="NaN"):
         gonogo.LU(a)
 
 

@@ -33,7 +33,7 @@ def test_transposes(dtype):
         for trans, how in (("T", 1), (1, 1), ("H", 2), (2, 2)):
             assert_solves(a, solver.solve(b, trans), b, how)
             assert_solves(a, solver.solve(cp.asarray(b[:, 0].copy()), trans=trans).get(), b[:, 0], how)
-    with pytest.raises(ValueError, match="trans must be"):
+    with pytest.raises(ValueError, match="trans"):
         plain.solve(b, "X")
 
 

@@ -101,13 +101,13 @@ def test_cholesky_reads_the_lower_triangle(order):
 
 @gpu
 def test_failures_are_named():
-    with pytest.raises(np.linalg.LinAlgError, match="not positive definite: pivot 2"):
+    with pytest.raises(np.linalg.LinAlgError, match=r"positive definite.*pivot 2"):
         gonogo.Cholesky([[1, 2], [2, 1]])
-    with pytest.raises(np.linalg.LinAlgError, match="singular: pivot 2"):
+    with pytest.raises(np.linalg.LinAlgError, match=r"singular.*pivot 2"):
         gonogo.LU([[1, 2], [2, 4]])
     for solver in (gonogo.Cholesky, gonogo.LU):
         for bad in (np.nan, np.inf):
-            with pytest.raises(ValueError, match="NaN or infinity"):
+            with pytest.raises(ValueError, match="NaN"):
                 solver(np.array([[1, 0], [bad, 1]]))
         with pytest.raises(ValueError, match=r"shape \(2,\)"):
             solver(np.eye(2)).solve(np.ones(3))

@@ -187,11 +187,11 @@ def test_the_first_member_that_fails_is_named(name, dtype, n):
     good, b = matrices(name, (2, 3), n, dtype), normal((2, 1, 1, n, 1), dtype)
     a = good.copy()
     a[1, 1, :, n - 2] = a[1, 2] = 0
-    with pytest.raises(np.linalg.LinAlgError, match=rf"pivot {n - 1} of {n} .* index \(1, 1\) of the stack"):
+    with pytest.raises(np.linalg.LinAlgError, match=rf"pivot {n - 1}\b.*\b{n}\b.*\(1, 1\)"):
         solved(name, a, b)
     for bad in (np.nan, -np.inf):
         a[0, 2, n - 1, 0] = bad
-        with pytest.raises(ValueError, match="NaN or infinity, at index 2 of the stack") as raised:
+        with pytest.raises(ValueError, match=r"NaN.*index 2\b") as raised:
             solved(name, cp.asarray(a[0]), b)
         assert raised.type is ValueError
     assert_solves_all(good[0, :1], solved(name, good[0, :1], b), b)
@@ -288,7 +288,7 @@ def test_a_stack_of_more_than_two_to_the_31_elements(name, n):
     [
         ((5, 2, 3), (3,), "square"),
         ((5, 3, 3), (5, 3), r"b\[\.\.\., None\]"),
-        ((5, 3, 3), (4, 3, 1), r"\(5,\), and of b, \(4,\), do not broadcast"),
+        ((5, 3, 3), (4, 3, 1), r"\(5,\).*\(4,\).*broadcast"),
         ((3, 3), (), r"shape \(3,\)"),
     ],
 )

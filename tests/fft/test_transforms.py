@@ -314,12 +314,12 @@ def test_what_is_not_ours_goes_to_the_users_next_backend():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: gonogo.fft.fft([]), "at least one point"),
-        (lambda: gonogo.fft.fft([1], 8.0), "n takes whole numbers"),
-        (lambda: gonogo.fft.fft([1, 2], -1), "at least one point"),
-        (lambda: gonogo.fft.fft2(np.ones((2, 2, 2)), (2, 2, 2)), "as many entries"),
-        (lambda: gonogo.fft.fftn([1, 2], axes=0), "sequences of whole numbers"),
-        (lambda: gonogo.fft.rfftn([1, 2], axes=()), "at least one axis"),
+        (lambda: gonogo.fft.fft([]), "one point"),
+        (lambda: gonogo.fft.fft([1], 8.0), r"\bn\b.*whole"),
+        (lambda: gonogo.fft.fft([1, 2], -1), "one point"),
+        (lambda: gonogo.fft.fft2(np.ones((2, 2, 2)), (2, 2, 2)), "entries"),
+        (lambda: gonogo.fft.fftn([1, 2], axes=0), "sequences"),
+        (lambda: gonogo.fft.rfftn([1, 2], axes=()), "one axis"),
         (lambda: gonogo.fft.fft([1], norm="unit"), "'unit'"),
         (lambda: gonogo.fft.fft2([1, 2]), "out of bounds"),
         (lambda: gonogo.fft.rfft([1j]), "real input"),

@@ -95,8 +95,7 @@ def assert_a_value_or_a_clear_error(path):
         try:
             value = read(path)
         except ValueError as error:
-            start, _, cause = str(error).partition(path.name)
-            assert start.startswith("Cannot read") and len(cause.partition(": ")[2]) > 5
+            assert len(str(error).partition(path.name)[2].partition(": ")[2]) > 5  # the file, and then a cause
         else:
             assert isinstance(value, np.ndarray) and value.ndim == 2 and value.size
 

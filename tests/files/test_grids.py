@@ -93,32 +93,32 @@ def test_npy(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no row of numbers"),
-        (CSV + "1,1\n", "line 4 has 2 numbers, but line 1 has 4"),
-        (CSV.replace("0,1,1", "0,,1"), "line 2, column 2"),
-        (CSV.replace("1,1,0", "1,l,0"), "line 1, column 2 is 'l'"),
-        ("#DIV/0!" + CSV[1:], "line 1, column 1 is '#DIV/0!'"),
-        ("1 1" + CSV[3:], "line 1, column 1 is '1 1'"),
-        ("####" + CSV[1:], "line 1, column 1 is '####'"),
-        (",,0,1" + CSV[7:], "line 1, column 1 is ''"),
-        ("-,-,-,1\n" + CSV, "line 1, column 1 is '-'"),
-        ("a,b,c,d\n-,-,-,-\n" + CSV, "line 2, column 1 is '-'"),
-        ("#N/A,#N/A,#N/A,1\n" + CSV, "line 1, column 1 is '#N/A'"),
-        ("#NV;#NV;#NV;#NV\n" + CSV.replace(",", ";"), "line 1, column 1 is '#NV'"),
-        ("NA null None 1\n" + CSV.replace(",", " "), "line 1, column 1 is 'NA'"),
-        ("wall inlet wall 1\n" + CSV.replace(",", " "), "line 1, column 1 is 'wall'"),
-        ("x,y,z,1\n" + CSV, "line 1, column 1 is 'x'"),
-        ("x,x,x,x\n" + CSV, "line 1, column 1 is 'x'"),
-        ("$1,$1,$0,$1\n" + CSV, "line 1, column 1 is '.1'"),
-        (CSV + "#,#,#,1\n", "line 4, column 1 is '#'"),
+        ("", "no .*numbers"),
+        (CSV + "1,1\n", "line 4 .*2.*line 1 .*4"),
+        (CSV.replace("0,1,1", "0,,1"), "line 2.*column 2"),
+        (CSV.replace("1,1,0", "1,l,0"), "line 1.*column 2 .*'l'"),
+        ("#DIV/0!" + CSV[1:], "line 1.*column 1 .*'#DIV/0!'"),
+        ("1 1" + CSV[3:], "line 1.*column 1 .*'1 1'"),
+        ("####" + CSV[1:], "line 1.*column 1 .*'####'"),
+        (",,0,1" + CSV[7:], "line 1.*column 1 .*''"),
+        ("-,-,-,1\n" + CSV, "line 1.*column 1 .*'-'"),
+        ("a,b,c,d\n-,-,-,-\n" + CSV, "line 2.*column 1 .*'-'"),
+        ("#N/A,#N/A,#N/A,1\n" + CSV, "line 1.*column 1 .*'#N/A'"),
+        ("#NV;#NV;#NV;#NV\n" + CSV.replace(",", ";"), "line 1.*column 1 .*'#NV'"),
+        ("NA null None 1\n" + CSV.replace(",", " "), "line 1.*column 1 .*'NA'"),
+        ("wall inlet wall 1\n" + CSV.replace(",", " "), "line 1.*column 1 .*'wall'"),
+        ("x,y,z,1\n" + CSV, "line 1.*column 1 .*'x'"),
+        ("x,x,x,x\n" + CSV, "line 1.*column 1 .*'x'"),
+        ("$1,$1,$0,$1\n" + CSV, "line 1.*column 1 .*'.1'"),
+        (CSV + "#,#,#,1\n", "line 4.*column 1 .*'#'"),
         ("0.05,0.15,0.25,0.35\n" + CSV, "first line.*0.05, 0.15, 0.25.*coordinates"),
         ("0.25,0.75\n1,0\n1,1\n", "first line.*coordinates"),
         ("9,1,1\n3,0,1\n1,1,0\n0,1,1\n", "first column.*9, 3, 1.*coordinates"),
         ("9,0.1,0.2,0.4\n0.1,1,1,0\n0.2,0,1,1\n0.4,1,0,0\n", "first line.*coordinates"),
         ("1,1j\n1,0\n", "complex"),
-        ("0,1,2,3\n" + CSV, "remove the numbering"),
+        ("0,1,2,3\n" + CSV, "numbering"),
         ("1101\n0111\n1000\n", "separat"),
-        ("\0\1\2", "not an image"),
+        ("\0\1\2", "image"),
     ],
 )
 def test_a_bad_table_is_named(tmp_path, text, message):
@@ -136,7 +136,7 @@ def test_a_field_that_rises_along_its_first_line_is_data(tmp_path, field):
 @pytest.mark.parametrize(
     ("pixels", "message"),
     [
-        (np.uint8([[0, 1], [2, 1]]), "no fluid.*from 0 to 2"),
+        (np.uint8([[0, 1], [2, 1]]), "no fluid.*0.*2"),
         (np.uint16([[0, 0]]), "no fluid"),
         (np.float32([[0, 1], [np.nan, 1]]), "NaN"),
     ],
@@ -189,7 +189,7 @@ def test_a_problem(tmp_path):
         "north": 14,
         "extra": 3.5,
     }
-    for extra, message in ((1j * MASK, "extra holds complex"), (MASK.astype(object), "extra holds pickled")):
+    for extra, message in ((1j * MASK, "extra.*complex"), (MASK.astype(object), "extra.*pickled")):
         np.savez(tmp_path / "problem.npz", east=MASK, north=MASK, extra=extra)
         with pytest.raises(ValueError, match=message):
             read_problem(tmp_path / "problem.npz")
@@ -211,9 +211,9 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, read, name, path_type
     grey().save(tmp_path / "mask.pgm")
     np.savez(tmp_path / "problem.npz", east=MASK, north=MASK, extra=MASK)
     assert np.array_equal(read(path_type(f"~/{name}")), MASK)
-    with pytest.raises(ValueError, match=r"^Cannot read ~nosuchuser/x: No such file"):
+    with pytest.raises(ValueError, match=r" ~nosuchuser/x.*No such file"):
         read(path_type("~nosuchuser/x"))
-    with pytest.raises(ValueError, match=r"^Cannot read ~ as .*: it is a folder"):
+    with pytest.raises(ValueError, match=r" ~ .*folder"):
         read(path_type("~"))
 
 
@@ -239,5 +239,5 @@ def test_grids_in_3d(tmp_path):
     np.savez(tmp_path / "problem.npz", east=mask, north=mask, top=2 * mask, extra=mask)
     assert np.array_equal(read_problem(tmp_path / "problem.npz")["top"], 2 * mask)
     np.savez(tmp_path / "problem.npz", east=mask, north=mask, extra=mask)
-    with pytest.raises(ValueError, match="must hold east, north, top and extra"):
+    with pytest.raises(ValueError, match=r"east.*north.*top.*extra"):
         read_problem(tmp_path / "problem.npz")

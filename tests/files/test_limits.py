@@ -74,39 +74,39 @@ def png(side):
 @pytest.mark.parametrize("make", [npy_header, npz_headers, sparse_npz, market, table])
 @pytest.mark.parametrize(
     ("read", "side", "limit"),
-    [(gonogo.read_matrix, 46341, "46340 a side"), (gonogo.read_mask, 11586, "134217728 cells")],
+    [(gonogo.read_matrix, 46341, 46340), (gonogo.read_mask, 11586, 134217728)],
 )
 def test_a_shape_just_past_the_limit(tmp_path, make, read, side, limit):
     (tmp_path / "big").write_bytes(make(side))
-    assert_refused(read, tmp_path / "big", f"it is {side} × {side}, and the limit is {limit}")
+    assert_refused(read, tmp_path / "big", f"{side} × {side}.*{limit}")
 
 
 @pytest.mark.parametrize("side", [11586, 10**6])
 def test_a_picture_or_a_problem_past_the_limit(tmp_path, side):
     (tmp_path / "big.png").write_bytes(png(side))
-    assert_refused(gonogo.read_mask, tmp_path / "big.png", "limit.* 134217728 cells", 16 * MIB)  # it loads plug-ins
+    assert_refused(gonogo.read_mask, tmp_path / "big.png", "limit.*134217728", 16 * MIB)  # it loads plug-ins
     (tmp_path / "big.npz").write_bytes(npz_headers(side, ("east", "north", "extra")))
-    assert_refused(read_problem, tmp_path / "big.npz", f"{side} × {side}, and the limit is")
+    assert_refused(read_problem, tmp_path / "big.npz", f"{side} × {side}.*limit")
 
 
 def test_text_past_the_limit(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
         file.write(b"1,2\n" * 2**15)
         file.truncate(reading.TEXT_BYTES + 1)
-    assert_refused(gonogo.read_matrix, tmp_path / "big.csv", "limit for text, 1073741824 bytes")
+    assert_refused(gonogo.read_matrix, tmp_path / "big.csv", "limit.*1073741824")
 
 
 def test_a_gzip_file_that_unpacks_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "GZIP_BYTES", 8 * MIB)
     (tmp_path / "big.gz").write_bytes(gzip.compress(b"1,2\n" * 4 * MIB))
-    assert_refused(gonogo.read_matrix, tmp_path / "big.gz", "limit for gzip")
+    assert_refused(gonogo.read_matrix, tmp_path / "big.gz", f"gzip.*{8 * MIB}")
 
 
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("LINES", "1\n" + "\n" * 100, "more lines than the limit, 100"),
-        ("LINE_LENGTH", "1\n" + "1" * 101, "line 2 is longer than the limit, 100"),
+        ("LINES", "1\n" + "\n" * 100, "lines.*limit.*100"),
+        ("LINE_LENGTH", "1\n" + "1" * 101, "line 2.*limit.*100"),
     ],
     ids=["lines", "length"],
 )

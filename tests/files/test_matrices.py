@@ -46,15 +46,15 @@ def test_as_people_save_it(tmp_path, content):
     [
         ("", "banner|Line 1"),
         ("1,2\n3,4\n", "banner"),
-        (TEXT.replace("4.5", "4,5"), "line 4 is '1 1 4,5'"),
+        (TEXT.replace("4.5", "4,5"), "line 4 .*'1 1 4,5'"),
         (TEXT.replace("e-3", "-103"), "line 5"),
-        (TEXT.replace("2 2 .25\n", ""), "cut off at line 5, after 2 of the 3"),
+        (TEXT.replace("2 2 .25\n", ""), "cut off.*line 5.*2.*3"),
         (TEXT.replace("2 2 .25", "3 2 .25"), "Line 6"),
-        (TEXT + "1 2 7\n", "more than the 3 entries"),
-        (TEXT.replace("2 2 3", "2,2,3"), "line 3 is '2,2,3'"),
-        (HEAD, "cut off before its size"),
-        ("%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "cut off at line 4, after 2 of the 3"),
-        ("%%MatrixMarket matrix array real symmetric\n1 3\n1\n", "cannot be symmetric"),
+        (TEXT + "1 2 7\n", "more.*3 entries"),
+        (TEXT.replace("2 2 3", "2,2,3"), "line 3 .*'2,2,3'"),
+        (HEAD, "cut off.*size"),
+        ("%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "cut off.*line 4.*2.*3"),
+        ("%%MatrixMarket matrix array real symmetric\n1 3\n1\n", "symmetric"),
         (HEAD + "1000000 1000000 1\n1 1 1\n", "46340"),
         (HEAD + "9 9 99999999999\n1 1 1\n", "cut off"),
     ],
@@ -75,7 +75,7 @@ def test_line_numbers_hold_across_chunks(tmp_path, monkeypatch):
     (tmp_path / "a.mtx").write_text(TEXT.replace("\n", "\n\n"))
     assert gonogo.read_matrix(tmp_path / "a.mtx").tolist() == [[4.5, 0], [-1e-3, 0.25]]
     (tmp_path / "a.mtx").write_text(TEXT.replace("\n", "\n\n").replace(".25", "x"))
-    with pytest.raises(ValueError, match="line 11 is '2 2 x'"):
+    with pytest.raises(ValueError, match=r"line 11 .*'2 2 x'"):
         gonogo.read_matrix(tmp_path / "a.mtx")
 
 
@@ -127,22 +127,22 @@ def test_complex_tables(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1,234\t5\n6\t7\n", "line 1 has '1,234', where the mark may be a decimal one or for thousands"),
-        ("5;1.234\n6;7\n", "line 1 has '1.234', where the mark may be"),
-        ('0.5,2\n"1,234",4\n', "line 1 has '0.5' and line 2 has '1,234'"),
-        ("1.234;2\n0,5;4\n", "line 1 has '1.234' and line 2 has '0,5'"),
-        ("1;2\n1.234,5;4\n", "line 2, column 1 is '1.234,5', not a number: save it without thousands"),
-        ("1,2\n1_0,4\n", "line 2, column 1 is '1_0'"),
-        (CSV[:-4], "line 3 has 2 numbers, but line 1 has 3"),
-        (CSV + "Total,9,9\n", "line 4, column 1 is 'Total'"),
-        (CSV[1:], "line 1, column 1 is ''"),
-        ("K =\n\n   1.0e+06 *\n\n" + CSV.replace(",", "  "), r"line 3 is '1.0e\+06 \*', a scale factor"),
-        ("x 10^-3\n" + CSV, "line 1 is .*a scale factor"),
+        ("1,234\t5\n6\t7\n", "line 1 .*'1,234'.*thousands"),
+        ("5;1.234\n6;7\n", "line 1 .*'1.234'.*thousands"),
+        ('0.5,2\n"1,234",4\n', "line 1 .*'0.5'.*line 2 .*'1,234'"),
+        ("1.234;2\n0,5;4\n", "line 1 .*'1.234'.*line 2 .*'0,5'"),
+        ("1;2\n1.234,5;4\n", "line 2.*column 1 .*'1.234,5'.*thousands"),
+        ("1,2\n1_0,4\n", "line 2.*column 1 .*'1_0'"),
+        (CSV[:-4], "line 3 .*2.*line 1 .*3"),
+        (CSV + "Total,9,9\n", "line 4.*column 1 .*'Total'"),
+        (CSV[1:], "line 1.*column 1 .*''"),
+        ("K =\n\n   1.0e+06 *\n\n" + CSV.replace(",", "  "), r"line 3 .*'1.0e\+06 \*'.*scale factor"),
+        ("x 10^-3\n" + CSV, "line 1 .*scale factor"),
         ("0.05,0.15,0.25\n" + CSV, "first line.*coordinates"),
-        (OCTAVE.format("sparse matrix", 3, 3) + "1 1 4\n2 2 5\n3 3 6\n", "Octave's text format"),
-        (2 * (OCTAVE.format("matrix", 1, 2) + "4 7\n"), "Octave's text format"),
-        (pd.DataFrame(A).to_csv(index=False), "first line counts 0, 1, 2"),
-        ("row,a,b,c\n" + "".join(f"{k},{line}\n" for k, line in enumerate(CSV.split(), 1)), "column counts 1, 2, 3"),
+        (OCTAVE.format("sparse matrix", 3, 3) + "1 1 4\n2 2 5\n3 3 6\n", "Octave"),
+        (2 * (OCTAVE.format("matrix", 1, 2) + "4 7\n"), "Octave"),
+        (pd.DataFrame(A).to_csv(index=False), "first line.*0, 1, 2"),
+        ("row,a,b,c\n" + "".join(f"{k},{line}\n" for k, line in enumerate(CSV.split(), 1)), "column.*1, 2, 3"),
     ],
 )
 def test_an_ambiguous_table_is_named(tmp_path, text, message):
@@ -219,24 +219,24 @@ def tarball(buffer):
 
 UNUSABLE = {
     "pickled Python": saved(np.save, A.astype(object)),
-    "a holds pickled": saved(np.savez, a=A.astype(object)),
+    r"\ba .*pickled": saved(np.savez, a=A.astype(object)),
     "pickled .* numpy.save": pickle.dumps(A),
-    r"k \(3, 3\), m \(3, 3\), and must hold exactly one": saved(np.savez, k=A, m=A),
+    r"k \(3, 3\).*m \(3, 3\)": saved(np.savez, k=A, m=A),
     r"shape \(3,\)": saved(np.save, A[0]),
     "not numbers": saved(np.save, A.astype(str)),
-    "cut off: its header promises 3 × 3": saved(np.save, A)[:-1],
-    "cut off or damaged": saved(np.savez, A)[:-30],
+    "cut off.*3 × 3": saved(np.save, A)[:-1],
+    "damaged": saved(np.savez, A)[:-30],
     "ended before": gzip.compress(CSV.encode())[:-12],
     "indices must be < 2": csr(indices=[10**8]),
-    "indptr is not in order": csr(data=np.zeros(0), indices=np.zeros(0, int), indptr=[0, 10**8, 0]),
-    "missing: indptr": csr(indptr=None),
-    "save a spreadsheet as CSV": saved(spreadsheet),
+    "indptr.*order": csr(data=np.zeros(0), indices=np.zeros(0, int), indptr=[0, 10**8, 0]),
+    "missing.*indptr": csr(indptr=None),
+    "spreadsheet.*CSV": saved(spreadsheet),
     "tar archive": saved(tarball),
-    "not Matrix Market, .*a table": b"\0\1\2",
-    r"k \(3, 3\), m \(3, 3\), and must hold exactly one matrix": saved(scipy.io.savemat, {"k": A, "m": A}),
-    "Problem.*must hold exactly one matrix": saved(scipy.io.savemat, {"Problem": {"id": 7}}),
-    "limit is 46340": saved(scipy.io.savemat, {"k": scipy.sparse.csc_array((10**6, 10))}),
-    "MATLAB's format 7.3": b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM",
+    "Matrix Market.*table": b"\0\1\2",
+    r"k \(3, 3\), m \(3, 3\).*one matrix": saved(scipy.io.savemat, {"k": A, "m": A}),
+    "Problem.*one matrix": saved(scipy.io.savemat, {"Problem": {"id": 7}}),
+    "limit.*46340": saved(scipy.io.savemat, {"k": scipy.sparse.csc_array((10**6, 10))}),
+    "MATLAB.*7.3": b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM",
     "MATLAB.*cut off": saved(scipy.io.savemat, {"k": A})[:-9],
     "MATLAB.*damaged": saved(scipy.io.savemat, {"k": A}).replace(b"\x09\0\0\0H", b"\x08\0\0\0H"),  # no such type
     "Harwell–Boeing.*type RSA.*Matrix Market": BOEING.replace("RUA", "RSA").encode(),
@@ -254,7 +254,7 @@ def test_an_unusable_binary_file_is_named(tmp_path, message):
 
 
 def test_what_is_no_file_is_named(tmp_path):
-    with pytest.raises(ValueError, match="as a matrix: it is a folder"):
+    with pytest.raises(ValueError, match=r"matrix.*folder"):
         gonogo.read_matrix(tmp_path)
-    with pytest.raises(ValueError, match=r"gone\.mtx: No such file"):
+    with pytest.raises(ValueError, match=r"gone\.mtx.*No such file"):
         gonogo.read_matrix(tmp_path / "gone.mtx")

@@ -30,15 +30,15 @@ class TestChoice:
 
     def test_under_a_scheduler_it_counts_the_gpus_that_were_given(self):
         os.environ[VISIBLE] = "GPU-aa,GPU-bb"
-        with pytest.raises(ValueError, match=r"no device 2: CUDA_VISIBLE_DEVICES shows 2.*Choose from 0, 1$"):
+        with pytest.raises(ValueError, match=r"device 2.*CUDA_VISIBLE_DEVICES.* 0, 1\b(?!,)"):
             choice.choose_device(2)
         choice.choose_device(1)
         choice.choose_device(1)  # a cell is run again
         assert os.environ[VISIBLE] == "GPU-bb" and ORDER not in os.environ
-        with pytest.raises(ValueError, match="Restart the kernel"):
+        with pytest.raises(ValueError, match=r"(?i)restart"):
             choice.choose_device(0)
 
-    @pytest.mark.parametrize(("index", "message"), [("3", "Choose from 0, 1, 2"), ("-1", "from 0 up")])
+    @pytest.mark.parametrize(("index", "message"), [("3", "0, 1, 2"), ("-1", "index")])
     def test_a_bad_index_is_refused_before_anything_is_made(self, cli, tmp_path, index, message):
         status, _, error = cli("report", "--device", index, "--out", tmp_path / "run")
         assert status == 2 and message in error and not list(tmp_path.iterdir())
@@ -55,5 +55,5 @@ class TestChoice:
 def test_a_process_that_has_used_a_gpu_cannot_change_it():
     cp.zeros(1)
     assert choice.offered()
-    with pytest.raises(ValueError, match="Restart the kernel"):
+    with pytest.raises(ValueError, match=r"(?i)restart"):
         choice.choose_device(0)

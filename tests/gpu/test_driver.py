@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from gonogo.results.folders import PROJECT
+from tests.facts import stating
 
 DRIVER = "int cuDriverGetVersion(int *version) { *version = %d; return 0; }"
 WITHOUT_CUPY = "import sys; sys.modules['cupy'] = None; from gonogo.gpu.device import why_no_gpu; print(why_no_gpu())"
@@ -15,19 +16,19 @@ WITHOUT_CUPY = "import sys; sys.modules['cupy'] = None; from gonogo.gpu.device i
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="a stand-in for the driver needs a C compiler")
 @pytest.mark.parametrize(
-    ("version", "message"),
+    ("version", "facts"),
     [
-        (0, "no NVIDIA GPU was found"),
-        (11040, "the NVIDIA driver is too old: it supports CUDA 11.4"),
-        (12040, "CuPy is not installed: run pip install 'cupy-cuda12x[ctk]"),
-        (13000, "CuPy is not installed: run pip install 'cupy-cuda13x[ctk]"),
+        (0, ["no", "GPU", "driver"]),
+        (11040, ["driver", "CUDA 11.4"]),
+        (12040, ["pip install 'cupy-cuda12x[ctk]"]),
+        (13000, ["pip install 'cupy-cuda13x[ctk]"]),
     ],
 )
-def test_no_gpu_an_old_driver_and_no_cupy_are_told_apart(version, message, tmp_path, monkeypatch):
+def test_no_gpu_an_old_driver_and_no_cupy_are_told_apart(version, facts, tmp_path, monkeypatch):
     compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(compiler, input=DRIVER % version, text=True, check=True)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=os.pathsep)
-    assert subprocess.check_output([sys.executable, "-c", WITHOUT_CUPY], text=True).startswith(message)
+    assert stating(subprocess.check_output([sys.executable, "-c", WITHOUT_CUPY], text=True), *facts)
 
 
 NVML = """

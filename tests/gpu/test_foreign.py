@@ -76,7 +76,7 @@ def test_tensors_are_not_copied_and_odd_ones_are_taken_or_refused(torch):
     assert type(solver.solve(z.cpu())) is np.ndarray
     with pytest.raises(ValueError, match="same kind"):
         solver.solve(z, out=cp.empty(90, complex))
-    with pytest.raises(ValueError, match="requires gradients"):
+    with pytest.raises(ValueError, match="gradients"):
         solver.solve(z.requires_grad_())
 
     b = torch.from_numpy(CALLS["vcycle, float64"].input(0)).cuda()
@@ -112,9 +112,9 @@ def test_jax_arrays_are_never_changed_or_rounded(jax):
     a = jax.numpy.asarray(matrix("Cholesky"))
     solver = gonogo.Cholesky(a, overwrite=True)
     assert np.array_equal(cp.from_dlpack(a).get(), matrix("Cholesky").astype(np.float32))
-    with pytest.raises(ValueError, match="cannot be changed"):
+    with pytest.raises(ValueError, match="changed"):
         solver.solve(a, out=a)
-    with pytest.raises(ValueError, match=r"outside jax\.jit"):
+    with pytest.raises(ValueError, match=r"jax\.jit"):
         jax.jit(solver.solve)(a)
     assert Multigrid(problem()).solve(jax.numpy.ones(problem().shape)).x.dtype == np.float64
 

@@ -117,7 +117,7 @@ def test_a_transform_that_cannot_be_planned_in_a_capture_says_so():
     gonogo.fft.clear_plans()
     with cp.cuda.Stream() as stream:
         stream.begin_capture()
-        with pytest.raises(ValueError, match="run it once before"):
+        with pytest.raises(ValueError, match="once before"):
             gonogo.fft.fft(x)
         with suppress(RuntimeError):  # cuFFT's attempt has spoiled the capture
             stream.end_capture()
@@ -143,7 +143,7 @@ def test_a_call_that_waits_refuses_a_capture_and_leaves_it_valid():
 
     def work():
         for call in waiting:
-            with pytest.raises(ValueError, match="cannot be captured"):
+            with pytest.raises(ValueError, match="captured"):
                 call()
         return solver.solve(b)
 

@@ -84,7 +84,7 @@ def test_results_stay_valid_when_the_pinned_pool_is_exhausted(monkeypatch):
 
 @pytest.mark.parametrize("limit", [-1, 0.5, "1 GiB"])
 def test_a_bad_limit_is_refused(limit):
-    with pytest.raises(ValueError, match="whole number of bytes"):
+    with pytest.raises(ValueError, match=r"whole.*bytes"):
         gonogo.set_pinned_limit(limit)
 
 

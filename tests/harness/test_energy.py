@@ -11,6 +11,7 @@ from gonogo.harness import clocks, energy, machine, sweep
 from gonogo.harness.case import Implementation, Size, Skip, SweepPlan, Trial, Workload
 from gonogo.harness.placement import CPU, HOST, RESIDENT
 from gonogo.report import sections
+from tests.facts import stating
 from tests.harness import stand_in
 
 
@@ -22,7 +23,7 @@ def test_a_coarse_counter_gives_the_true_power(monkeypatch, step_s, start):
     monkeypatch.setattr(energy, "time", clock)
     watts, window_s = energy._power(lambda: round(250e3 * step_s * (now[0] // step_s)))
     assert watts == pytest.approx(250, rel=0.003) and window_s >= 1
-    with pytest.raises(Skip, match="does not advance"):
+    with pytest.raises(Skip, match="counter"):
         energy._power(lambda: 7)
 
 
@@ -52,7 +53,7 @@ def test_a_study_records_its_largest_headline_cases_once(monkeypatch, tmp_path, 
         return
     assert sorted(found) == [f"double/kernel/{placement}/float64/n=2" for placement in ("host", "resident")]
     assert all(each["joules"] == pytest.approx(200e-6 * each["call_us"], rel=0.01) for each in found.values())
-    assert "host’s energy is not counted" in page and "200 W" in page
+    assert stating(page, "n = 2", "200 W", "host", "resident", "energy")
     sweep.sweep(plan(calls := []), tmp_path)
     assert not calls
 

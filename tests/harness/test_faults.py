@@ -21,6 +21,7 @@ from gonogo.harness.sweep import sweep
 from gonogo.harness.worker import Worker
 from gonogo.report import sections
 from gonogo.results import record
+from tests.facts import stating
 from tests.harness.test_measure import cpu_impl, double, doubling, gpu_impl, plan_of, raising, statuses
 
 REPORT = ["report", "fft", "--quick", "--filter", "/scipy_serial/", "--out"]
@@ -68,30 +69,32 @@ def test_a_run_survives_ctrl_c_then_kill_then_a_full_disk(command, tmp_path):
         kept.update(finished(folder))
         assert {entry["status"] for entry in kept.values()} == {"ok"}
         assert [path.name for path in folder.glob("*.html")] == []
-        assert "did not finish" in next(sections.warnings(gonogo.load(folder).records["fft"]))
+        stored = gonogo.load(folder).records["fft"]
+        assert stored.is_incomplete and stating(next(sections.warnings(stored)), "fft", "--out")
 
     for stop, code in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
         process, worker = in_mid_sweep(folder)
         os.kill(worker, signal.SIGSTOP)  # so that the sweep cannot end, nor the worker end itself
-        with pytest.raises(ValueError, match="Another run is writing"):
+        with pytest.raises(ValueError, match=r"(?i)another run"):
             sweep(plan_of({"a": double}), folder)
         process.send_signal(stop)
         error = process.communicate(timeout=120)[1]
         until(lambda worker=worker: status(Path(f"/proc/{worker}/stat"))[0] == "Z")
         assert process.returncode == code and "Traceback" not in error
-        assert stop == signal.SIGKILL or f"again with --out '{folder}'" in error
+        assert stop == signal.SIGKILL or f"--out '{folder}'" in error
         assert_nothing_is_lost_or_looks_complete()
 
     size = (folder / "machine.jsonl").stat().st_size + 20
     result = command(*REPORT, folder, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)))
     assert result.returncode == 1 and "Traceback" not in result.stderr
-    assert f"gonogo: Cannot write {folder}/machine.jsonl: File too large. The finished" in result.stderr
+    assert stating(result.stderr, folder / "machine.jsonl", "File too large", "--out")
     assert_nothing_is_lost_or_looks_complete()
 
     result = command(*REPORT, folder)
     assert result.returncode == 0, result.stderr
     assert kept.items() < finished(folder).items()
-    assert "did not finish" not in (folder / "index.html").read_text()
+    assert not gonogo.load(folder).records["fft"].is_incomplete
+    assert not stating((folder / "index.html").read_text(), "fft", "--out")
 
 
 @pytest.mark.usefixtures("no_ceilings")
@@ -103,7 +106,7 @@ def test_a_write_that_fails_in_mid_sweep_leaves_whole_lines(tmp_path):
         return 2 * x
 
     try:
-        with pytest.raises(OSError, match=r"Cannot write .*toy.jsonl"):
+        with pytest.raises(OSError, match=r"toy.jsonl.*File too large"):
             sweep(plan_of({"a": double, "b": filling}), tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
@@ -131,12 +134,12 @@ def test_a_report_goes_on_past_cases_that_raise_die_or_do_not_fit(command, tmp_p
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     cases = ("--set", f"sizes=32,64,128,{2**44}", "--filter", "^rfft/scipy_serial/")
     result = command("report", "fft", *cases, "--out", tmp_path / "run")
-    assert result.returncode == 1 and "2 wrong or failed" in result.stderr, result.stderr
+    assert result.returncode == 1 and stating(result.stderr, 2, "failed", "ZeroDivisionError"), result.stderr
     timings = gonogo.load(tmp_path / "run").timings
     assert timings.status.tolist() == ["failed", "failed", "ok", "skipped"]
-    assert timings.reason[0] == "ZeroDivisionError: planted" and "process ended" in timings.reason[1]
-    assert "bytes on the host" in timings.reason[3]
-    assert "1 skipped for lack of memory" in (tmp_path / "run/index.html").read_text()
+    assert timings.reason[0] == "ZeroDivisionError: planted" and "process" in timings.reason[1]
+    assert stating(timings.reason[3], record.OUT_OF_MEMORY, "bytes", "host")
+    assert stating((tmp_path / "run/index.html").read_text(), "fft:", 1, "memory", timings.case[3])
 
 
 def too_large(x):
@@ -217,5 +220,5 @@ def test_a_fault_in_the_callers_own_process_says_to_restart(tmp_path, monkeypatc
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
     code = f"import sys; from {__name__} import *; sweep(portable_plan('resident', stray, double), sys.argv[1])"
     result = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True, check=False)
-    assert "left the GPU unusable" in result.stderr, result.stderr
+    assert stating(result.stderr, "DeviceFault", "step0", "restart"), result.stderr
     assert statuses(tmp_path) == {"step0": "failed"}

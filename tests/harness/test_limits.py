@@ -12,6 +12,8 @@ from gonogo.harness import limits, threads
 from gonogo.harness import placement as where
 from gonogo.harness.case import Case, Exhibit
 from gonogo.harness.sweep import sweep
+from gonogo.results.record import OUT_OF_MEMORY
+from tests.facts import figures, stating
 from tests.harness.test_measure import cpu_impl, double, doubling, plan_of, raising, statuses
 
 pytestmark = pytest.mark.filterwarnings("error::gonogo.results.run.DamagedRunWarning")
@@ -31,7 +33,7 @@ class TestHostMemory:
         ]
         run = gonogo.load(sweep(plan_of({}, jobs=jobs), tmp_path))
         assert statuses(tmp_path) == {"large": "skipped", "small": "ok"}
-        assert f"needs about {large.host_bytes:,} bytes" in run.timings.reason[0]
+        assert large.host_bytes in figures(run.timings.reason[0])
         assert [run.records["toy"].exhibit(name) for name in ("of large", "of small")] == [None, 7]
 
     @pytest.mark.parametrize(
@@ -42,14 +44,14 @@ class TestHostMemory:
         plan = studies.plan(study, True, sizes=[size])
         plan = replace(plan, jobs=[job for job in plan.jobs if isinstance(job, Case) and not job.needs_gpu])
         timings = gonogo.load(sweep(plan, tmp_path)).timings
-        assert len(timings) and timings.reason.str.contains("bytes on the host").all()
+        assert len(timings) and all(stating(reason, OUT_OF_MEMORY, "bytes", "host") for reason in timings.reason)
 
     @pytest.mark.parametrize(
         "message", ["CUFFT_ALLOC_FAILED", "cudaErrorMemoryAllocation: out of memory", "CUSOLVER_STATUS_ALLOC_FAILED"]
     )
     def test_a_librarys_own_refusal_is_a_skip_with_bytes(self, tmp_path, message):
         timings = gonogo.load(sweep(plan_of({"a": raising(RuntimeError(message))}), tmp_path)).timings
-        assert timings.status[0] == "skipped" and "more than 128 bytes" in timings.reason[0]
+        assert timings.status[0] == "skipped" and stating(timings.reason[0], message, "128 bytes")
 
 
 V1, V2 = "sys/fs/cgroup/memory/", "sys/fs/cgroup/"

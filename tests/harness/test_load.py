@@ -12,11 +12,11 @@ import pytest
 import gonogo
 from gonogo.gpu.device import cp
 from gonogo.harness import ceilings, load, threads
+from gonogo.harness.machine import SHARED
 from gonogo.results.disturbance import of_cpu
 from tests.harness import stand_in
 from tests.harness.test_measure import double
 from tests.results.simulated import CEILINGS
-from tests.results.test_rounds import SHARED
 
 
 def test_other_processes_are_seen_and_our_own_work_is_not():
@@ -41,10 +41,10 @@ def test_disturbed_ceilings_bound_nothing_and_are_not_cached(monkeypatch):
     monkeypatch.setattr(ceilings, "undisturbed", undisturbed)
     monkeypatch.setattr(ceilings, "why_no_gpu", str)
     monkeypatch.setattr(ceilings, "measure", lambda: CEILINGS | {"launch_us": 1411})
-    monkeypatch.setattr(load, "gpu_disturbance", lambda: SHARED["gpu_disturbed"])
+    monkeypatch.setattr(load, "gpu_disturbance", lambda: SHARED)
     ask = partial(gonogo.decide, cpu=double, inputs=lambda n, rng: rng.random(n), sizes=[8])
     run = ask()
-    assert run.bounds.empty and "launch_us" not in run.record.ceilings and SHARED["gpu_disturbed"] in repr(run)
+    assert run.bounds.empty and "launch_us" not in run.record.ceilings and SHARED in repr(run)
     monkeypatch.setattr(ceilings, "measure", lambda: CEILINGS)
     monkeypatch.setattr(load, "gpu_disturbance", str)
     assert set(ask().bounds.least_us) == {10}
@@ -66,4 +66,4 @@ def test_a_process_that_works_on_the_gpu_is_seen():
         hog.stdout.readline()
         found = [load.gpu_disturbance() for _ in range(3)]
         hog.kill()
-    assert SHARED["gpu_disturbed"] in found
+    assert SHARED in found

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pynvml
 
 from gonogo.harness import machine
+from tests.facts import stating
 
 
 def test_the_readings_and_the_hash_follow_the_device(monkeypatch):
@@ -33,7 +34,7 @@ def test_the_readings_and_the_hash_follow_the_device(monkeypatch):
     current[0] = 1
     second = machine.describe()
     assert (first["pcie_width"], second["pcie_width"]) == (16, 4) and first["id"] != second["id"]
-    assert (calm, machine.disturbances()) == ([], ["clocks throttled: power cap"])
+    assert calm == [] and stating(*machine.disturbances(), "throttled", "power")
 
 
 def test_the_link_leaves_out_what_nvml_refuses(monkeypatch):

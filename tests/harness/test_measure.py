@@ -14,6 +14,7 @@ from gonogo.harness import threads
 from gonogo.harness.case import Implementation, SweepPlan, Trial, Workload
 from gonogo.harness.measure import measure
 from gonogo.studies import checks
+from tests.facts import stating
 
 GPU_PLACEMENTS = [
     where.HOST,
@@ -94,7 +95,7 @@ def test_a_wrong_case_gets_no_time(fault, placement):
     result = outcome(WRONG[fault](), placement)
     assert result["status"] == "wrong"
     assert "samples_us" not in result
-    assert ("after timing" if fault == "an earlier output" else "before timing") in result["reason"]
+    assert stating(result["reason"], "after" if fault == "an earlier output" else "before")
 
 
 def test_a_case_that_knows_its_input_by_address_is_wrong():

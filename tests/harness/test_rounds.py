@@ -18,7 +18,9 @@ from gonogo.harness.sweep import sweep
 from gonogo.harness.worker import Worker
 from gonogo.report import sections
 from gonogo.results import rounds
+from gonogo.results.verdicts import DEFAULT_ONLY, SAME_PROCESS
 from gonogo.user_code import cases
+from tests.facts import stating
 from tests.harness import stand_in
 from tests.harness.test_measure import cpu_impl, double, doubling, gpu_impl, plan_of, raising
 from tests.results.simulated import case, run_of
@@ -69,7 +71,7 @@ def test_the_deciding_cases_are_timed_in_five_processes_and_an_interrupted_sweep
 
     with pytest.raises(KeyboardInterrupt):
         sweep(noting_plan(log), tmp_path, progress=interrupt)
-    assert gonogo.load(tmp_path).verdicts.reason.tolist() == ["only 2 of 5 rounds were timed"]
+    assert gonogo.load(tmp_path).verdicts[["verdict", "rounds"]].to_numpy().tolist() == [["UNCLEAR", 2]]
     with closing(Worker()) as worker:
         run = gonogo.load(sweep(noting_plan(log), tmp_path, bench=worker))
     assert {name: len(pids) for name, pids in processes(log).items()} == {"port": 5, "rival": 5, "far": 1}
@@ -96,10 +98,11 @@ def test_decide_uses_fresh_processes_where_it_can_and_says_where_it_cannot(gpu, 
         monkeypatch.setattr(cases, "_unpickled_plan", with_a_stand_in)
     ask = partial(gonogo.decide, cpu=slow_double, inputs=lambda n, rng: rng.random(n), sizes=[8], threshold=1000)
     run = ask(gpu=lambda x: x + x)
-    assert (run.verdicts.rounds >= 5).all() and "this one, and fresh ones" in repr(run)
+    assert (run.verdicts.rounds >= 5).all() and stating(repr(run), run.verdicts.rounds.min(), "processes")
+    assert SAME_PROCESS not in repr(run)
     with Path(__file__).open("rb", buffering=0) as unsendable:
         run = ask(gpu=lambda x: unsendable and x + x)
-    assert (run.verdicts.rounds >= 5).all() and "all in one process" in repr(run)
+    assert (run.verdicts.rounds >= 5).all() and SAME_PROCESS in repr(run)
 
 
 class Missing(where.Library):
@@ -126,7 +129,7 @@ def test_a_missing_or_broken_rival_is_skipped_and_the_verdict_says_so(library, s
     run = gonogo.load(sweep(plan_of({}, jobs=[*jobs, *work.on_cpu("tuned", lambda: step, library=library)]), tmp_path))
     assert set(run.timings.status[2:]) == {"skipped"} and not run.record.faults
     for place in ((tmp_path / "verdicts.csv").read_text(), sections.verdicts(run)):
-        assert "against default libraries only: run pip install quick" in place
+        assert stating(place, DEFAULT_ONLY, "pip install quick")
 
 
 def test_a_rivals_own_caveat_reaches_the_verdict():

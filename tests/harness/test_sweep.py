@@ -49,10 +49,10 @@ class TestSweep:
     @pytest.mark.parametrize(
         ("key", "value", "named"),
         [
-            ("machine", {"id": "other"}, "the machine"),
+            ("machine", {"id": "other"}, "machine"),
             ("machine", {"cores": 999}, "cores"),
             ("versions", {"numpy": "0"}, "versions"),
-            ("files", {"matrix": "0"}, "input file"),
+            ("files", {"matrix": "0"}, "input"),
             ("source", "0", "source"),
         ],
     )
@@ -62,7 +62,7 @@ class TestSweep:
         header = json.loads(first)
         header[key] = header[key] | value if isinstance(value, dict) else value
         path.write_text(changed := json.dumps(header) + "\n" + rest)
-        with pytest.raises(ValueError, match=f"{named}.*--fresh"):
+        with pytest.raises(ValueError, match=rf"toy\.jsonl.*{named}.*--fresh"):
             sweep(plan_of({"b": double}), tmp_path)
         assert path.read_text() == changed
 
@@ -79,12 +79,12 @@ class TestSweep:
         path = sweep(plan_of({"a": double}), tmp_path) / "toy.jsonl"
         case = doubling().case(gpu_impl("gonogo"), where.RESIDENT, lambda: raising(Skip("no room")))
         record.append(path, record.ending(case.describe(), status="ok", samples_us=[1] * 6))
-        with pytest.raises(ValueError, match=r"holds"):
+        with pytest.raises(ValueError, match=case.name):
             sweep(plan_of({}, jobs=[case]), tmp_path, fresh=True)
         assert statuses(tmp_path)["gonogo"] == "ok"
 
     def test_a_second_run_into_one_folder_is_refused(self, tmp_path):
-        with folders.exclusive(tmp_path), pytest.raises(ValueError, match="Another run"):
+        with folders.exclusive(tmp_path), pytest.raises(ValueError, match=r"(?i)another run"):
             sweep(plan_of({"a": double}), tmp_path)
 
     def test_the_record_names_no_host(self, tmp_path):

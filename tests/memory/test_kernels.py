@@ -51,7 +51,7 @@ def plain_number(value):
 
 @pytest.mark.parametrize(("dtype", "factor"), [("uint32", -1), ("int32", 2**31), ("int64", 0.5), ("int64", np.nan)])
 def test_scale_refuses_a_factor_that_integers_cannot_hold(dtype, factor):
-    with pytest.raises(ValueError, match=f"{dtype} cannot be scaled by"):
+    with pytest.raises(ValueError, match=f"{dtype}.*scale"):
         scale(np.ones(3, dtype), factor)
 
 

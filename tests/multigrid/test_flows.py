@@ -387,12 +387,12 @@ def test_a_failed_update_leaves_the_solver_as_it_was(device, monkeypatch):
 
     monkeypatch.setattr(Multigrid, "_new_cycle", no_memory)
     for bad, kind, message in [
-        ([other], ValueError, r"shape \(2, 30, 41\), and the new problem has \(1, 30, 41\)"),
-        ([box((30, 40))] * 2, ValueError, r"has \(2, 30, 40\)"),
-        (box((2, 30, 41)), ValueError, r"grid is \(30, 41\), and the new one is \(2, 30, 41\)"),
-        ([other, box((30, 41), k=1e-40)], ValueError, "scale the operator"),
+        ([other], ValueError, r"\(2, 30, 41\).*\(1, 30, 41\)"),
+        ([box((30, 40))] * 2, ValueError, r"\(2, 30, 40\)"),
+        (box((2, 30, 41)), ValueError, r"\(30, 41\).*\(2, 30, 41\)"),
+        ([other, box((30, 41), k=1e-40)], ValueError, "scale"),
         ([other, "problem"], ValueError, "Poisson"),
-        ([other] * 2, MemoryError, r"needs about [\d,]+ bytes"),
+        ([other] * 2, MemoryError, r"\d bytes"),
     ]:
         with pytest.raises(kind, match=message):
             solver.update(bad)
@@ -462,25 +462,25 @@ ONES = np.ones((3, 4))
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Poisson.from_couplings([ONES, ONES.T], ONES), r"one shape.*couplings\[1\] has \(4, 3\)"),
-        (lambda: Poisson.from_couplings([ONES], ONES), "two arrays for a 2D grid, or three"),
+        (lambda: Poisson.from_couplings([ONES, ONES.T], ONES), r"one shape.*couplings\[1\].*\(4, 3\)"),
+        (lambda: Poisson.from_couplings([ONES], ONES), "two.*three"),
         (lambda: Poisson.from_couplings([ONES] * 3, ONES), r"\(nz, ny, nx\)"),
-        (lambda: Poisson.from_couplings([ONES, -ONES], ONES), r"couplings\[1\]\[0, 0\] is -1"),
-        (lambda: Poisson.from_couplings([ONES, ONES], np.inf * ONES), r"extra\[0, 0\] is inf"),
-        (lambda: box((3, 4), dy=[1, 1]), "dy must be a number, or the 3 widths"),
-        (lambda: box((3, 4), dy=[1, 0, 1]), r"positive: dy\[1\] is 0"),
-        (lambda: box((3, 4), dx=[1, 1, np.nan, 1]), r"positive: dx\[2\] is nan"),
-        (lambda: box((2, 3, 4), dz=-1), "positive: dz is -1"),
-        (lambda: box((3, 4), dz=1), "dz is given, but the mask is 2D"),
-        (lambda: box((3, 4), k=ONES.T), r"k must be .* shape \(3, 4\)"),
-        (lambda: box((3, 4), k=0 * ONES), r"k\[0, 0\] is 0"),
-        (lambda: box((3, 4), fixed=ONES.T), r"fixed must have the mask's shape \(3, 4\)"),
-        (lambda: box((3, 4), fixed=ONES), "No cell is active"),
-        (lambda: box((3, 4), periodic="x", outlets=["west"]), "west side cannot be an outlet, since x is periodic"),
-        (lambda: box((2, 3, 4), periodic="z", outlets=["top"]), "top side cannot be an outlet, since z is periodic"),
-        (lambda: box((3, 4), periodic="z"), "periodic axis .* not 'z'"),
-        (lambda: box((3, 4), periodic=True), "periodic must name the axes"),
-        (lambda: box((2, 2, 2, 2)), "2D or 3D"),
+        (lambda: Poisson.from_couplings([ONES, -ONES], ONES), r"couplings\[1\]\[0, 0\].*-1"),
+        (lambda: Poisson.from_couplings([ONES, ONES], np.inf * ONES), r"extra\[0, 0\].*inf"),
+        (lambda: box((3, 4), dy=[1, 1]), "dy.*3 widths"),
+        (lambda: box((3, 4), dy=[1, 0, 1]), r"positive.*dy\[1\].*0"),
+        (lambda: box((3, 4), dx=[1, 1, np.nan, 1]), r"positive.*dx\[2\].*nan"),
+        (lambda: box((2, 3, 4), dz=-1), "positive.*dz.*-1"),
+        (lambda: box((3, 4), dz=1), "dz.*2D"),
+        (lambda: box((3, 4), k=ONES.T), r"\bk\b.*\(3, 4\)"),
+        (lambda: box((3, 4), k=0 * ONES), r"k\[0, 0\].*0"),
+        (lambda: box((3, 4), fixed=ONES.T), r"fixed.*\(3, 4\)"),
+        (lambda: box((3, 4), fixed=ONES), "active"),
+        (lambda: box((3, 4), periodic="x", outlets=["west"]), r"west.*\bx\b.*periodic"),
+        (lambda: box((2, 3, 4), periodic="z", outlets=["top"]), r"top.*\bz\b.*periodic"),
+        (lambda: box((3, 4), periodic="z"), "periodic.*'z'"),
+        (lambda: box((3, 4), periodic=True), "periodic.*axes"),
+        (lambda: box((2, 2, 2, 2)), "2D.*3D"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -130,7 +130,7 @@ def test_a_closed_domain(device):
     shifted = solver.solve(b, result.x + 5)
     assert (shifted.iterations, shifted.x) == (0, pytest.approx(result.x))
     assert_solved(problem, solver.solve(b.astype(np.float32)), b.astype(np.float32))  # its rounding is no imbalance
-    with pytest.raises(ValueError, match=r"b sums to 163\.84 over a sealed region of 16384 cells.*remove_mean"):
+    with pytest.raises(ValueError, match=r"163\.84.*16384.*remove_mean"):
         solver.solve(b + 0.01)
     assert solver.solve(b + 1e9, remove_mean=True).x == pytest.approx(result.x, abs=1e-4)
     constant = solver.solve(FULL * 0.1, result.x, remove_mean=True)
@@ -148,7 +148,7 @@ def test_each_sealed_pocket_follows_the_same_rules(device):
     assert max(abs(result.x[21:50, 22:49].mean()), abs(result.x[81:86, 10:15].mean()), abs(result.x[100, 100])) < 1e-13
     b[82, 12] += 2
     b[30, 30] -= 2  # the whole still sums to zero
-    with pytest.raises(ValueError, match=r"sums to 2 over a sealed region of 25 cells, from \[81, 10\]"):
+    with pytest.raises(ValueError, match=r"\b2\b.*\b25\b.*\[81, 10\]"):
         solver.solve(b)
 
 
@@ -189,11 +189,11 @@ def test_failures_are_named_and_lose_nothing(device):
     good, bad = np.stack([b, b]), np.stack([b, b])
     for value in (np.nan, np.inf):
         bad[1, 0, 0] = value
-        with pytest.raises(ValueError, match="Member 1: b holds NaN or infinity"):
+        with pytest.raises(ValueError, match=r"(?i)member 1.*\bb\b.*NaN"):
             solver.solve(bad)
-        with pytest.raises(ValueError, match="x0 holds NaN or infinity"):
+        with pytest.raises(ValueError, match=r"x0.*NaN"):
             solver.solve(good, bad)
-    with pytest.raises(np.linalg.LinAlgError, match=r"residual is \d.* after 3 iterations.*max_iterations"):
+    with pytest.raises(np.linalg.LinAlgError, match=r"residual.*\d.*\b3 iterations.*max_iterations"):
         solver.solve(good, x, max_iterations=3, out=x)
     with pytest.raises(np.linalg.LinAlgError, match="rounding"):
         solver.solve(good, rtol=1e-18, out=x)

@@ -11,6 +11,7 @@ from gonogo import notebook as nb
 from gonogo.report import charts
 from gonogo.report.drawing import implementation_style
 from gonogo.results.folders import RECORDED
+from tests.facts import stating
 from tests.results.simulated import case, run_of
 
 
@@ -21,7 +22,7 @@ def test_the_roofline_draws_the_ceilings_and_the_rates():
     x, y = ax.lines[0].get_data()
     assert np.allclose(y, np.minimum(1000 * x, 10_000))
     assert ax.collections[0].get_offsets().tolist() == [[2, 50], [2, 1000]]
-    assert "50% of it" in ax.figure.get_label()
+    assert stating(ax.figure.get_label(), "50%")
 
 
 def test_a_plot_draws_on_the_axes_that_it_is_given():
@@ -30,7 +31,7 @@ def test_a_plot_draws_on_the_axes_that_it_is_given():
     line = verdicts.query("series == 'chain length=8' and placement == 'host'")
     assert nb.plot_speedups(line, ax=ax) == [ax]
     assert ax.lines[1].get_ydata().tolist() == line.speedup.tolist()
-    with pytest.raises(ValueError, match="need 6 panels, and ax has 1"):
+    with pytest.raises(ValueError, match=r"\b6\b.*\b1\b"):
         nb.plot_speedups(verdicts, ax=ax)
     plt.close(figure)
 

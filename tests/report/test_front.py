@@ -1,10 +1,12 @@
 """The overall answer, the two answers side by side, the costs, and looking one verdict up."""
 
+import re
 import shutil
 
 import pytest
 
-from gonogo.report import front, markup, sections, verdict_tables
+from gonogo.report import front, markup, sections, verdict_tables, wording
+from tests.facts import figures, stating, verdict_words
 from tests.report import browsing
 from tests.results.simulated import case, run_of
 
@@ -17,39 +19,42 @@ def toy(host, resident, plain=1, **options):
 
 
 @pytest.mark.parametrize(
-    ("host", "resident", "words"),
-    [
-        (5, 9, "pays, even if the data comes from the host, for w (from n = 2)."),
-        (1, 9, "pays only with fewer transfers, as when the data stays on the GPU, for w (from n = 2)."),
-        (1, 1.5, "does not pay, at the largest size measured, for w."),
-        (1, 2, "may or may not pay for w."),
-    ],
+    ("host", "resident", "kind", "sizes"),
+    [(5, 9, "from the host", [2]), (1, 9, "GO", [2]), (1, 1.5, "NO-GO", []), (1, 2, "UNCLEAR", [])],
 )
-def test_the_overall_answer_follows_the_verdicts(host, resident, words):
-    assert front._answer([toy(host, resident)]) == f"With tuned code, the GPU that was timed {words}"
+def test_the_overall_answer_follows_the_verdicts(host, resident, kind, sizes):
+    answer = front._answer([toy(host, resident)])
+    assert [name for name, opening in front._OPENINGS.items() if opening in answer] == [kind]
+    assert stating(answer, "w") and figures(answer) == sizes
+
+
+def deciding(*studies):
+    return [sentence for _, sentence in front._deciding(studies)]
 
 
 def test_work_that_does_not_pay_even_at_its_best_is_named():
-    assert "Exceptions" not in dict(front._deciding([toy(5, 9), toy(1, 4)]))
-    exceptions = dict(front._deciding([toy(5, 9), toy(1, 1.5)]))["Exceptions"]
-    assert exceptions.endswith("it does not pay for w at n = 2.")
+    assert not stating("\n".join(deciding(toy(5, 9), toy(1, 4))), "w")
+    (exception,) = stating("\n".join(deciding(toy(5, 9), toy(1, 1.5))), "w")
+    assert figures(exception) == [2]
 
 
 def test_what_decides_is_counted_over_all_workloads():
-    points = dict(front._deciding([toy(5, 9, plain=4), toy(5, 9), toy(1, 4)]))
-    assert "3 of the 3 workloads timed are GO at their largest size, and 0 at their smallest" in points["Size"]
-    assert "2 are GO" in points["Transfers"] and "pays for 1 of the 2" in points["Code"]
-    assert "breaks even at 9 times" in points["Price"] and "at 5 times with the most" in points["Price"]
-    priced = dict(front._deciding([toy(5, 9, gpu_cost=7, cpu_cost=1)]))["Price"]
-    assert "cheaper machine for 1 of 1 with the fewest transfers, and for 0 with the most" in priced
+    size, transfers, code, price = map(figures, deciding(toy(5, 9, plain=4), toy(5, 9), toy(1, 4)))
+    assert size == [3, 3, 0]  # GO at the largest size, of how many, and GO at the smallest
+    assert (transfers, code, price) == ([2], [1, 2], [9, 5])
+    assert figures(deciding(toy(5, 9, gpu_cost=7, cpu_cost=1))[-1]) == [1, 1, 0]  # cheaper resident, not from the host
 
 
 @pytest.mark.parametrize(
-    ("plain", "words"), [(0.98, "Does not pay"), (2.2, "Too near to call"), (3, "Pays from n = 2")]
+    ("plain", "colour", "answer", "sizes"),
+    [(0.98, "NO-GO", wording.DOES_NOT_PAY, []), (2.2, "UNCLEAR", wording.NEAR, []), (3, "GO", wording.PAYS, [2])],
+    ids=["below", "near", "above"],
 )
-def test_a_plain_ports_answer_stands_beside_the_verdict(plain, words):
-    assert f"<b>{words}</b>" in (table := verdict_tables.side_by_side(toy(5, 9, plain).verdicts))
-    assert table.index(words) < table.index("GO from n = 2")
+def test_a_plain_ports_answer_stands_beside_the_verdict(plain, colour, answer, sizes):
+    from_the_host = verdict_tables.side_by_side(toy(5, 9, plain).verdicts).split("<tr>")[1]
+    (port_colour, port), (our_colour, ours) = re.findall(r'<div class="([A-Z-]+)"[^>]*><b>(.*?)</b>', from_the_host)
+    assert (port_colour, figures(port)) == (colour, sizes) and answer in port
+    assert (our_colour, verdict_words(ours), figures(ours)) == ("GO", {"GO"}, [2])
 
 
 @pytest.mark.usefixtures("page_faults")
@@ -65,16 +70,17 @@ def test_a_reader_looks_one_verdict_up_and_has_the_tables_without_javascript(tmp
         browser = playwright.chromium.launch(executable_path=program, args=browsing.QUIET)
         (page := browser.new_context(offline=True).new_page()).goto(path.as_uri())
         assert page.input_value("[name=workload]") == "</script><b>work"
-        assert page.inner_text("[role=status]").startswith("GO: 5×")
+        assert stating(page.inner_text("[role=status]"), "GO", "5×")
         page.select_option("[name=placement]", index=1)
         page.select_option("[name=size]", "n = 1")
         answer = page.inner_text("[role=status]")
-        assert answer.startswith("NO-GO: 0.09×") and "CPU 3.6 ms (scipy), GPU 40 ms (gonogo)" in answer
+        assert stating(answer, "NO-GO", "0.09×") and stating(answer, "3.6 ms", "scipy", "40 ms", "gonogo")
         (page := browser.new_context(offline=True, java_script_enabled=False).new_page()).goto(path.as_uri())
-        assert page.is_hidden(".picker") and "GO from n = 2" in page.inner_text("table")
+        assert page.is_hidden(".picker") and stating(page.inner_text("table"), "GO", "n = 2")
 
 
 def test_the_recorded_verdicts_do_not_pass_for_those_of_another_problem():
     own = run_of([case("scipy", "cpu", 1, 100, workload="mine")])
-    assert "another problem" in "".join(sections.other_problem(own, toy(5, 9)))
+    (warning,) = sections.other_problem(own, toy(5, 9))
+    assert stating(warning, "toy")
     assert not list(sections.other_problem(toy(1, 1), toy(5, 9)))

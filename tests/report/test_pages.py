@@ -2,13 +2,18 @@
 
 import re
 import shutil
+from html import escape
 
 import pytest
 
 import gonogo
 from gonogo import studies
 from gonogo.gpu.device import why_no_gpu
+from gonogo.report import front, markup, verdict_tables, wording
+from gonogo.results import record
 from gonogo.results.folders import PROJECT, RECORDED, is_users
+from gonogo.results.run import headline
+from tests.facts import stating
 
 PAGES = ["index.html", *(f"{study.notebook}.html" for study in studies.find().values())]
 
@@ -34,11 +39,11 @@ def test_every_notebook_runs_at_quick(quick_run):
 @pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
 def test_without_a_gpu_pages_say_so_and_label_the_recorded_run(quick_run):
     assert gonogo.load(quick_run).verdicts.empty
+    gpu = record.read(RECORDED / "machine.jsonl").header["machine"]["gpu"]
     for name in set(PAGES) - {"00_machine.html"}:
         html = (quick_run / name).read_text()
-        assert (
-            html.index("This machine gets no verdict") < html.index("Recorded on another machine") < html.index("H100")
-        )
+        between = html[html.index(escape(why_no_gpu())) : html.index(gpu)]
+        assert re.search(r"(?i)<h\d>[^<]*recorded", between) and 'class="GO"' not in html[: html.index(gpu)]
 
 
 def test_a_users_mask_gets_a_page_with_its_picture(command, tmp_path):
@@ -52,7 +57,8 @@ def test_a_users_mask_gets_a_page_with_its_picture(command, tmp_path):
         "share": 0.3,
         "baseline_ms": {"6": 2.5},
     }
-    assert 'alt="16 of 6 × 3 cells are active"' in (tmp_path / "run/05_vcycle.html").read_text()
+    pictures = re.findall(r'<img alt="([^"]+)"', (tmp_path / "run/05_vcycle.html").read_text())
+    assert stating("\n".join(pictures), 16, "6 × 3")  # the active cells, and the grid
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +76,7 @@ def test_the_recorded_run_renders_to_its_own_tables(rendered):
         assert (rendered / name).read_bytes() == (RECORDED / name).read_bytes()
     for folder in (rendered, RECORDED):
         assert_self_contained(folder, PAGES)
-    assert not any("no timings for this part" in (rendered / name).read_text() for name in PAGES)
+    assert not any(markup.absent() in (rendered / name).read_text() for name in PAGES)
     assert sum(path.stat().st_size for path in RECORDED.iterdir()) < 8e6
 
 
@@ -82,14 +88,17 @@ def test_a_folder_with_verdicts_can_be_written_again(rendered):
 
 
 def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(rendered):
-    opening, rest = (rendered / "index.html").read_text().split("<main>")[1].split("The machine", 1)
+    run = gonogo.load(RECORDED)
+    opening, _, rest = (rendered / "index.html").read_text().split("<main>")[1].rpartition("</section>")
     cards = re.findall(
         r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><div.*?<figure><img', opening
     )
     assert cards == list(studies.names())
-    assert rest.index("Warnings") < rest.index("01_solvers.html")
-    assert opening.index("With tuned code, the GPU that was timed pays") < opening.index("<section>")
-    assert opening.count("<th>a plain port</th><th>gonogo’s kernels</th>") == len(cards)
+    assert rest.index("00_machine.html") < rest.index(front.warnings(run)) < rest.index("01_solvers.html")
+    judged = list(map(run.study, cards))
+    assert opening.index(escape(front._answer(judged))) < opening.index("<section>")
+    for table in (verdict_tables.side_by_side(headline(study)) for study in judged):
+        assert table in opening and table.count("<th>") == 3  # the placement, a plain port, and the best code
     assert 'class="code"' not in opening + rest
 
 
@@ -115,5 +124,6 @@ def test_share_and_baseline_reach_the_pages_of_a_stored_run(command, tmp_path):
         shutil.copy(RECORDED / f"{study}.jsonl", tmp_path)
     result = command("render", tmp_path, "--set", "share=40%", "--set", "baseline_ms=12.5")
     assert result.returncode == 0, result.stderr
-    assert "at 40% of your run time, the whole program" in (tmp_path / "index.html").read_text()
-    assert re.search(r"your figure[^\n]*12\.5 ms", (tmp_path / "05_vcycle.html").read_text())
+    sentence = wording.sentence(headline(gonogo.load(tmp_path).study("vcycle")), 0.4)
+    assert stating((tmp_path / "index.html").read_text(), sentence, "40%")
+    assert stating((tmp_path / "05_vcycle.html").read_text(), "12.5 ms", "1×")

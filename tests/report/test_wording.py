@@ -1,12 +1,11 @@
 """The facts that a verdict's words and tables give, on timings whose answer is known."""
 
-import re
-
 import pandas as pd
 import pytest
 
 import gonogo
 from gonogo.report import sections, text, wording
+from tests.facts import figures, stating, verdict_words
 from tests.report.test_front import toy
 from tests.results.simulated import case, run_of
 
@@ -19,56 +18,52 @@ def sweep(speedups, **settings):
 
 
 @pytest.mark.parametrize(
-    ("speedups", "claim", "crossing"),
+    ("speedups", "verdict", "sizes", "close", "crossing"),
     [
-        ([0.25, 1, 4], "GO from n = 400", "near 280; with drift, above n = 200 and below n = 400"),  # 200·√2
-        ([0.5, 1.9, 2.1, 8], "GO from n = 400 (a close call there)", "above n = 100 and below n = 800"),
-        ([1, 2.2], "GO from n = 200 (a close call there)", "with drift, above n = 100"),
-        ([4, 8], "GO at every size measured", "below the sizes measured"),
-        ([4, 1, 4], "GO only at n = 100, n = 400", "more than once"),
-        ([0.5, 1.9], "NO-GO at every size measured (a close call at n = 200)", ""),
-        ([1, 4, 1], "GO only at n = 200", ""),
+        ([0.25, 1, 4], "GO", [400], False, [280, 200, 400]),  # 200·√2, and the sizes between which drift leaves it
+        ([0.5, 1.9, 2.1, 8], "GO", [400], True, [290, 100, 800]),
+        ([1, 2.2], "GO", [200], True, [180, 100]),
+        ([4, 8], "GO", [], False, []),
+        ([4, 1, 4], "GO", [100, 400], False, []),
+        ([0.5, 1.9], "NO-GO", [200], True, None),
+        ([1, 4, 1], "GO", [200], False, None),
     ],
 )
-def test_the_size_from_which_the_gpu_wins_has_its_uncertainty(speedups, claim, crossing):
+def test_the_size_from_which_the_gpu_wins_has_its_uncertainty(speedups, verdict, sizes, close, crossing):
     line = sweep(speedups).verdicts
-    assert wording.claim(line) == claim
-    assert wording.break_even(line).endswith(crossing) and bool(wording.break_even(line)) == bool(crossing)
+    claim, break_even = wording.claim(line), wording.break_even(line)
+    assert (verdict_words(claim), figures(claim), claim != wording.crossover(line)) == ({verdict}, sizes, close)
+    assert (figures(break_even) if break_even else None) == crossing
+
+
+def test_no_crossing_is_told_from_several():
+    assert wording.break_even(sweep([4, 8, 8]).verdicts) != wording.break_even(sweep([4, 1, 4]).verdicts)
 
 
 def test_share_puts_the_whole_programs_gain_in_the_sentence():
     # Of 100 s, 60 shrink to 15, which leaves 55.
-    assert "at 60% of your run time, the whole program would be 1.82× as fast at n = 200" in sections.verdicts(
-        sweep([1, 4], share=0.6)
-    )
-    assert "whole program" not in sections.verdicts(sweep([1, 4]))
+    assert stating(sections.verdicts(sweep([1, 4], share=0.6)), "60%", "1.82×", "n = 200")
+    assert figures(wording.sentence(sweep([1, 4]).verdicts)) == [200]
 
 
 def test_a_baseline_stands_beside_both_sides_and_changes_no_verdict(tmp_path):
     plain = sweep([1, 4], folder=tmp_path)
     run = gonogo.load(tmp_path, baseline_ms="100:8,150:1")
-    rows = [re.findall(r">([^<]+)</td>", row) for row in sections.verdicts(run).split("<tr>") if "n = 100</td>" in row]
-    assert [row[1:] for row in rows] == [
-        ["your present code (your figure, not measured here)", "8 ms", "1×"],
-        ["CPU", "1 ms", "8×"],
-        ["GPU, host", "1 ms", "8×"],
-    ]
-    assert "size 150, at which this workload was not measured" in sections.verdicts(run)
+    page = sections.verdicts(run)
+    yours, cpu, gpu = (row for row in page.split("</tr>") if "n = 100</td>" in row)
+    assert stating(yours, "8 ms", "1×") and stating(cpu, "1 ms", "8×") and stating(gpu, "host", "1 ms", "8×")
+    assert [figures(warning) for warning in stating(page, 150)] == [[150]]  # at which nothing was measured
     assert run.verdicts.equals(plain.verdicts)
 
 
-@pytest.mark.parametrize(
-    ("verdicts", "expected"),
-    [
-        ("NO-GO UNCLEAR GO", "GO from n = 256"),
-        ("GO GO GO", "GO at every size measured"),
-        ("GO NO-GO GO", "GO only at n = 64, n = 256"),
-        ("NO-GO UNCLEAR NO-GO", "never a clear GO"),
-    ],
-)
-def test_a_crossover_claims_no_more_than_its_verdicts(verdicts, expected):
-    line = pd.DataFrame({"size": [64, 128, 256], "size_name": "n", "size_unit_bytes": 0, "verdict": verdicts.split()})
-    assert wording.crossover(line) == expected
+def test_a_crossover_claims_no_more_than_its_verdicts():
+    sizes = {"NO-GO UNCLEAR GO": [256], "GO NO-GO GO": [64, 256], "NO-GO GO GO": [128], "NO-GO GO NO-GO": [128]}
+    sizes |= {"GO GO GO": [], "NO-GO NO-GO NO-GO": [], "NO-GO UNCLEAR NO-GO": []}
+    line = pd.DataFrame({"size": [64, 128, 256], "size_name": "n", "size_unit_bytes": 0})
+    claims = {verdicts: wording.crossover(line.assign(verdict=verdicts.split())) for verdicts in sizes}
+    assert {verdicts: figures(claim) for verdicts, claim in claims.items()} == sizes
+    assert all(verdict_words(claim) == {"GO"} for verdicts, claim in claims.items() if "GO" in verdicts.split())
+    assert len(set(claims.values())) == len(claims)  # a GO that lasts reads otherwise than one that does not
 
 
 @pytest.mark.parametrize(
@@ -84,11 +79,11 @@ def test_costs_come_from_the_users_prices_alone(tmp_path):
         return gonogo.load(tmp_path, **prices).verdicts.query("placement == 'host'").iloc[-1]
 
     toy(5, 9, folder=tmp_path)
-    assert wording.cost(top()) == "breaks even at 5× the CPU machine’s price"
+    assert figures(wording.cost(top())) == [5]  # the ratio of prices at which it breaks even
     row = top(gpu_cost=4, cpu_cost="0.5")  # a million calls take an hour on the CPU
     assert (row.cpu_cost_per_million, row.gpu_cost_per_million) == pytest.approx((0.5, 0.8))
-    assert wording.cost(row) == "a million calls cost 0.8 on the GPU and 0.5 on the CPU"
-    assert wording.cost(top(gpu_cost=4)).startswith("a million calls cost 0.8 on the GPU; breaks even")
+    assert figures(wording.cost(row)) == [0.8, 0.5]
+    assert figures(wording.cost(top(gpu_cost=4))) == [0.8, 5]
     for price in (0, -1, "$3", float("nan"), float("inf"), True):
-        with pytest.raises(ValueError, match="cpu_cost must be a positive number"):
+        with pytest.raises(ValueError, match=r"cpu_cost.*positive"):
             top(cpu_cost=price)

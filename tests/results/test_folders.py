@@ -10,6 +10,7 @@ import gonogo
 from gonogo.report import markup
 from gonogo.results import folders
 from gonogo.results.folders import RECORDED
+from tests.facts import stating
 
 
 def contents(folder):
@@ -48,13 +49,13 @@ def test_a_command_stops_before_it_writes(cli, tmp_path, results, line, name):
     (run := tmp_path / "run").mkdir()
     shutil.copy(RECORDED / "fft.jsonl", run)
     status, _, error = cli(*({"FILE": results, "RUN": run}.get(word, word) for word in line.split()), "--out", out)
-    assert status == 2 and f"{name} was not written by gonogo" in error
+    assert status == 2 and stating(error, out / name)
     assert contents(out) == before
 
 
 def test_measuring_from_python_stops_too(tmp_path):
     before = folder_with(out := tmp_path / "out", "verdicts.csv")
-    with pytest.raises(ValueError, match="not written by gonogo"):
+    with pytest.raises(ValueError, match=r"verdicts\.csv"):
         gonogo.measure("fft", out, quick=True)
     assert contents(out) == before
 
@@ -70,7 +71,7 @@ def test_one_run_is_not_rendered_over_another(cli, tmp_path, results):
     assert cli("import", results, "--out", out)[0] == 0
     before = contents(out)
     status, _, error = cli("render", RECORDED, "--out", out)
-    assert status == 2 and "holds another run" in error and contents(out) == before
+    assert status == 2 and stating(error, out, "another run") and contents(out) == before
 
 
 def decide(cpu):
@@ -79,7 +80,7 @@ def decide(cpu):
 
 def test_a_decision_stops_before_it_writes(tmp_path, no_ceilings):
     before = folder_with(out := tmp_path / "out", "bounds.csv")
-    with pytest.raises(ValueError, match="not written by gonogo"):
+    with pytest.raises(ValueError, match=r"bounds\.csv"):
         decide(np.sort).save(out)
     assert contents(out) == before
 
@@ -96,7 +97,7 @@ def test_a_function_with_no_name_replaces_only_itself(tmp_path, no_ceilings):
 def test_a_full_disk_leaves_the_earlier_page_and_no_part_of_the_new(tmp_path):
     (tmp_path / "index.html").write_text("earlier")
     (tmp_path / ".index.html.part").symlink_to("/dev/full")
-    with pytest.raises(OSError, match=r"index.html: No space left"):
+    with pytest.raises(OSError, match=r"index.html.*No space left"):
         markup.write_page(tmp_path / "index.html", "title", {}, "new")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"index.html": "earlier"}
 

@@ -5,7 +5,8 @@ import pytest
 
 from gonogo.report import sections
 from gonogo.results import rounds
-from tests.results.simulated import in_rounds, run_of
+from tests.facts import figures, stating
+from tests.results.simulated import MACHINE, in_rounds, run_of
 
 
 def pair(cpu_us, gpu_us, cpu=(), gpu=()):
@@ -64,13 +65,13 @@ def test_a_narrow_go_over_threads_is_a_close_call(rival, us, close):
 def test_a_go_that_better_scaling_could_end_says_so(serial_us, threaded_us, gpu_us, marked):
     run = run_of([*pair([serial_us] * 5, [gpu_us] * 5), in_rounds("scipy", "cpu", 1, [threaded_us] * 5)])
     (row,) = run.verdicts.itertuples()
-    assert (row.verdict, "scales better" in row.caveats) == ("GO", marked)
+    assert (row.verdict, figures(row.caveats)) == ("GO", [MACHINE["cores"]] if marked else [])
 
 
 def test_too_few_rounds_give_no_go():
     for count in (1, 4):
         (row,) = run_of(pair([900] * count, [100] * count)).verdicts.itertuples()
-        assert (row.verdict, row.reason) == ("UNCLEAR", f"only {count} of 5 rounds were timed")
+        assert (row.verdict, row.rounds, figures(row.reason)) == ("UNCLEAR", count, [count, 5])
 
 
 def test_rounds_go_to_contenders_and_more_go_to_close_verdicts():
@@ -97,14 +98,14 @@ BUSY, SHARED = {"other_cores": 3}, {"gpu_disturbed": "another process is using t
 @pytest.mark.parametrize(
     ("cpu_us", "cpu", "gpu", "verdict", "reason"),
     [
-        (500, BUSY, BUSY, "UNCLEAR", "kept the CPU busy"),
+        (500, BUSY, BUSY, "UNCLEAR", "busy"),
         (500, {"stolen_cores": 2}, {}, "UNCLEAR", "hypervisor"),
         (500, {"other_cores": 0.2}, {}, "GO", ""),
         (50_000, BUSY, BUSY, "GO", ""),  # even 8 idle cores would not do
         (500, {}, SHARED, "GO", ""),  # an idle GPU would only do better
-        (100, {}, SHARED, "UNCLEAR", "using the GPU"),
+        (100, {}, SHARED, "UNCLEAR", SHARED["gpu_disturbed"]),
         (100, {}, {"gpu_disturbed": "clocks throttled: heat"}, "UNCLEAR", "throttled"),
-        (100, BUSY, BUSY, "UNCLEAR", "kept the CPU busy"),
+        (100, BUSY, BUSY, "UNCLEAR", "busy"),
         (15, {}, SHARED, "NO-GO", ""),  # under two launches
     ],
 )
@@ -112,9 +113,9 @@ def test_a_disturbance_makes_a_verdict_unclear_only_if_it_could_turn_it(cpu_us, 
     run = run_of(pair([cpu_us] * 5, [100] * 5, cpu, gpu))
     (row,) = run.verdicts.itertuples()
     assert row.verdict == verdict and reason in row.reason and bool(row.reason) == bool(reason)
-    assert row.reason in sections.verdicts(run)
+    assert not reason or row.reason in sections.verdicts(run)
 
 
 def test_a_go_shows_its_rivals_share_of_the_cpus_ceiling():
     run = run_of(pair([1000] * 5, [100] * 5, cpu={"bytes": 5 * 10**6}))
-    assert run.verdicts.cpu_share.tolist() == [0.1] and "rival at 10% of its ceiling" in sections.verdicts(run)
+    assert run.verdicts.cpu_share.tolist() == [0.1] and stating(sections.verdicts(run), "GO", "rival", "10%")

@@ -19,6 +19,7 @@ import gonogo
 from gonogo.compare import google
 from gonogo.report import front, sections
 from gonogo.results.run import DamagedRunWarning, save_tables
+from tests.facts import stating
 
 STORED = Path(__file__).parents[1] / "format1"
 LINES = (STORED / "vcycle.jsonl").read_bytes().splitlines(keepends=True)
@@ -59,12 +60,12 @@ def test_a_run_with_rounds_and_energy_gives_the_tables_that_it_was_stored_with(t
 def test_a_newer_format_is_named_and_the_other_studies_load(folder, cli):
     (folder / "fft.jsonl").write_text('{"format": 2}\n')
     (folder / "._vcycle.jsonl").write_bytes(b"\0\5\26\7")
-    with pytest.warns(DamagedRunWarning, match="fft.jsonl has format 2.*upgrade gonogo"):
+    with pytest.warns(DamagedRunWarning, match=r"fft.jsonl.*format 2.*upgrade"):
         run = gonogo.load(folder)
     assert list(run.records) == ["machine", "vcycle"]
-    assert "fft.jsonl has format 2" in front.warnings(run) and str(folder) not in front.warnings(run)
+    assert stating(front.warnings(run), "fft.jsonl", "format 2") and str(folder) not in front.warnings(run)
     status, _, error = cli("report", "fft", "--fresh", "--out", folder)
-    assert status == 2 and "upgrade gonogo" in error
+    assert status == 2 and stating(error, "fft.jsonl", "upgrade")
     assert (folder / "fft.jsonl").read_text() == '{"format": 2}\n'
 
 
@@ -83,13 +84,14 @@ DAMAGE = {
 def test_a_damaged_line_is_named_and_costs_its_own_case_only(folder, cli, damage):
     lines = [DAMAGE[damage](line) if k == FIRST_CASE else line for k, line in enumerate(LINES)]
     (folder / "vcycle.jsonl").write_bytes(b"".join(lines))
-    message = f"Line {FIRST_CASE + 1} of vcycle.jsonl is damaged"
-    with pytest.warns(DamagedRunWarning, match=message):
+    facts = "vcycle.jsonl", f"line {FIRST_CASE + 1}"
+    with pytest.warns(DamagedRunWarning) as warned:
         run = gonogo.load(folder)
+    assert run.records["vcycle"].damaged_lines == [FIRST_CASE + 1] and stating(str(warned[0].message), *facts)
     assert set(gonogo.load(STORED).timings.case) - set(run.timings.case) == {SOLVE}
-    assert message in front.warnings(run)
+    assert stating(front.warnings(run), *facts)
     status, _, error = cli("export", folder)
-    assert (status, error) == (0, f"gonogo: warning: In run: {message} and was passed over.\n")
+    assert status == 0 and [error.rstrip()] == stating(error, "warning", *facts) and str(folder) not in error
 
 
 def test_a_later_release_may_add_kinds_and_keys(folder):

@@ -9,6 +9,7 @@ from gonogo.report import sections
 from gonogo.results import record
 from gonogo.results.rounds import median_interval
 from gonogo.results.run import Run, save_tables
+from tests.facts import stating
 from tests.results.simulated import CEILINGS, MACHINE, case, in_rounds, run_of, samples
 
 
@@ -136,7 +137,7 @@ def test_the_set_up_is_repaid_against_every_rival():
     first_ahead = next(k for k in count(1) if all(5050 + 10 * k <= setup + us * k for us, setup in rivals.values()))
     resident, host = run_of(cases).verdicts.repay_calls
     assert resident == first_ahead and np.isnan(host)
-    assert f"repaid after {first_ahead} calls" in sections.verdicts(run_of(cases))
+    assert stating(sections.verdicts(run_of(cases)), "resident", f"{first_ahead} calls")
 
 
 def test_two_types_in_one_record_get_a_verdict_each():

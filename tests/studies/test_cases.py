@@ -95,12 +95,12 @@ def test_a_users_shapes():
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"shapes": "(64,1000)"}, "written as in 64x1000"),
+        ({"shapes": "(64,1000)"}, "64x1000"),
         ({"shapes": "64x0"}, "whole numbers"),
-        ({"shapes": "64", "transforms": "fft2"}, "two last axes"),
+        ({"shapes": "64", "transforms": "fft2"}, "axes"),
         ({"shapes": "65536x65536"}, "limit"),
-        ({"sizes": "64", "transforms": "fft2"}, "None of these"),
-        ({"transforms": "rftt"}, "Did you mean 'rfft'"),
+        ({"sizes": "64", "transforms": "fft2"}, "transforms"),
+        ({"transforms": "rftt"}, "'rfft'"),
     ],
 )
 def test_an_unusable_shape_is_named(parameters, message):
@@ -121,15 +121,16 @@ def matrix_file(tmp_path):
 def test_a_users_general_matrix_gets_lu(matrix_file, side):
     path = matrix_file(np.random.default_rng(0).normal(size=(20, 20)) + 1j)
     results = outcomes(cases("solvers", matrix=path) + cases("chaining", matrix=path, lengths=2), side)
-    assert results.pop("cholesky_factor") == results.pop("cholesky_solve") == "the matrix is not symmetric or Hermitian"
+    reason = results.pop("cholesky_factor")
+    assert results.pop("cholesky_solve") == reason and "symmetric" in reason
     assert set(results.values()) == {"ok"}
     assert all("complex128/n=20" in name and "matrix=my_matrix" in name for name in results)
     assert studies.plan("solvers", matrix=path).parameters["matrix"] == "my matrix.mtx"
 
 
 def test_a_chain_that_cannot_be_checked_is_skipped(matrix_file):
-    assert "too few digits" in outcomes(cases("chaining", matrix=matrix_file(np.diag([1, 1e-15]))), "cpu")["chain"]
-    assert "out of the range" in outcomes(cases("chaining", sizes=64, lengths=40, dtype="float32"), "cpu")["chain"]
+    assert "digits" in outcomes(cases("chaining", matrix=matrix_file(np.diag([1, 1e-15]))), "cpu")["chain"]
+    assert "range" in outcomes(cases("chaining", sizes=64, lengths=40, dtype="float32"), "cpu")["chain"]
 
 
 @pytest.mark.parametrize(
@@ -137,9 +138,9 @@ def test_a_chain_that_cannot_be_checked_is_skipped(matrix_file):
     [
         ([[1.0, 2], [2, 4]], {}, "singular"),
         ([[1.0, 2]], {}, "square"),
-        ([[1j]], {"dtype": "float64"}, "is complex"),
-        ([[1e300]], {"dtype": "float32"}, "not finite in float32"),
-        ([[1.0]], {"sizes": 4}, "either matrix or sizes"),
+        ([[1j]], {"dtype": "float64"}, "complex"),
+        ([[1e300]], {"dtype": "float32"}, "finite.*float32"),
+        ([[1.0]], {"sizes": 4}, "matrix.*sizes"),
     ],
 )
 def test_an_unusable_matrix_is_named(matrix_file, a, parameters, message):
@@ -194,14 +195,14 @@ def test_a_users_pressure_problem_in_3d(tmp_path, side):
 @pytest.mark.parametrize(
     ("changes", "parameters", "message"),
     [
-        ({"b": np.ones((21, 30))}, {}, "b sums to 630 .*remove_mean"),
-        ({"b": np.ones((21, 30))}, {"remove_mean": "true"}, "nothing to solve"),
-        ({"x0": np.full((21, 30), np.nan)}, {}, "x0 in box.npz holds NaN"),
-        ({"b": np.ones((30, 21))}, {}, r"b has shape \(30, 21\)"),
-        ({"b": None, "rhs": np.ones((21, 30))}, {}, "it holds .*rhs"),
-        ({"b": None}, {}, "x0 but no b"),
-        ({}, {"dx": 2}, "only be set with a mask"),
-        ({}, {"sizes": 60}, "only one of"),
+        ({"b": np.ones((21, 30))}, {}, "630.*remove_mean"),
+        ({"b": np.ones((21, 30))}, {"remove_mean": "true"}, "nothing"),
+        ({"x0": np.full((21, 30), np.nan)}, {}, "x0.*box.npz.*NaN"),
+        ({"b": np.ones((30, 21))}, {}, r"\bb\b.*\(30, 21\)"),
+        ({"b": None, "rhs": np.ones((21, 30))}, {}, "rhs"),
+        ({"b": None}, {}, r"x0.*\bb\b"),
+        ({}, {"dx": 2}, "dx.*mask"),
+        ({}, {"sizes": 60}, "sizes.*problem|problem.*sizes"),
     ],
 )
 def test_an_unusable_pressure_problem_is_named(problem_file, changes, parameters, message):

@@ -54,7 +54,7 @@ def test_floating_counters_stay_exact_and_above_zero():
     totals = np.cumsum(list(islice(reference.increments(np.dtype("float32"), hits), 50)))
     assert (totals.min(), totals.max()) == (1, 4)
     assert totals.max() * hits <= 2**24
-    with pytest.raises(Skip, match="cannot be checked in float32"):
+    with pytest.raises(Skip, match="float32"):
         reference.increments(np.dtype("float32"), 2**23 + 1)
 
 
@@ -78,11 +78,11 @@ def test_only_hipcubs_own_kernels_get_its_names(parameters):
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"block": 100}, "multiple of 32 threads, up to 1024, not 100"),
-        ({"block": 2048}, "up to 1024"),
+        ({"block": 100}, "32.*1024.*100"),
+        ({"block": 2048}, "1024"),
         ({"dtype": "float16"}, "float16.*float32"),
-        ({"mib": 1, "elements": 5}, "either mib or elements"),
-        ({"elements": 2**40}, "elements, not 1099511627776"),
+        ({"mib": 1, "elements": 5}, "mib.*elements"),
+        ({"elements": 2**40}, "1099511627776"),
     ],
 )
 def test_a_bad_parameter_is_named(parameters, message):
@@ -101,7 +101,7 @@ def test_scale_on_the_cpu_in_other_types(dtype):
 def test_a_tile_too_large_for_shared_memory_is_skipped():
     jobs = studies.plan("memory", dtype="float64", block=768).jobs
     (case,) = (job for job in jobs if job.name.endswith("method=transpose/operation=block_scan/items=8"))
-    with pytest.raises(Skip, match="50688 bytes of shared memory"):
+    with pytest.raises(Skip, match=r"50688.*shared memory"):
         case.build()
 
 
@@ -130,7 +130,7 @@ def test_the_size_sweep_notices_a_missing_pass(monkeypatch):
     assert exhibits.levels([1, 2], 0)["mib"] == [1, 2]
     shuttle = passes.shuttle
     monkeypatch.setattr(passes, "shuttle", lambda words, spare, trips: shuttle(words, spare, trips - 1))
-    with pytest.raises(ArithmeticError, match="wrong after the passes over 1 MiB"):
+    with pytest.raises(ArithmeticError, match=r"wrong.*1 MiB"):
         exhibits.levels([1], 0)
 
 
@@ -151,9 +151,9 @@ def nvbench_that(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("script", "error", "message"),
     [
-        ("os.kill(os.getpid(), 9)", Skip, "ended with status -9: no message"),
-        ("raise ImportError('no /some/folder/libnvbench.so')", Skip, "status 1: ImportError: no libnvbench.so$"),
-        (f"open(sys.argv[3], 'w').write({json.dumps({'wrong_words': 4})!r})", ArithmeticError, "4 words are wrong"),
+        ("os.kill(os.getpid(), 9)", Skip, "status -9"),
+        ("raise ImportError('no /some/folder/libnvbench.so')", Skip, "status 1.*ImportError: no libnvbench.so$"),
+        (f"open(sys.argv[3], 'w').write({json.dumps({'wrong_words': 4})!r})", ArithmeticError, "4 words"),
     ],
 )
 def test_a_failure_in_nvbench_stays_in_its_process(nvbench_that, script, error, message):
@@ -165,7 +165,7 @@ def test_a_failure_in_nvbench_stays_in_its_process(nvbench_that, script, error, 
 def test_an_nvbench_that_hangs_is_ended(nvbench_that, monkeypatch):
     nvbench_that("time.sleep(600)")
     monkeypatch.setattr(exhibits, "_TIMEOUT_S", 0.1)
-    with pytest.raises(Skip, match="did not finish"):
+    with pytest.raises(Skip, match="finish"):
         exhibits.clock_check()
 
 

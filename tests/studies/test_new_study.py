@@ -9,10 +9,12 @@ import nbformat
 import pytest
 
 import gonogo
+from gonogo import notebook as nb
 from gonogo import studies
 from gonogo.report import links
 from gonogo.results import record
 from gonogo.results.folders import PROJECT
+from tests.facts import stating
 from tests.test_manual import NEW_STUDY, blocks
 
 
@@ -58,7 +60,7 @@ def test_a_study_with_a_3d_size_and_a_new_gpu_peer_gets_a_correct_page(gpu, clon
     assert verdicts.groupby("series")["size"].unique().map(list).to_dict() == {"cumsum": [16, 32]}
     page, front = (run / "07_sums.html").read_text(), (run / "index.html").read_text()
     assert "<title>Running sums" in page and 'href="07_sums.html"' in front
-    assert "<b>A running sum: " in page and "<b>A running sum: " in front
+    assert all(stating(html, nb.headline(gonogo.load(run).study("sums")), "A running sum") for html in (page, front))
     times = base64.b64decode(re.findall(r'base64,([^"]+)"', page)[-1]).decode()
     assert {"product", "cupy", "numpy (CPU)", "grid width nx", "16", "32"} <= set(
         re.findall(r">([^<>]+)</text>", times)

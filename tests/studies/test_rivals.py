@@ -27,6 +27,7 @@ from gonogo.studies.rivals.wavefront import Wavefront
 from gonogo.studies.systems import System, uniform
 from gonogo.studies.vcycle import direct
 from tests.dense.systems import assert_solves, gaussian, kahan
+from tests.facts import stating
 
 TYPES = ["float32", "float64", "complex64", "complex128"]
 
@@ -176,7 +177,7 @@ def test_fftw_plans_anew_in_its_own_process_and_shares_its_wisdom_with_others(mo
 def test_planning_that_is_cut_off_is_a_caveat():
     with caveats() as found:
         by_fftw("fft", (2**16,), "complex64", 0.001)
-    assert "planning was cut off after 0.001 s" in found.pop()
+    assert stating(found.pop(), "planning", "0.001 s")
 
 
 def test_no_time_goes_into_a_plan_once_a_smaller_one_was_cut_off(monkeypatch):

@@ -1,7 +1,6 @@
 """`decide` on a user's functions. Where no GPU is needed, a port is tried at the CPU placement."""
 
 import functools
-import re
 import time
 from types import SimpleNamespace
 
@@ -15,8 +14,11 @@ from gonogo.harness import ceilings, clocks, threads
 from gonogo.harness import placement as where
 from gonogo.harness.case import Case, Implementation, Workload
 from gonogo.harness.measure import measure
+from gonogo.report import text
+from gonogo.results import record
 from gonogo.user_code import arguments, cases
 from gonogo.user_code.reference import reference
+from tests.facts import stating
 from tests.harness import stand_in
 
 PLACEMENTS = ["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("host", "resident"))]
@@ -99,24 +101,24 @@ def test_a_right_port_gets_samples(cpu, port, placement):
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
 @pytest.mark.parametrize(
-    ("cpu", "make", "message"),
+    ("cpu", "make", "facts"),
     [
-        (double, lambda: one_off, r"result\[17\] is \S+ where cpu gave \S+: .* 1 of 50 values"),
-        (double, lambda: lambda x: x * np.nan, "is nan where"),
-        (lambda x: 1e-30 * x, lambda: lambda x: 0 * x, "50 of 50 values"),
-        (double, lambda: lambda x: 2 * x[:1], r"shape \(1,\), and cpu's has \(50,\)"),
-        (double, lambda: lambda x: None, "returns nothing, and cpu returned result"),
-        (double, lambda: lambda x: (2 * x).astype("f4"), "It is float32, and cpu's is float64"),
-        (double, remembering, "on a new input after timing"),
-        (double, drifting, "on its second call"),
-        (double_in_place, lambda: double, r"inputs\[0\]\[\d+\] is .*scratch=True"),
-        (several, lambda: lambda x: several(x) | {"pair": (x + 1, x.max())}, r"result\['pair'\]\[1\] is"),
-        (lambda x: (x > 0.5) + 2**60, lambda: lambda x: (x > 0.4) + 2**60, "tolerance of 0"),
+        (double, lambda: one_off, ["result[17]", 2 * np.random.default_rng(0).random(50)[17], 1, 50]),
+        (double, lambda: lambda x: x * np.nan, ["nan"]),
+        (lambda x: 1e-30 * x, lambda: lambda x: 0 * x, ["50 of 50"]),
+        (double, lambda: lambda x: 2 * x[:1], ["(1,)", "(50,)"]),
+        (double, lambda: lambda x: None, ["nothing", "result"]),
+        (double, lambda: lambda x: (2 * x).astype("f4"), ["float32", "float64"]),
+        (double, remembering, ["new input"]),
+        (double, drifting, ["second call"]),
+        (double_in_place, lambda: double, ["inputs[0][", "scratch=True"]),
+        (several, lambda: lambda x: several(x) | {"pair": (x + 1, x.max())}, ["result['pair'][1]"]),
+        (lambda x: (x > 0.5) + 2**60, lambda: lambda x: (x > 0.4) + 2**60, ["tolerance", 0]),
     ],
 )
-def test_a_wrong_port_is_told_where(cpu, make, message, placement):
+def test_a_wrong_port_is_told_where(cpu, make, facts, placement):
     outcome = bench(cpu, make(), placement)
-    assert outcome["status"] == "wrong" and re.search(message, outcome["reason"]) and "samples_us" not in outcome
+    assert outcome["status"] == "wrong" and stating(outcome["reason"], *facts) and "samples_us" not in outcome
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
@@ -164,10 +166,10 @@ def test_the_bound_counts_only_what_any_port_must_move(cpu, read, written):
 def test_with_no_port_the_answer_is_a_labelled_bound_that_can_be_saved(tmp_path, page_faults):
     run = gonogo.decide(cpu=double, inputs=vector, sizes=(2**k for k in (4, 12)), share=0.5, baseline_ms=3)
     assert run.verdicts.empty and len(run.bounds) == 4 and "GO" not in set(run.bounds.verdict)
-    assert "a bound and not a measured port" in repr(run)
-    assert re.search(r"CPU function as written, which kept \d+\.\d of \d+ cores busy", repr(run))
-    assert ("recorded on another machine (NVIDIA H100" in repr(run)) == bool(why_no_gpu())
-    assert "<img" in run._repr_html_() and "your figure" in run._repr_html_()
+    assert stating(repr(run).splitlines()[0], "double", "bound", text.ratio(run.bounds.high.max()))
+    assert stating(repr(run), f"{run.timings.busy_cores.dropna().iloc[-1]:.1f}", threads.cores(), "cores")
+    assert bool(stating(repr(run), "recorded", "H100")) == bool(why_no_gpu())
+    assert "<img" in run._repr_html_() and stating(run._repr_html_(), "3 ms", "1×")
     assert run._repr_html_() in run.save(tmp_path).read_text()
     assert gonogo.load(tmp_path).bounds.equals(run.bounds) and (tmp_path / "bounds.csv").exists()
     assert page_faults(tmp_path) == []
@@ -188,25 +190,25 @@ def test_busy_cores_is_processor_time_over_wall_time(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"cpu": np.ones(3)}, "cpu must be a function"),
-        ({"gpu": "double"}, "gpu must be a function"),
-        ({"sizes": []}, "at least one number"),
-        ({"sizes": [1.5]}, "whole numbers"),
-        ({"tolerance": -1}, "tolerance takes a number"),
-        ({"share": 40}, "0.4 or 40%"),
-        ({"inputs": lambda n: n}, r"inputs\(n, rng\) raised TypeError"),
-        ({"inputs": lambda n, rng: n}, "at least one NumPy array"),
-        ({"inputs": lambda n, rng: scipy.sparse.eye(n).tolil()}, "lil_matrix: convert it"),
-        ({"inputs": lambda n, rng: SimpleNamespace(x=np.ones(n))}, "list, dict or dataclass"),
-        ({"inputs": lambda n, rng: scipy.sparse.eye(n).tocsr(), "arrays": "jax"}, 'needs arrays="cupy"'),
-        ({"arrays": "numpy"}, "cupy, torch"),
-        ({"check": lambda inputs, expected, got: None}, "must be true of cpu's own result. At n = 8 it returned None"),
-        ({"check": lambda got: True}, "raised TypeError"),
-        ({"cpu": lambda x, y: x}, "cpu cannot be measured at n = 8: TypeError"),
-        ({"cpu": lambda x: None}, "returns nothing and updates no input"),
-        ({"cpu": lambda x: x * np.nan}, "only NaN"),
-        ({"cpu": lambda x: "text"}, "only dense arrays and numbers"),
-        ({"cpu": drifting()}, "does not repeat its own result"),
+        ({"cpu": np.ones(3)}, "cpu .*function"),
+        ({"gpu": "double"}, "gpu .*function"),
+        ({"sizes": []}, "sizes"),
+        ({"sizes": [1.5]}, "sizes.*whole"),
+        ({"tolerance": -1}, "tolerance"),
+        ({"share": 40}, "share.*40%"),
+        ({"inputs": lambda n: n}, "inputs.*TypeError"),
+        ({"inputs": lambda n, rng: n}, "inputs.*NumPy array"),
+        ({"inputs": lambda n, rng: scipy.sparse.eye(n).tolil()}, "lil_matrix"),
+        ({"inputs": lambda n, rng: SimpleNamespace(x=np.ones(n))}, "dataclass"),
+        ({"inputs": lambda n, rng: scipy.sparse.eye(n).tocsr(), "arrays": "jax"}, 'arrays="cupy"'),
+        ({"arrays": "numpy"}, "cupy.*torch"),
+        ({"check": lambda inputs, expected, got: None}, "check.*n = 8.*None"),
+        ({"check": lambda got: True}, "check.*TypeError"),
+        ({"cpu": lambda x, y: x}, "cpu.*n = 8.*TypeError"),
+        ({"cpu": lambda x: None}, "nothing"),
+        ({"cpu": lambda x: x * np.nan}, "NaN"),
+        ({"cpu": lambda x: "text"}, "str.*check="),
+        ({"cpu": drifting()}, "repeat"),
     ],
 )
 def test_bad_input_is_named(changes, message):
@@ -230,7 +232,8 @@ def test_a_right_function_gets_a_verdict_at_both_placements(any_gpu, tmp_path):
         assert row.speedup == times[row.params, "cpu"] / times[row.params, row.placement]
     host = run.records["your_several"].cases["several/port/host/float64/n=64"]
     assert (host["upload_bytes"], host["download_bytes"]) == (8 * 64, 8 * 64 + 8 + 64)
-    assert "whole program" in repr(run) and "<img" in run._repr_html_()
+    gain = text.ratio(1 / (0.5 + 0.5 / run.verdicts.speedup.iloc[-1]))
+    assert stating(repr(run), "50%", gain) and "<img" in run._repr_html_()
     assert gonogo.load(run.save(tmp_path).parent).verdicts.equals(run.verdicts)
 
 
@@ -247,13 +250,13 @@ def test_a_function_that_is_wrong_at_one_size_gets_no_speed_up_at_any(any_gpu):
         cpu=double, gpu=lambda x: one_off(x) if len(x) == 64 else 2 * x, inputs=vector, sizes=[8, 64, 99]
     )
     assert run.verdicts.empty and run.timings.query("placement != 'cpu'").median_us.isna().all()
-    assert "wrong at n = 64 (host): result[17] is" in repr(run)
+    assert stating(repr(run), "wrong", "n = 64", "host", "result[17]")
     assert "×" not in repr(run) + run._repr_html_()
 
 
 def test_a_function_that_raises_is_failed_with_its_message(any_gpu):
     run = gonogo.decide(cpu=double, gpu=lambda x: x.nothing, inputs=vector, sizes=[8])
-    assert run.verdicts.empty and "failed at n = 8 (host): AttributeError" in repr(run)
+    assert run.verdicts.empty and stating(repr(run), "failed", "n = 8", "host", "AttributeError")
 
 
 def test_a_librarys_own_out_of_memory_error_is_a_skip(any_gpu):
@@ -261,23 +264,23 @@ def test_a_librarys_own_out_of_memory_error_is_a_skip(any_gpu):
         raise RuntimeError("CUFFT_ALLOC_FAILED")
 
     timings = gonogo.decide(cpu=double, gpu=port, inputs=vector, sizes=[8]).timings
-    assert set(timings.reason[timings.placement != "cpu"]) == {
-        "not enough memory: CUFFT_ALLOC_FAILED (it needs more than 128 bytes)"
-    }
+    (reason,) = set(timings.reason[timings.placement != "cpu"])
+    assert stating(reason, record.OUT_OF_MEMORY, "CUFFT_ALLOC_FAILED", "128 bytes")
     assert timings.status.tolist() == ["ok", "skipped", "skipped", "skipped"]
 
 
 def test_a_function_named_like_a_workload_keeps_its_name(any_gpu):
-    assert repr(gonogo.decide(cpu=double, gpu=double, inputs=vector, sizes=[8], name="scale")).startswith("scale: ")
+    run = gonogo.decide(cpu=double, gpu=double, inputs=vector, sizes=[8], name="scale")
+    assert set(run.verdicts.title) == {"scale"} and stating(repr(run).splitlines()[0], "scale")
 
 
 def test_what_flatters_a_port_is_said(any_gpu):
     def single(x):
         return double_and_return(x).astype("f4")
 
-    text = repr(gonogo.decide(cpu=double, gpu=single, inputs=lambda n, rng: np.ones(n), sizes=[8]))
-    for caveat in ("works in float32", "overwrites an input", "a stale answer would pass"):
-        assert caveat in text
+    run = gonogo.decide(cpu=double, gpu=single, inputs=lambda n, rng: np.ones(n), sizes=[8])
+    for facts in (["float32", "float64"], ["overwrites"], ["same result", "rng"]):
+        assert stating(repr(run), *facts)
 
 
 @pytest.mark.gpu

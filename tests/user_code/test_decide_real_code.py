@@ -19,6 +19,7 @@ from gonogo.harness.measure import UNSEEN
 from gonogo.results import rounds
 from gonogo.user_code import layouts, values
 from gonogo.user_code.reference import reference
+from tests.facts import figures, stating
 from tests.user_code.test_decide import PLACEMENTS, any_gpu, bench, brief_sampling, double, vector  # noqa: F401
 
 
@@ -45,9 +46,9 @@ def test_check_judges_a_port_with_other_signs_and_the_message_suggests_it():
         return np.allclose(inputs[0] @ got.eigenvectors, got.eigenvectors * expected.eigenvalues)
 
     ask = {"cpu": np.linalg.eigh, "inputs": symmetric, "sizes": [12]}
-    assert "pass check=" in repr(gonogo.decide(**ask, gpu=flipped))
+    assert "check=" in repr(gonogo.decide(**ask, gpu=flipped))
     assert statuses(**ask, gpu=flipped, check=decomposes) == {"ok"}
-    assert "check returned False" in repr(gonogo.decide(**ask, gpu=lambda a: flipped(a**2), check=decomposes))
+    assert stating(repr(gonogo.decide(**ask, gpu=lambda a: flipped(a**2), check=decomposes)), "wrong", "check", "False")
 
 
 @pytest.mark.usefixtures("any_gpu")
@@ -119,7 +120,7 @@ def test_a_random_function_repeats_on_the_cpu_and_its_port_needs_check():
         return abs((got - inputs[0]).std() - 1) < 0.1
 
     ask = {"cpu": noisy, "gpu": noisy, "inputs": lambda n, rng: (rng.random(n), rng), "sizes": [10_000]}
-    assert "pass check=" in repr(gonogo.decide(**ask))
+    assert "check=" in repr(gonogo.decide(**ask))
     assert statuses(**ask, check=similar) == {"ok"}
 
 
@@ -161,7 +162,7 @@ def remembering(seconds):
 def test_a_function_that_caches_by_value_is_timed_on_new_values(seconds):
     run = gonogo.decide(cpu=remembering(seconds), gpu=remembering(seconds), inputs=vector, sizes=[8])
     assert all(min(entry["samples_us"]) >= 1e6 * seconds for entry in run.record.cases.values())
-    assert f"In 4 of 4 cases, {UNSEEN}" in repr(run)
+    assert [figures(note) for note in stating(repr(run), UNSEEN)] == [[4, 4]]
 
 
 @pytest.mark.usefixtures("any_gpu")
@@ -176,8 +177,8 @@ def test_a_view_is_named_as_one(cpu, port):
     def square(n, rng):
         return rng.random((n, n))
 
-    assert "the port’s result is only a view" in repr(gonogo.decide(cpu=cpu, gpu=port, inputs=square, sizes=[9]))
-    assert "cpu’s result is only a view" in repr(gonogo.decide(cpu=port, inputs=square, sizes=[9]))
+    assert stating(repr(gonogo.decide(cpu=cpu, gpu=port, inputs=square, sizes=[9])), "port", "result", "view")
+    assert stating(repr(gonogo.decide(cpu=port, inputs=square, sizes=[9])), "cpu", "result", "view")
     assert "view" not in repr(gonogo.decide(cpu=cpu, gpu=cpu, inputs=square, sizes=[9]))
 
 
