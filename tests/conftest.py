@@ -6,8 +6,9 @@ import sys
 import pytest
 from hypothesis import settings
 
+import gonogo
 from gonogo.gpu.device import why_no_gpu
-from gonogo.results.folders import PROJECT
+from gonogo.results.folders import PROJECT, RECORDED
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,7 +26,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"command", "page_faults"} & set(item.fixturenames) or item.get_closest_marker("gpu"):
+        if {"command", "page_faults", "quick_run"} & set(item.fixturenames) or item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.slow)
         for costly in {"quick_run", "rendered"} & set(item.fixturenames):  # made once, by one worker
             item.add_marker(pytest.mark.xdist_group(costly))
@@ -65,7 +66,9 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def no_ceilings(monkeypatch):
-    monkeypatch.setattr("gonogo.harness.ceilings.undisturbed", lambda: {"ceilings": {"cpu_memory_gbs": 10.0}})
+    """They take seconds to measure, in this process or in a worker."""
+    for target in ("ceilings.undisturbed", "worker.Worker.ceilings"):
+        monkeypatch.setattr(f"gonogo.harness.{target}", lambda *_: {"ceilings": {"cpu_memory_gbs": 10.0}})
 
 
 @pytest.fixture
@@ -83,12 +86,28 @@ def page_faults(request):
         (pytest.fail if request.config.getoption("--require-browser") else pytest.skip)("Chromium is not on the PATH")
     if not request.config.getoption("--require-browser"):
         pytest.importorskip("playwright")
-    return lambda folder: browsing.faults(program, sorted(folder.rglob("*.html")))
+    return lambda folder, pattern="**/*.html": browsing.faults(program, sorted(folder.glob(pattern)))
+
+
+# Beside other tests the ceilings count as disturbed, and every study would measure them again.
+CEILINGS_ONCE = """
+import functools
+from gonogo.cli import main
+from gonogo.harness.worker import Worker
+
+Worker.ceilings = functools.cache(Worker.ceilings)
+main()
+"""
 
 
 @pytest.fixture(scope="session")
-def quick_run(command, tmp_path_factory):
+def quick_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "é and space"
-    result = command("report", "--quick", "--out", folder)
-    assert result.returncode == 0, result.stderr
+    subprocess.run([sys.executable, "-c", CEILINGS_ONCE, "report", "--quick", "--out", folder], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    """The recorded run, for tests that only read it."""
+    return gonogo.load(RECORDED)

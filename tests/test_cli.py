@@ -66,11 +66,10 @@ def test_require_go_judges_the_cases_that_were_asked_for(cli, tmp_path, monkeypa
     assert status == 1 and [figures(line) for line in stating(error, "GO")] == [[0, 1]]
 
 
-def test_a_resumed_run_measures_nothing_again(command, quick_run, tmp_path):
+def test_a_resumed_run_measures_nothing_again(cli, quick_run, tmp_path):
     folder = shutil.copytree(quick_run, tmp_path / "run")
-    result = command("report", "memory", "--quick", "--out", folder, "--require", "go")
-    assert result.returncode == 1
-    assert stating(result.stderr.splitlines()[-1], "GO")
+    status, _, error = cli("report", "memory", "--quick", "--out", folder, "--require", "go")
+    assert status == 1 and stating(error.splitlines()[-1], "GO")
     assert (folder / "timings.csv").read_text() == (quick_run / "timings.csv").read_text()
 
 

@@ -90,10 +90,8 @@ def test_every_public_name_is_documented():
 
 
 @pytest.mark.parametrize("study", studies.names())
-def test_the_speed_ups_that_a_notebook_derives_are_the_verdicts(study, run_cells):
-    names, _ = run_cells(
-        studies.find()[study].notebook, just=["speedups"], nb=nb, study=gonogo.load(RECORDED).study(study)
-    )
+def test_the_speed_ups_that_a_notebook_derives_are_the_verdicts(study, run_cells, recorded):
+    names, _ = run_cells(studies.find()[study].notebook, just=["speedups"], nb=nb, study=recorded.study(study))
     assert names["speedups"].speedup.tolist() == names["study"].verdicts.speedup.tolist()
 
 
@@ -142,22 +140,24 @@ def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, 
 
     function = "def axpy(a, x, y):\n    return a * x + y\n"
     question = "question = dict(cpu=axpy, gpu=axpy, inputs=lambda n, rng: (2.0, *rng.random((2, n))), sizes=[100])"
-    _, shown = run_cells("06_your_code", edits={"yours": function + question}, run="mine")
+    unprofiled = {"profile": ""}  # that cell has an example of its own
+    _, shown = run_cells("06_your_code", edits=unprofiled | {"yours": function + question}, run="mine")
     assert "diffuse" not in "".join(shown.values()) and all(
         "axpy" in shown[cell] for cell in ("bound", "port", "times")
     )
     assert list(gonogo.load("mine").records) == ["your_axpy"]
     with pytest.raises(NameError, match="axpy"):  # it is no longer defined, so the old one must not be measured
-        run_cells("06_your_code", edits={"yours": question})
+        run_cells("06_your_code", edits=unprofiled | {"yours": question})
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
-def test_the_verdict_settings_apply_to_the_recorded_verdicts_too(run_cells):
+@pytest.mark.usefixtures("no_ceilings")
+def test_the_verdict_settings_apply_to_the_recorded_verdicts_too(run_cells, recorded):
     names, shown = run_cells("03_fft", until="speedups", threshold=10, share=0.5, **BRIEF)
     strict = wording.sentence(headline(gonogo.load(RECORDED, threshold=10).study("fft")), 0.5)
     assert set(names["speedups"].threshold) == {10} and stating(shown["sweep"], strict, "50%")
-    assert strict != wording.sentence(headline(gonogo.load(RECORDED).study("fft")), 0.5)
+    assert strict != wording.sentence(headline(recorded.study("fft")), 0.5)
     assert stating(run_cells("summary")[1]["answers"], strict)
 
 
@@ -170,6 +170,7 @@ def test_without_measuring_sizes_dtype_and_only_select_and_the_rest_is_named(run
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_ceilings")
 def test_the_summary_gathers_the_notebooks_that_were_run_one_by_one(run_cells, tmp_path):
     folders = []
     for stem, parameters in (("03_fft", BRIEF), ("04_memory", {"sizes": [64], "only": "^scale/numba_serial/"})):
@@ -182,6 +183,7 @@ def test_the_summary_gathers_the_notebooks_that_were_run_one_by_one(run_cells, t
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_ceilings")
 def test_a_tilde_is_the_home_folder_and_the_label_names_every_size(run_cells, tmp_path, monkeypatch, cli):
     monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
     run_cells("03_fft", until="sweep", run="~/x", **BRIEF | {"sizes": [64, 128]})

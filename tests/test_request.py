@@ -13,6 +13,7 @@ from tests.test_notebooks import BRIEF
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_ceilings")
 def test_an_interrupted_sweep_says_what_was_kept_and_resumes(tmp_path, monkeypatch):
     def interrupt(study, done, total):
         if done == 2:

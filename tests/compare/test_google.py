@@ -202,8 +202,8 @@ def test_export_of_one_implementation_takes_the_upstream_names(cli):
     assert status == 2 and stating(error, "eigen", "cupy", "gonogo")
 
 
-def test_eigens_results_stand_beside_ours_with_no_verdict(cli, tmp_path):
-    ours = gonogo.load(RECORDED).timings.set_index("case").median_us["fft/gonogo/host/complex64/n=65536"]
+def test_eigens_results_stand_beside_ours_with_no_verdict(cli, tmp_path, recorded):
+    ours = recorded.timings.set_index("case").median_us["fft/gonogo/host/complex64/n=65536"]
     rows = [row("BM_GpuFFT_1D_C2C_Fwd/65536/real_time", 4 * ours), row("BM_CpuLU_Compute/64", 900)]
     (tmp_path / "eigen.json").write_text(as_json(*rows, row("BM_GpuLU_Compute_Host/64")))
     assert cli("import", tmp_path / "eigen.json", "--out", tmp_path / "run")[0] == 0

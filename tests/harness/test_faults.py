@@ -201,6 +201,7 @@ def through_a_worker(plan, folder):
     ("placement", "fatal"), [("cpu", exiting), pytest.param("resident", trap, marks=pytest.mark.gpu)]
 )
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_ceilings")
 def test_a_fatal_case_is_failed_and_the_sweep_goes_on(placement, fatal, tmp_path):
     timings = through_a_worker(portable_plan(placement, double, fatal, double), tmp_path)
     assert timings.status.tolist() == ["ok", "failed", "ok"]

@@ -6,11 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-import gonogo
 from gonogo import notebook as nb
 from gonogo.report import charts
 from gonogo.report.drawing import implementation_style
-from gonogo.results.folders import RECORDED
 from tests.facts import stating
 from tests.results.simulated import case, run_of
 
@@ -25,8 +23,8 @@ def test_the_roofline_draws_the_ceilings_and_the_rates():
     assert stating(ax.figure.get_label(), "50%")
 
 
-def test_a_plot_draws_on_the_axes_that_it_is_given():
-    verdicts = gonogo.load(RECORDED).study("chaining").verdicts
+def test_a_plot_draws_on_the_axes_that_it_is_given(recorded):
+    verdicts = recorded.study("chaining").verdicts
     figure, ax = plt.subplots()
     line = verdicts.query("series == 'chain length=8' and placement == 'host'")
     assert nb.plot_speedups(line, ax=ax) == [ax]
@@ -36,8 +34,8 @@ def test_a_plot_draws_on_the_axes_that_it_is_given():
     plt.close(figure)
 
 
-def test_the_implementations_of_a_workload_look_different():
-    for _, cases in gonogo.load(RECORDED).timings.groupby("workload"):
+def test_the_implementations_of_a_workload_look_different(recorded):
+    for _, cases in recorded.timings.groupby("workload"):
         styles = [implementation_style(case) for case in cases.drop_duplicates("impl").itertuples()]
         for first, second in combinations(styles, 2):
             assert any(first.get(key) != second.get(key) for key in ("color", "marker", "linestyle")), (first, second)

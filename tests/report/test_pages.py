@@ -39,6 +39,8 @@ def test_every_notebook_runs_at_quick(quick_run):
 @pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
 def test_without_a_gpu_pages_say_so_and_label_the_recorded_run(quick_run):
     assert gonogo.load(quick_run).verdicts.empty
+    assert_self_contained(quick_run / "recorded", PAGES)
+    assert all(path.read_bytes() == (RECORDED / path.name).read_bytes() for path in (quick_run / "recorded").iterdir())
     gpu = record.read(RECORDED / "machine.jsonl").header["machine"]["gpu"]
     for name in set(PAGES) - {"00_machine.html"}:
         html = (quick_run / name).read_text()
@@ -87,15 +89,14 @@ def test_a_folder_with_verdicts_can_be_written_again(rendered):
         assert [path.name for path in written if is_users(path)] == []
 
 
-def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(rendered):
-    run = gonogo.load(RECORDED)
+def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(rendered, recorded):
     opening, _, rest = (rendered / "index.html").read_text().split("<main>")[1].rpartition("</section>")
     cards = re.findall(
         r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><div.*?<figure><img', opening
     )
     assert cards == list(studies.names())
-    assert rest.index("00_machine.html") < rest.index(front.warnings(run)) < rest.index("01_solvers.html")
-    judged = list(map(run.study, cards))
+    assert rest.index("00_machine.html") < rest.index(front.warnings(recorded)) < rest.index("01_solvers.html")
+    judged = list(map(recorded.study, cards))
     assert opening.index(escape(front._answer(judged))) < opening.index("<section>")
     for table in (verdict_tables.side_by_side(headline(study)) for study in judged):
         assert table in opening and table.count("<th>") == 3  # the placement, a plain port, and the best code
@@ -103,11 +104,11 @@ def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(
 
 
 def test_the_recorded_pages_open_in_a_browser(rendered, page_faults):
-    assert page_faults(rendered) == []
+    assert page_faults(rendered) == page_faults(RECORDED) == []
 
 
 def test_this_machines_pages_open_in_a_browser(quick_run, page_faults):
-    assert page_faults(quick_run) == []
+    assert page_faults(quick_run, "*.html") == []  # without its copy of the recorded pages
 
 
 def test_the_browser_finds_what_is_wrong_with_a_page(tmp_path, page_faults):

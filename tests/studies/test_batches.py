@@ -14,6 +14,7 @@ from gonogo.studies.batches.lanes import Lanes
 from gonogo.studies.batches.lapack import Lapack
 from tests.dense.systems import assert_solves
 
+pytestmark = pytest.mark.xdist_group("numba")  # or two workers would compile the same rival at once
 RIVALS = {"lanes": Lanes, "crout": Crout, "scipy": Lapack, "mkl": partial(Lapack, by_mkl=True)}
 every_rival = pytest.mark.parametrize(
     ("name", "kind"),

@@ -32,6 +32,8 @@ def outcomes(chosen, side):
 @pytest.fixture(autouse=True)
 def _few_samples(monkeypatch):
     monkeypatch.setattr("gonogo.harness.clocks.BUDGET_S", 0)
+    monkeypatch.setattr("gonogo.harness.clocks._LONGEST_WARM_UP_S", 0.002)
+    monkeypatch.setattr("gonogo.harness.measure._BUDGET_S", 0)
     monkeypatch.setattr("gonogo.harness.threads._LONGEST_WAIT_S", 0)
 
 
@@ -50,7 +52,7 @@ def test_the_default_cases():
             assert is_huge or any((impl.side, impl.threads) == ("cpu", 1) for impl in impls), work.name
 
 
-@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("side", [pytest.param("cpu", marks=pytest.mark.xdist_group("numba")), SIDES[1]])
 @pytest.mark.parametrize(
     ("study", "parameters"),
     [
