@@ -134,7 +134,7 @@ def test_bad_arguments_are_named(cli, tmp_path):
     name = save(tmp_path / "a", steady())
     for arguments, facts in [
         (["--fleet", "--history", name], ["--fleet", "--history"]),
-        (["--fleet", name, "./a"], ["./a", "twice"]),
+        (["--fleet", name, "./a"], ["a", "twice"]),
         (["--history", name, "nowhere"], ["folder", "nowhere"]),
         (["--fleet", name, "--filter", "nothing"], ["filter", "nothing"]),
         ([name], ["two"]),

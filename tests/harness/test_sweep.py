@@ -79,7 +79,7 @@ class TestSweep:
         path = sweep(plan_of({"a": double}), tmp_path) / "toy.jsonl"
         case = doubling().case(gpu_impl("gonogo"), where.RESIDENT, lambda: raising(Skip("no room")))
         record.append(path, record.ending(case.describe(), status="ok", samples_us=[1] * 6))
-        with pytest.raises(ValueError, match=case.name):
+        with pytest.raises(ValueError, match=r"toy\.jsonl.*holds"):
             sweep(plan_of({}, jobs=[case]), tmp_path, fresh=True)
         assert statuses(tmp_path)["gonogo"] == "ok"
 

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from html import escape
+from html import unescape
 
 import pytest
 
@@ -13,7 +13,7 @@ from gonogo.report import front, markup, verdict_tables, wording
 from gonogo.results import record
 from gonogo.results.folders import PROJECT, RECORDED, is_users
 from gonogo.results.run import headline
-from tests.facts import stating
+from tests.facts import passages, stating
 
 PAGES = ["index.html", *(f"{study.notebook}.html" for study in studies.find().values())]
 
@@ -43,8 +43,8 @@ def test_without_a_gpu_pages_say_so_and_label_the_recorded_run(quick_run):
     assert all(path.read_bytes() == (RECORDED / path.name).read_bytes() for path in (quick_run / "recorded").iterdir())
     gpu = record.read(RECORDED / "machine.jsonl").header["machine"]["gpu"]
     for name in set(PAGES) - {"00_machine.html"}:
-        html = (quick_run / name).read_text()
-        between = html[html.index(escape(why_no_gpu())) : html.index(gpu)]
+        html = unescape((quick_run / name).read_text())
+        between = html[html.index(why_no_gpu()) : html.index(gpu)]
         assert re.search(r"(?i)<h\d>[^<]*recorded", between) and 'class="GO"' not in html[: html.index(gpu)]
 
 
@@ -90,16 +90,21 @@ def test_a_folder_with_verdicts_can_be_written_again(rendered):
 
 
 def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(rendered, recorded):
-    opening, _, rest = (rendered / "index.html").read_text().split("<main>")[1].rpartition("</section>")
+    opening, _, rest = unescape((rendered / "index.html").read_text()).split("<main>")[1].rpartition("</section>")
     cards = re.findall(
         r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><div.*?<figure><img', opening
     )
     assert cards == list(studies.names())
-    assert rest.index("00_machine.html") < rest.index(front.warnings(recorded)) < rest.index("01_solvers.html")
+    assert (
+        rest.index("00_machine.html")
+        < rest.index(passages(front.warnings(recorded))[0])
+        < rest.index("01_solvers.html")
+    )
     judged = list(map(recorded.study, cards))
-    assert opening.index(escape(front._answer(judged))) < opening.index("<section>")
+    assert opening.index(front._answer(judged)) < opening.index("<section>")
     for table in (verdict_tables.side_by_side(headline(study)) for study in judged):
-        assert table in opening and table.count("<th>") == 3  # the placement, a plain port, and the best code
+        assert set(filter(None, passages(table))) <= set(passages(opening))
+        assert table.count("<th>") == 3  # the placement, a plain port, and the best code
     assert 'class="code"' not in opening + rest
 
 
