@@ -15,10 +15,10 @@ endif
 PYTEST = $(PYTHON) -m pytest $(shell $(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses 8 --dist loadgroup)
 
 .DEFAULT_GOAL := help
-.PHONY: help report test test-quick test-cluster lab doctor record
+.PHONY: help report test test-quick test-end-to-end test-cluster lab doctor record
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-14s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
 	@echo 'STUDY="fft memory" picks studies, ARGS="--quick" passes flags on, PYTHON=python3 skips .venv.'
 
 report: $(TO_RUN) ## Measure the studies into a new folder under results/
@@ -28,10 +28,13 @@ test: $(TO_TEST) ## Lint, check types, compile every kernel, and run the tests a
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
-	$(PYTEST) -m "not cluster" $(ARGS)
+	$(PYTEST) -m "not end_to_end and not cluster" $(ARGS)
 
 test-quick: $(TO_TEST) ## Run the tests that take under a minute in all
-	$(PYTEST) -m "not slow and not cluster" -q $(ARGS)
+	$(PYTEST) -m "not slow and not end_to_end and not cluster" -q $(ARGS)
+
+test-end-to-end: $(TO_TEST) ## Run whole commands and studies, pages in a browser, and the manual's examples
+	$(PYTEST) -m "end_to_end and not cluster" $(ARGS)
 
 test-cluster: $(TO_TEST) ## Run reports on a Dask cluster on loopback
 	$(PYTHON) -m pytest -m cluster $(ARGS)

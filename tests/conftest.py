@@ -26,8 +26,10 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"command", "page_faults", "quick_run"} & set(item.fixturenames) or item.get_closest_marker("gpu"):
+        if "quick_run" in item.fixturenames or item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.slow)
+        if {"command", "page_faults"} & set(item.fixturenames) and "quick_run" not in item.fixturenames:
+            item.add_marker(pytest.mark.end_to_end)
         for costly in {"quick_run", "rendered"} & set(item.fixturenames):  # made once, by one worker
             item.add_marker(pytest.mark.xdist_group(costly))
     if reason := why_no_gpu():
@@ -89,21 +91,22 @@ def page_faults(request):
     return lambda folder, pattern="**/*.html": browsing.faults(program, sorted(folder.glob(pattern)))
 
 
-# Beside other tests the ceilings count as disturbed, and every study would measure them again.
-CEILINGS_ONCE = """
-import functools
-from gonogo.cli import main
-from gonogo.harness.worker import Worker
-
-Worker.ceilings = functools.cache(Worker.ceilings)
-main()
+# For the measuring process. Beside other tests, every study would find the ceilings disturbed and measure them again,
+# and every case would wait out its whole warm-up.
+BRIEF = """
+import functools, sys
+if sys.argv == ["-c"]:
+    from gonogo.harness import ceilings, clocks
+    ceilings.undisturbed, clocks._LONGEST_WARM_UP_S = functools.cache(ceilings.undisturbed), 0.002
 """
 
 
 @pytest.fixture(scope="session")
 def quick_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "é and space"
-    subprocess.run([sys.executable, "-c", CEILINGS_ONCE, "report", "--quick", "--out", folder], check=True)
+    (folder.parent / "sitecustomize.py").write_text(BRIEF)
+    environment = os.environ | {"PYTHONPATH": f"{folder.parent}{os.pathsep}{os.environ['PYTHONPATH']}"}
+    subprocess.run([sys.executable, "-m", "gonogo", "report", "--quick", "--out", folder], env=environment, check=True)
     return folder
 
 

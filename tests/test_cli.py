@@ -73,7 +73,7 @@ def test_a_resumed_run_measures_nothing_again(cli, quick_run, tmp_path):
     assert (folder / "timings.csv").read_text() == (quick_run / "timings.csv").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_a_filtered_run_draws_a_progress_bar_in_a_terminal(tmp_path):
     ours, theirs = pty.openpty()
     line = [sys.executable, "-m", "gonogo", "report", "--filter", "^irfft/gonogo/host", "--set", "sizes=64", "--out"]

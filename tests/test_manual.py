@@ -64,7 +64,7 @@ def blocks(page, *languages):
         if page != NEW_STUDY
     ],
 )
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_a_python_example_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, names := {})
@@ -91,7 +91,7 @@ def a_users_files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "")], ids=lambda page: page.stem)
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_a_pages_commands_run(page, a_users_files, tmp_path):
     lines = [line for code in blocks(page, "sh", "") for line in code.splitlines()]
     if not (lines := [line for line in lines if not line.startswith(OTHER_PROGRAMS)]):
@@ -114,6 +114,7 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_the_recorded_run():
     filled = runpy.run_path(str(PROJECT / "tools/figures.py"))["filled"]
     assert [page.name for page in PAGES if filled(page) != page.read_text()] == []

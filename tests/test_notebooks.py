@@ -161,6 +161,7 @@ def test_the_verdict_settings_apply_to_the_recorded_verdicts_too(run_cells, reco
     assert stating(run_cells("summary")[1]["answers"], strict)
 
 
+@pytest.mark.slow
 def test_without_measuring_sizes_dtype_and_only_select_and_the_rest_is_named(run_cells):
     names, shown = run_cells("01_solvers", "sweep", measure=False, sizes=[256], only="^lu_", dtype="float64", nrhs=[4])
     assert set(names["timings"].n) == {256} and set(names["timings"].workload) == {"lu_factor", "lu_solve"}
@@ -193,6 +194,7 @@ def test_a_tilde_is_the_home_folder_and_the_label_names_every_size(run_cells, tm
     assert (home / "y/index.html").exists() and not Path("~").exists()
 
 
+@pytest.mark.slow
 def test_a_live_notebooks_links_lead_to_notebooks_that_keep_the_run(run_cells):
     _, shown = run_cells("summary", just=["parameters", "answers"])
     view = Path(unquote(re.search(r'href="([^"]+03_fft.ipynb)"', shown["answers"])[1]))

@@ -43,7 +43,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 """
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_a_daemon_process_can_measure_without_jupyter(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", DAEMON, tmp_path], text=True)
     assert printed == "(('fft', 0, 2), ['ok'], set())\n"

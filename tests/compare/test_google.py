@@ -150,6 +150,7 @@ VALUES = st.recursive(st.none() | st.booleans() | st.floats() | st.integers() | 
 KEYS = st.sampled_from([*row(""), "run_type", "run_name", "error_occurred", "bytes_per_second", "aggregate_name"])
 
 
+@pytest.mark.slow
 @given(st.dictionaries(KEYS, VALUES), st.sampled_from([None, CSV]), st.integers(0, 300), st.binary(max_size=3))
 def test_any_damage_gives_times_or_a_clear_error(tmp_path_factory, changes, text, place, junk):
     content = (text or as_json(row("a") | changes)).encode()
@@ -202,6 +203,7 @@ def test_export_of_one_implementation_takes_the_upstream_names(cli):
     assert status == 2 and stating(error, "eigen", "cupy", "gonogo")
 
 
+@pytest.mark.slow
 def test_eigens_results_stand_beside_ours_with_no_verdict(cli, tmp_path, recorded):
     ours = recorded.timings.set_index("case").median_us["fft/gonogo/host/complex64/n=65536"]
     rows = [row("BM_GpuFFT_1D_C2C_Fwd/65536/real_time", 4 * ours), row("BM_CpuLU_Compute/64", 900)]
@@ -231,6 +233,7 @@ def test_import_replaces_no_other_file(cli, tmp_path):
     assert gonogo.load(tmp_path / "run").timings.median_us.tolist() == [1]
 
 
+@pytest.mark.slow
 def test_files_whose_names_start_alike_are_both_imported(cli, tmp_path):
     for time, name in [*enumerate(["node.a.json", "node.b.json", "node.b.txt"], 1), (2, "node.b.json")]:
         (tmp_path / name).write_text(as_json(row("a", time)))

@@ -63,7 +63,7 @@ def log(tmp_path, monkeypatch):
     return tmp_path / "log"
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_the_deciding_cases_are_timed_in_five_processes_and_an_interrupted_sweep_resumes(log, tmp_path):
     def interrupt(name, done, total):
         if name == "toy, round 3":
@@ -79,7 +79,7 @@ def test_the_deciding_cases_are_timed_in_five_processes_and_an_interrupted_sweep
     assert run.verdicts[["rounds", "reason", "caveats"]].to_numpy().tolist() == [[5, "", ""]]
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_a_case_that_is_wrong_in_a_later_round_loses_its_time(log, tmp_path):
     run = gonogo.load(sweep(noting_plan(log, wrong_from=2), tmp_path))
     assert run.timings.status.tolist() == ["wrong", "ok", "ok"] and run.verdicts.empty
@@ -90,7 +90,7 @@ def with_a_stand_in(content):
     return cases.cloudpickle.loads(content).plan()
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_decide_uses_fresh_processes_where_it_can_and_says_where_it_cannot(gpu, monkeypatch):
     if not gpu:

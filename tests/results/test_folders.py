@@ -29,6 +29,7 @@ def results(tmp_path):
     return tmp_path / "b.json"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "name"),
     [
@@ -85,6 +86,7 @@ def test_a_decision_stops_before_it_writes(tmp_path, no_ceilings):
     assert contents(out) == before
 
 
+@pytest.mark.slow
 def test_a_function_with_no_name_replaces_only_itself(tmp_path, no_ceilings):
     def times(factor):
         return lambda x: factor * x

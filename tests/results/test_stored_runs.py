@@ -108,6 +108,7 @@ PLACES = [(k, key) for k, entry in enumerate(SHORT) for key in entry]
 PLACES += [(k, key, inner) for k, key in PLACES if isinstance(SHORT[k][key], dict) for inner in SHORT[k][key]]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gonogo.results.run.DamagedRunWarning")
 @settings(max_examples=100)
 @given(

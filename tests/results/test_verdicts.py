@@ -104,6 +104,7 @@ def coverage(trials, size, noise, seed=0):
     return ((times.low_us <= 300) & (times.high_us >= 300)).mean(), ((verdicts.low <= 3) & (verdicts.high >= 3)).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [6, 17, 60])
 def test_the_95_percent_intervals_cover_the_truth(size):
     assert min(coverage(1000, size, 0.1)) >= 0.92

@@ -67,7 +67,7 @@ def test_the_default_cases():
     ],
     ids=str,
 )
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_other_types_and_odd_sizes(study, parameters, side):
     results = outcomes(cases(study, **parameters), side)
     assert set(results.values()) == {"ok"}, results

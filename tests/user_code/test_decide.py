@@ -237,6 +237,7 @@ def test_a_right_function_gets_a_verdict_at_both_placements(any_gpu, tmp_path):
     assert gonogo.load(run.save(tmp_path).parent).verdicts.equals(run.verdicts)
 
 
+@pytest.mark.slow
 def test_an_in_place_function_gets_a_verdict(any_gpu):
     def inputs(n, rng):
         return np.asfortranarray(rng.random((n, n)))
