@@ -26,7 +26,7 @@ from gonogo.report.links import NOTEBOOKS
 from gonogo.results.folders import PROJECT, RECORDED
 from gonogo.results.record import Record
 from gonogo.results.run import Run, headline
-from tests.facts import stating
+from tests.facts import stating, verdict_words
 
 SOURCES = sorted(NOTEBOOKS.glob("*.ipynb"))
 BRIEF = {"sizes": [64], "only": "^fft/scipy_serial/"}
@@ -135,7 +135,7 @@ def test_your_code_is_about_the_function_in_the_one_edited_cell(gpu, run_cells, 
         stating(shown["bound"], "diffuse", "bound")
         and 'href="your_diffuse.html"' in (tmp_path / "index.html").read_text()
     )
-    assert "settle" in shown["profile"] and "ripple" in shown["profile"] and "diffuse" in shown["auto"]
+    assert verdict_words(shown["profile"]) and "ripple" in shown["profile"] and "diffuse" in shown["auto"]
     assert not gpu or len(gonogo.load(tmp_path).verdicts) == 4
 
     function = "def axpy(a, x, y):\n    return a * x + y\n"

@@ -32,7 +32,7 @@ def outcomes(chosen, side):
 @pytest.fixture(autouse=True)
 def _few_samples(monkeypatch):
     monkeypatch.setattr("gonogo.harness.clocks.BUDGET_S", 0)
-    monkeypatch.setattr("gonogo.harness.clocks._LONGEST_WARM_UP_S", 0.002)
+    monkeypatch.setattr("gonogo.harness.clocks.warm_up_until_steady", lambda clock: clock())
     monkeypatch.setattr("gonogo.harness.measure._BUDGET_S", 0)
     monkeypatch.setattr("gonogo.harness.threads._LONGEST_WAIT_S", 0)
 
