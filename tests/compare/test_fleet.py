@@ -59,7 +59,7 @@ def test_the_sick_node_is_named_in_any_order(cli, tmp_path):
     assert cli("compare", "--fleet", *names[:3])[0] == 0
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_healthy_fleets_rarely_raise_an_alarm(tmp_path):
     rng = np.random.default_rng(1)
     runs, chosen = summaries.read([save(tmp_path / str(k), study(rng, **DRIFT)) for k in range(30)], None)

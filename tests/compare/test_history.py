@@ -57,7 +57,7 @@ def test_a_short_history_of_steady_cases_sees_what_two_runs_would(cli, tmp_path,
     assert status == 1 and stating(error, "slower") and figures(error) == [1]
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("count", [2, 5])
 def test_short_histories_of_noise_rarely_raise_an_alarm(tmp_path, count):
     rng = np.random.default_rng(2)

@@ -31,7 +31,7 @@ def false_alarms(trials, tolerance=0.05, seed=0, **drift):
 
 
 @pytest.mark.parametrize("conditions", [{"tolerance": 0}, DRIFT], ids=["noise", "drift"])
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_two_runs_from_one_distribution_rarely_raise_any_alarm(conditions):
     assert false_alarms(100, **conditions) < 0.05
 
@@ -171,7 +171,7 @@ def in_five_processes(rng, noise, slowed=None):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_rounds_find_one_slower_case_and_raise_few_alarms():
     rng, found, alarms = np.random.default_rng(0), 0, 0
     for n in range(40):
