@@ -6,8 +6,9 @@ import sys
 import pytest
 from hypothesis import settings
 
+import gonogo
 from gonogo.gpu.device import why_no_gpu
-from gonogo.results.folders import PROJECT
+from gonogo.results.folders import PROJECT, RECORDED
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,8 +26,10 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"command", "page_faults"} & set(item.fixturenames) or item.get_closest_marker("gpu"):
+        if "quick_run" in item.fixturenames or item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.slow)
+        if {"command", "page_faults"} & set(item.fixturenames) and "quick_run" not in item.fixturenames:
+            item.add_marker(pytest.mark.end_to_end)
         for costly in {"quick_run", "rendered"} & set(item.fixturenames):  # made once, by one worker
             item.add_marker(pytest.mark.xdist_group(costly))
     if reason := why_no_gpu():
@@ -65,7 +68,9 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def no_ceilings(monkeypatch):
-    monkeypatch.setattr("gonogo.harness.ceilings.undisturbed", lambda: {"ceilings": {"cpu_memory_gbs": 10.0}})
+    """They take seconds to measure, in this process or in a worker."""
+    for target in ("ceilings.undisturbed", "worker.Worker.ceilings"):
+        monkeypatch.setattr(f"gonogo.harness.{target}", lambda *_: {"ceilings": {"cpu_memory_gbs": 10.0}})
 
 
 @pytest.fixture
@@ -83,4 +88,30 @@ def page_faults(request):
         (pytest.fail if request.config.getoption("--require-browser") else pytest.skip)("Chromium is not on the PATH")
     if not request.config.getoption("--require-browser"):
         pytest.importorskip("playwright")
-    return lambda folder: browsing.faults(program, sorted(folder.rglob("*.html")))
+    return lambda folder, pattern="**/*.html": browsing.faults(program, sorted(folder.glob(pattern)))
+
+
+# For the measuring process. Beside other tests, every study would find the ceilings disturbed and measure them again,
+# and every case would wait out its whole warm-up.
+BRIEF = """
+import functools, sys
+if sys.argv == ["-c"]:
+    from gonogo.harness import ceilings, clocks
+    ceilings.undisturbed = functools.cache(ceilings.undisturbed)
+    clocks.warm_up_until_steady = lambda clock: clock()
+"""
+
+
+@pytest.fixture(scope="session")
+def quick_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "é and space"
+    (folder.parent / "sitecustomize.py").write_text(BRIEF)
+    environment = os.environ | {"PYTHONPATH": f"{folder.parent}{os.pathsep}{os.environ['PYTHONPATH']}"}
+    subprocess.run([sys.executable, "-m", "gonogo", "report", "--quick", "--out", folder], env=environment, check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    """The recorded run, for tests that only read it."""
+    return gonogo.load(RECORDED)

@@ -26,9 +26,8 @@ OTHER_MACHINES = ("text", "yaml")  # blocks for a cluster or a CI service
 # `gonogo` as the examples get it. Whole reports would take an hour, and other tests run them.
 BRIEF = """
 import dataclasses
-from gonogo import cli, request
+from gonogo import cli, render, request
 from gonogo.harness import bench, ceilings, sweep
-from gonogo.report import render
 
 def measure(self, folder, fresh):
     for plan in self.plans:
@@ -65,7 +64,7 @@ def blocks(page, *languages):
         if page != NEW_STUDY
     ],
 )
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_a_python_example_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, names := {})
@@ -92,7 +91,7 @@ def a_users_files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "")], ids=lambda page: page.stem)
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_a_pages_commands_run(page, a_users_files, tmp_path):
     lines = [line for code in blocks(page, "sh", "") for line in code.splitlines()]
     if not (lines := [line for line in lines if not line.startswith(OTHER_PROGRAMS)]):
@@ -115,6 +114,7 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_the_recorded_run():
     filled = runpy.run_path(str(PROJECT / "tools/figures.py"))["filled"]
     assert [page.name for page in PAGES if filled(page) != page.read_text()] == []

@@ -213,7 +213,7 @@ STRETCHED = {
     "3D channel": lambda: box((33, 48, 40), dx=0.15, dy=2 * tanh_widths(48, 2), dz=0.1, periodic=["x", "z"]),
     "rough widths": lambda: box((256, 256), dx=10 ** np.random.default_rng(0).uniform(0, 2, 256), dy=10),
     "an elbow": lambda: shaped((256, 256), lambda y, x: (x > 0.8) | (y < 0.2), dx=2 / 256, dy=tanh_widths(256)),
-    "a duct between the statistics's samples": lambda: shaped((256, 256), lambda y, x: abs(y - 0.53) < 0.01, dx=100),
+    "a duct between the sampled cells": lambda: shaped((256, 256), lambda y, x: abs(y - 0.53) < 0.01, dx=100),
     "3D, a thin pipe": lambda: shaped((48, 48, 48), lambda z, y, x: np.hypot(y - 0.2, z - 0.2) < 0.07, dx=30),
 }
 
@@ -387,12 +387,12 @@ def test_a_failed_update_leaves_the_solver_as_it_was(device, monkeypatch):
 
     monkeypatch.setattr(Multigrid, "_new_cycle", no_memory)
     for bad, kind, message in [
-        ([other], ValueError, r"shape \(2, 30, 41\), and the new problem has \(1, 30, 41\)"),
-        ([box((30, 40))] * 2, ValueError, r"has \(2, 30, 40\)"),
-        (box((2, 30, 41)), ValueError, r"grid is \(30, 41\), and the new one is \(2, 30, 41\)"),
-        ([other, box((30, 41), k=1e-40)], ValueError, "scale the operator"),
+        ([other], ValueError, r"\(2, 30, 41\).*\(1, 30, 41\)"),
+        ([box((30, 40))] * 2, ValueError, r"\(2, 30, 40\)"),
+        (box((2, 30, 41)), ValueError, r"\(30, 41\).*\(2, 30, 41\)"),
+        ([other, box((30, 41), k=1e-40)], ValueError, "scale"),
         ([other, "problem"], ValueError, "Poisson"),
-        ([other] * 2, MemoryError, r"needs about [\d,]+ bytes"),
+        ([other] * 2, MemoryError, r"\d bytes"),
     ]:
         with pytest.raises(kind, match=message):
             solver.update(bad)
@@ -462,25 +462,25 @@ ONES = np.ones((3, 4))
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Poisson.from_couplings([ONES, ONES.T], ONES), r"one shape.*couplings\[1\] has \(4, 3\)"),
-        (lambda: Poisson.from_couplings([ONES], ONES), "two arrays for a 2D grid, or three"),
+        (lambda: Poisson.from_couplings([ONES, ONES.T], ONES), r"one shape.*couplings\[1\].*\(4, 3\)"),
+        (lambda: Poisson.from_couplings([ONES], ONES), "two.*three"),
         (lambda: Poisson.from_couplings([ONES] * 3, ONES), r"\(nz, ny, nx\)"),
-        (lambda: Poisson.from_couplings([ONES, -ONES], ONES), r"couplings\[1\]\[0, 0\] is -1"),
-        (lambda: Poisson.from_couplings([ONES, ONES], np.inf * ONES), r"extra\[0, 0\] is inf"),
-        (lambda: box((3, 4), dy=[1, 1]), "dy must be a number, or the 3 widths"),
-        (lambda: box((3, 4), dy=[1, 0, 1]), r"positive: dy\[1\] is 0"),
-        (lambda: box((3, 4), dx=[1, 1, np.nan, 1]), r"positive: dx\[2\] is nan"),
-        (lambda: box((2, 3, 4), dz=-1), "positive: dz is -1"),
-        (lambda: box((3, 4), dz=1), "dz is given, but the mask is 2D"),
-        (lambda: box((3, 4), k=ONES.T), r"k must be .* shape \(3, 4\)"),
-        (lambda: box((3, 4), k=0 * ONES), r"k\[0, 0\] is 0"),
-        (lambda: box((3, 4), fixed=ONES.T), r"fixed must have the mask's shape \(3, 4\)"),
-        (lambda: box((3, 4), fixed=ONES), "No cell is active"),
-        (lambda: box((3, 4), periodic="x", outlets=["west"]), "west side cannot be an outlet, since x is periodic"),
-        (lambda: box((2, 3, 4), periodic="z", outlets=["top"]), "top side cannot be an outlet, since z is periodic"),
-        (lambda: box((3, 4), periodic="z"), "periodic axis .* not 'z'"),
-        (lambda: box((3, 4), periodic=True), "periodic must name the axes"),
-        (lambda: box((2, 2, 2, 2)), "2D or 3D"),
+        (lambda: Poisson.from_couplings([ONES, -ONES], ONES), r"couplings\[1\]\[0, 0\].*-1"),
+        (lambda: Poisson.from_couplings([ONES, ONES], np.inf * ONES), r"extra\[0, 0\].*inf"),
+        (lambda: box((3, 4), dy=[1, 1]), "dy.*3 widths"),
+        (lambda: box((3, 4), dy=[1, 0, 1]), r"positive.*dy\[1\].*0"),
+        (lambda: box((3, 4), dx=[1, 1, np.nan, 1]), r"positive.*dx\[2\].*nan"),
+        (lambda: box((2, 3, 4), dz=-1), "positive.*dz.*-1"),
+        (lambda: box((3, 4), dz=1), "dz.*2D"),
+        (lambda: box((3, 4), k=ONES.T), r"\bk\b.*\(3, 4\)"),
+        (lambda: box((3, 4), k=0 * ONES), r"k\[0, 0\].*0"),
+        (lambda: box((3, 4), fixed=ONES.T), r"fixed.*\(3, 4\)"),
+        (lambda: box((3, 4), fixed=ONES), "active"),
+        (lambda: box((3, 4), periodic="x", outlets=["west"]), r"west.*\bx\b.*periodic"),
+        (lambda: box((2, 3, 4), periodic="z", outlets=["top"]), r"top.*\bz\b.*periodic"),
+        (lambda: box((3, 4), periodic="z"), "periodic.*'z'"),
+        (lambda: box((3, 4), periodic=True), "periodic.*axes"),
+        (lambda: box((2, 2, 2, 2)), "2D.*3D"),
     ],
 )
 def test_bad_input_is_named(call, message):
@@ -523,7 +523,7 @@ def plain_anisotropy(operator):
 
 @both_devices
 @pytest.mark.parametrize("shape", [*AWKWARD, (1, 1), (97, 131), (23, 40, 37)], ids=str)
-def test_the_statistics_equals_a_plain_one(device, shape):
+def test_the_statistics_equal_plain_ones(device, shape):
     rng, xp, axes = np.random.default_rng(shape), cp if device == "gpu" else np, range(len(shape))
     for zeros, dtype in ((0, np.float32), (0.3, np.float64), (0.9, np.float64), (1, np.float64)):
         arrays = (

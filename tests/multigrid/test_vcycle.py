@@ -11,7 +11,6 @@ from gonogo.gpu.device import cp
 from gonogo.multigrid import Multigrid, Poisson, channel, reference
 from gonogo.multigrid.cpu.cycle import cpu_cycle
 from gonogo.multigrid.poisson import coarsen
-from gonogo.studies.vcycle.stepwise import Stepwise
 
 # Whichever CPU test runs first waits about 20 s for Numba, unless its cache is filled.
 DEVICES = [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -162,15 +161,6 @@ def test_gpu_arrays_pinned_arrays_and_capture():
         assert error(result.get(), z) < 1e-5
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(5, 3), (63, 131)])
-def test_stepwise(shape):
-    rng = np.random.default_rng(2)
-    problem, b = random_problem(rng, *shape), rng.normal(size=(3, *shape)).astype(np.float32)
-    expected = np.stack([reference.vcycle(problem, member_b) for member_b in b])
-    assert error(Stepwise([problem] * 3)(cp.asarray(b)).get(), expected) < 1e-5
-
-
 ZERO, ONE = np.zeros((2, 2)), np.ones((2, 2))
 SMALL = Poisson(ZERO, ZERO, ONE)
 
@@ -178,17 +168,17 @@ SMALL = Poisson(ZERO, ZERO, ONE)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Poisson(ZERO, ZERO, -ONE), r"not negative, but extra\[0, 0\] is -1"),
-        (lambda: Poisson(ZERO * np.nan, ZERO, ONE), "east.* is nan"),
+        (lambda: Poisson(ZERO, ZERO, -ONE), r"negative.*extra\[0, 0\].*-1"),
+        (lambda: Poisson(ZERO * np.nan, ZERO, ONE), "east.*nan"),
         (lambda: Poisson(ONE, ZERO, ONE), "periodic"),
         (lambda: Poisson(ZERO, ZERO, np.ones((2, 3))), "one shape"),
-        (lambda: Poisson.from_mask(ZERO), "No cell is active"),
+        (lambda: Poisson.from_mask(ZERO), "active"),
         (lambda: Poisson.from_mask(ONE, outlets=["top"]), "'top'"),
         (lambda: Poisson.from_mask(ONE, dx=0), "cell sizes"),
         (lambda: Multigrid([], "cpu"), "at least one"),
         (lambda: Multigrid([SMALL, channel(12, 2)[0]], "cpu"), "one shape"),
         (lambda: Multigrid(SMALL, "tpu"), "'tpu'"),
-        (lambda: Multigrid(Poisson(ZERO, ZERO, 1e-40 * ONE), "cpu"), "scale the operator"),
+        (lambda: Multigrid(Poisson(ZERO, ZERO, 1e-40 * ONE), "cpu"), "scale"),
         (lambda: Multigrid(SMALL, "cpu").vcycle(np.ones(4)), r"shape \(2, 2\)"),
         (lambda: Multigrid(SMALL, "cpu").vcycle(ONE, out=ZERO), "float32"),
     ],

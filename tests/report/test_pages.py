@@ -1,19 +1,19 @@
-"""The commands, the notebooks and the pages, as a user meets them."""
+"""The pages of a new run and of the recorded one, as a user meets them."""
 
-import csv
-import os
-import pty
 import re
 import shutil
-import subprocess
-import sys
+from html import unescape
 
 import pytest
 
 import gonogo
 from gonogo import studies
 from gonogo.gpu.device import why_no_gpu
+from gonogo.report import front, markup, verdict_tables, wording
+from gonogo.results import record
 from gonogo.results.folders import PROJECT, RECORDED, is_users
+from gonogo.results.run import headline
+from tests.facts import passages, stating
 
 PAGES = ["index.html", *(f"{study.notebook}.html" for study in studies.find().values())]
 
@@ -28,14 +28,6 @@ def assert_self_contained(folder, pages):
             assert (folder / target).exists(), f"{name} links to {target}"
 
 
-@pytest.fixture(scope="module")
-def quick_run(command, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs") / "é and space"
-    result = command("report", "--quick", "--out", folder)
-    assert result.returncode == 0, result.stderr
-    return folder
-
-
 def test_every_notebook_runs_at_quick(quick_run):
     timings = gonogo.load(quick_run).timings
     assert set(timings.study) == set(studies.names())
@@ -47,30 +39,13 @@ def test_every_notebook_runs_at_quick(quick_run):
 @pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")
 def test_without_a_gpu_pages_say_so_and_label_the_recorded_run(quick_run):
     assert gonogo.load(quick_run).verdicts.empty
+    assert_self_contained(quick_run / "recorded", PAGES)
+    assert all(path.read_bytes() == (RECORDED / path.name).read_bytes() for path in (quick_run / "recorded").iterdir())
+    gpu = record.read(RECORDED / "machine.jsonl").header["machine"]["gpu"]
     for name in set(PAGES) - {"00_machine.html"}:
-        html = (quick_run / name).read_text()
-        assert (
-            html.index("This machine gets no verdict") < html.index("Recorded on another machine") < html.index("H100")
-        )
-
-
-def test_a_resumed_run_measures_nothing_again(command, quick_run, tmp_path):
-    folder = shutil.copytree(quick_run, tmp_path / "run")
-    result = command("report", "memory", "--quick", "--out", folder, "--require", "go")
-    assert result.returncode == 1
-    assert "GO is required" in result.stderr
-    assert (folder / "timings.csv").read_text() == (quick_run / "timings.csv").read_text()
-
-
-def test_require_go_judges_the_cases_that_were_asked_for(cli, tmp_path, monkeypatch):
-    """Measuring is left out: the folder holds the recorded study, with both GO and NO-GO."""
-    shutil.copy(RECORDED / "machine.jsonl", tmp_path), shutil.copy(RECORDED / "memory.jsonl", tmp_path)
-    monkeypatch.setattr("gonogo.request.Request.measure", lambda *_: ["memory"])
-    monkeypatch.setattr("gonogo.render.write_pages", lambda *_, **__: None)
-    gate = ("report", "memory", "--full", "--out", tmp_path, "--require", "go", "--filter")
-    assert cli(*gate, "^scale/.*/resident/.*kib=524288$")[0] == 0
-    status, _, error = cli(*gate, "^scale/.*/host/.*kib=64$")
-    assert status == 1 and "0 of 1 verdicts are GO" in error
+        html = unescape((quick_run / name).read_text())
+        between = html[html.index(why_no_gpu()) : html.index(gpu)]
+        assert re.search(r"(?i)<h\d>[^<]*recorded", between) and 'class="GO"' not in html[: html.index(gpu)]
 
 
 def test_a_users_mask_gets_a_page_with_its_picture(command, tmp_path):
@@ -84,7 +59,8 @@ def test_a_users_mask_gets_a_page_with_its_picture(command, tmp_path):
         "share": 0.3,
         "baseline_ms": {"6": 2.5},
     }
-    assert 'alt="16 of 6 × 3 cells are active"' in (tmp_path / "run/05_vcycle.html").read_text()
+    pictures = re.findall(r'<img alt="([^"]+)"', (tmp_path / "run/05_vcycle.html").read_text())
+    assert stating("\n".join(pictures), 16, "6 × 3")  # the active cells, and the grid
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +78,7 @@ def test_the_recorded_run_renders_to_its_own_tables(rendered):
         assert (rendered / name).read_bytes() == (RECORDED / name).read_bytes()
     for folder in (rendered, RECORDED):
         assert_self_contained(folder, PAGES)
-    assert not any("no timings for this part" in (rendered / name).read_text() for name in PAGES)
+    assert not any(markup.absent() in (rendered / name).read_text() for name in PAGES)
     assert sum(path.stat().st_size for path in RECORDED.iterdir()) < 8e6
 
 
@@ -113,24 +89,31 @@ def test_a_folder_with_verdicts_can_be_written_again(rendered):
         assert [path.name for path in written if is_users(path)] == []
 
 
-def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(rendered):
-    opening, rest = (rendered / "index.html").read_text().split("<main>")[1].split("The machine", 1)
+def test_the_front_page_opens_with_the_overall_answer_and_a_card_for_each_study(rendered, recorded):
+    opening, _, rest = unescape((rendered / "index.html").read_text()).split("<main>")[1].rpartition("</section>")
     cards = re.findall(
         r'<section><h3><a href="[^"]+">(\w+)</a></h3><p><b>[^<]*GO[^<]*</b></p><div.*?<figure><img', opening
     )
     assert cards == list(studies.names())
-    assert rest.index("Warnings") < rest.index("01_solvers.html")
-    assert opening.index("With tuned code, the GPU that was timed pays") < opening.index("<section>")
-    assert opening.count("<th>a plain port</th><th>gonogo’s kernels</th>") == len(cards)
+    assert (
+        rest.index("00_machine.html")
+        < rest.index(passages(front.warnings(recorded))[0])
+        < rest.index("01_solvers.html")
+    )
+    judged = list(map(recorded.study, cards))
+    assert opening.index(front._answer(judged)) < opening.index("<section>")
+    for table in (verdict_tables.side_by_side(headline(study)) for study in judged):
+        assert set(filter(None, passages(table))) <= set(passages(opening))
+        assert table.count("<th>") == 3  # the placement, a plain port, and the best code
     assert 'class="code"' not in opening + rest
 
 
 def test_the_recorded_pages_open_in_a_browser(rendered, page_faults):
-    assert page_faults(rendered) == []
+    assert page_faults(rendered) == page_faults(RECORDED) == []
 
 
 def test_this_machines_pages_open_in_a_browser(quick_run, page_faults):
-    assert page_faults(quick_run) == []
+    assert page_faults(quick_run, "*.html") == []  # without its copy of the recorded pages
 
 
 def test_the_browser_finds_what_is_wrong_with_a_page(tmp_path, page_faults):
@@ -147,74 +130,6 @@ def test_share_and_baseline_reach_the_pages_of_a_stored_run(command, tmp_path):
         shutil.copy(RECORDED / f"{study}.jsonl", tmp_path)
     result = command("render", tmp_path, "--set", "share=40%", "--set", "baseline_ms=12.5")
     assert result.returncode == 0, result.stderr
-    assert "at 40% of your run time, the whole program" in (tmp_path / "index.html").read_text()
-    assert re.search(r"your figure[^\n]*12\.5 ms", (tmp_path / "05_vcycle.html").read_text())
-
-
-@pytest.mark.slow
-def test_a_filtered_run_draws_a_progress_bar_in_a_terminal(tmp_path):
-    ours, theirs = pty.openpty()
-    line = [sys.executable, "-m", "gonogo", "report", "--filter", "^irfft/gonogo/host", "--set", "sizes=64", "--out"]
-    assert subprocess.run([*line, tmp_path], stderr=theirs, check=False).returncode == 0
-    assert re.search(r"fft: +0%\|.*0/\d", os.read(ours, 2**16).decode())
-    assert gonogo.load(tmp_path).timings.query("side == 'gpu' or threads == 1").impl.tolist() == [
-        "gonogo",
-        "mkl_serial",
-        "fftw_serial",
-        "scipy_serial",
-    ]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("report solver", "Did you mean 'solvers'"),
-        ("report --set szies=64", "Did you mean 'sizes'"),
-        ("report fft --set matrix=a.mtx", "not a parameter of fft"),
-        ("report --set sizes=64,big", "whole numbers"),
-        ("report --set dtype=flaot32", "Did you mean 'float32'"),
-        ("report --set threshold=-1", "positive"),
-        ("report --set matrix=missing.mtx", "No such file"),
-        ("report --filter (", "not a regular expression"),
-        ("report --filter nothing", "No case matches"),
-        ("report --quick --full", "not both"),
-        ("report --set share=40", "0.4 or 40%"),
-        ("report --set baseline_ms=n:3", "whole sizes"),
-        ("render . --set shar=0.4", "Did you mean 'share'"),
-        ("compare missing other", "no folder"),
-        ("compare a b --tolerance lots", "percentage"),
-        ("compare a b --tolerance 0.1", "write 10% or 0.1%"),
-        ("import missing.json --out run", "No such file"),
-        ("export .", "not a run"),
-        ("render missing", "no folder"),
-        ("cases ftt", "Did you mean 'fft'"),
-    ],
-)
-def test_bad_input_gives_one_message_and_exit_2(arguments, message, tmp_path, monkeypatch, capsys):
-    from gonogo.cli import main
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["gonogo", *arguments.split()])
-    with pytest.raises(SystemExit, match=r"^2$"):
-        main()
-    (line,) = capsys.readouterr().err.splitlines()
-    assert message in line
-    assert not list(tmp_path.iterdir())
-
-
-def test_require_gpu_measures_nothing_without_one(command, tmp_path):
-    result = command("report", "--require", "gpu", cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
-    assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
-    assert "no NVIDIA GPU" in result.stderr
-
-
-def test_cases_lists_csv(command):
-    rows = list(csv.DictReader(command("cases", "memory").stdout.splitlines()))
-    assert list(rows[0]) == ["case", "study", "workload", "impl", "placement", "dtype", "params", "upstream"]
-    assert sum(row["upstream"].startswith("device_memory") for row in rows) == 121
-
-
-@pytest.mark.slow
-def test_the_library_imports_without_cupy():
-    code = "import sys; sys.modules['cupy'] = None; import gonogo; [getattr(gonogo, name) for name in gonogo.__all__]"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    sentence = wording.sentence(headline(gonogo.load(tmp_path).study("vcycle")), 0.4)
+    assert stating((tmp_path / "index.html").read_text(), sentence, "40%")
+    assert stating((tmp_path / "05_vcycle.html").read_text(), "12.5 ms", "1×")

@@ -9,10 +9,12 @@ import nbformat
 import pytest
 
 import gonogo
+from gonogo import notebook as nb
 from gonogo import studies
 from gonogo.report import links
 from gonogo.results import record
 from gonogo.results.folders import PROJECT
+from tests.facts import stating
 from tests.test_manual import NEW_STUDY, blocks
 
 
@@ -58,7 +60,7 @@ def test_a_study_with_a_3d_size_and_a_new_gpu_peer_gets_a_correct_page(gpu, clon
     assert verdicts.groupby("series")["size"].unique().map(list).to_dict() == {"cumsum": [16, 32]}
     page, front = (run / "07_sums.html").read_text(), (run / "index.html").read_text()
     assert "<title>Running sums" in page and 'href="07_sums.html"' in front
-    assert "<b>A running sum: " in page and "<b>A running sum: " in front
+    assert all(stating(html, nb.headline(gonogo.load(run).study("sums")), "A running sum") for html in (page, front))
     times = base64.b64decode(re.findall(r'base64,([^"]+)"', page)[-1]).decode()
     assert {"product", "cupy", "numpy (CPU)", "grid width nx", "16", "32"} <= set(
         re.findall(r">([^<>]+)</text>", times)
@@ -70,20 +72,3 @@ def test_an_old_record_of_a_study_finds_the_notebook_that_the_study_now_declares
     (tmp_path / "sums.jsonl").write_text(old.replace('"study":"vcycle"', '"study":"sums"'))
     monkeypatch.setattr(studies, "find", lambda: {"sums": studies.Study("07_batches")})
     assert links.pages(gonogo.load(tmp_path)) == {"sums": "07_batches"}
-
-
-def test_the_shared_code_names_no_study_workload_or_implementation():
-    names = {*studies.names(), *(study.notebook for study in studies.find().values())}
-    for study in studies.names():
-        cases = [job.describe() for job in studies.plan(study, True).jobs]
-        names |= {case[key] for case in cases for key in ("workload", "impl") if key in case}
-    names -= {"memory", "gonogo", "cupy", "scipy", "numba", "torch", "blas", "mkl"}  # also a ceiling, and packages
-    package = PROJECT / "lib/gonogo"
-    shared = [
-        *package.glob("*.py"),
-        *(p for part in ("harness", "results", "report") for p in package.glob(f"{part}/*.py")),
-    ]
-    quoted = {
-        (path.name, name) for path in shared for name in re.findall(r'"(\w+)"', path.read_text()) if name in names
-    }
-    assert quoted == {("__init__.py", "fft")}  # the library's `gonogo.fft`

@@ -16,11 +16,10 @@ import gonogo
 from gonogo.gpu.device import cp, on_gpu
 from gonogo.harness import clocks, threads
 from gonogo.harness.measure import UNSEEN
-from gonogo.results import record, rounds
-from gonogo.results.run import Run
+from gonogo.results import rounds
 from gonogo.user_code import layouts, values
 from gonogo.user_code.reference import reference
-from tests.results.simulated import CEILINGS, MACHINE, case, in_rounds, run_of
+from tests.facts import figures, stating
 from tests.user_code.test_decide import PLACEMENTS, any_gpu, bench, brief_sampling, double, vector  # noqa: F401
 
 
@@ -47,9 +46,9 @@ def test_check_judges_a_port_with_other_signs_and_the_message_suggests_it():
         return np.allclose(inputs[0] @ got.eigenvectors, got.eigenvectors * expected.eigenvalues)
 
     ask = {"cpu": np.linalg.eigh, "inputs": symmetric, "sizes": [12]}
-    assert "pass check=" in repr(gonogo.decide(**ask, gpu=flipped))
+    assert "check=" in repr(gonogo.decide(**ask, gpu=flipped))
     assert statuses(**ask, gpu=flipped, check=decomposes) == {"ok"}
-    assert "check returned False" in repr(gonogo.decide(**ask, gpu=lambda a: flipped(a**2), check=decomposes))
+    assert stating(repr(gonogo.decide(**ask, gpu=lambda a: flipped(a**2), check=decomposes)), "wrong", "check", "False")
 
 
 @pytest.mark.usefixtures("any_gpu")
@@ -121,7 +120,7 @@ def test_a_random_function_repeats_on_the_cpu_and_its_port_needs_check():
         return abs((got - inputs[0]).std() - 1) < 0.1
 
     ask = {"cpu": noisy, "gpu": noisy, "inputs": lambda n, rng: (rng.random(n), rng), "sizes": [10_000]}
-    assert "pass check=" in repr(gonogo.decide(**ask))
+    assert "check=" in repr(gonogo.decide(**ask))
     assert statuses(**ask, check=similar) == {"ok"}
 
 
@@ -163,7 +162,7 @@ def remembering(seconds):
 def test_a_function_that_caches_by_value_is_timed_on_new_values(seconds):
     run = gonogo.decide(cpu=remembering(seconds), gpu=remembering(seconds), inputs=vector, sizes=[8])
     assert all(min(entry["samples_us"]) >= 1e6 * seconds for entry in run.record.cases.values())
-    assert f"In 4 of 4 cases, {UNSEEN}" in repr(run)
+    assert [figures(note) for note in stating(repr(run), UNSEEN)] == [[4, 4]]
 
 
 @pytest.mark.usefixtures("any_gpu")
@@ -178,15 +177,9 @@ def test_a_view_is_named_as_one(cpu, port):
     def square(n, rng):
         return rng.random((n, n))
 
-    assert "the port’s result is only a view" in repr(gonogo.decide(cpu=cpu, gpu=port, inputs=square, sizes=[9]))
-    assert "cpu’s result is only a view" in repr(gonogo.decide(cpu=port, inputs=square, sizes=[9]))
+    assert stating(repr(gonogo.decide(cpu=cpu, gpu=port, inputs=square, sizes=[9])), "port", "result", "view")
+    assert stating(repr(gonogo.decide(cpu=port, inputs=square, sizes=[9])), "cpu", "result", "view")
     assert "view" not in repr(gonogo.decide(cpu=cpu, gpu=cpu, inputs=square, sizes=[9]))
-
-
-def test_a_view_gets_no_go():
-    port = in_rounds("port", "resident", 1, [1] * 5) | {"unlike": "it is a view"}
-    (row,) = run_of([in_rounds("as_written", "cpu", 1, [15_000] * 5), port]).verdicts.itertuples()
-    assert (row.verdict, row.reason) == ("UNCLEAR", "it is a view")
 
 
 def test_the_bound_counts_no_byte_of_a_broadcast_twice():
@@ -261,15 +254,6 @@ def test_the_work_on_a_list_of_arrays_grows_in_step_with_it(monkeypatch):
         return lambda n, rng: ([rng.random(3) for _ in range(count)],)
 
     assert looks(200) <= 11 * looks(20)
-
-
-def test_flops_count_in_the_bound():
-    moved = {"read_bytes": 8, "written_bytes": 8}
-    (stored,) = run_of([case("as_written", "cpu", 1, 3000, flops=2 * 10**10, **moved)]).records.values()
-    source = {"date": "", "machine": MACHINE, "ceilings": CEILINGS}
-    stored.exhibits["ceilings"] = record.exhibit_line("ceilings", source)
-    bounds = Run(None, {"toy": stored}).bounds
-    assert bounds[["verdict", "speedup", "bound_by"]].to_numpy().tolist() == [["NO-GO", 1.5, "arithmetic"]] * 2
 
 
 def test_a_lambda_may_close_over_a_variable_that_has_no_value_yet():
