@@ -16,7 +16,7 @@ dependencies:
   - nbconvert-core>=7.16
   - pyfftw>=0.15
   - numba>=0.61
-  - numpy>=2
+  - numpy>=2.1
   - nvidia-ml-py>=12.535
   - nvtx>=0.2.10
   - pandas>=2.2

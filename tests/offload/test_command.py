@@ -18,7 +18,7 @@ from tests.offload import stand_in
 from tests.offload.running import DEVICES
 from tests.offload.stand_in import StandIn
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.end_to_end
 START = "import numpy as np\na = np.ones((200, 200)) * np.arange(200)\n"
 WITH_STAND_IN = f"""
 def stand_in():

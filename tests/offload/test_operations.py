@@ -17,7 +17,7 @@ from gonogo.offload.operations.random import GENERATORS
 from gonogo.offload.operations.reducing import REDUCIBLE
 from tests.offload.running import DEVICES, EVERY_SIZE, assert_same, offloading, only_on_gpu, run
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 N = 12
 NAMES = {"scipy": scipy, "N": N, "METHODS": list(product(["full", "same", "valid"], ["direct", "fft"]))}
 TYPES = "d", "f", "D", "F", "l", "i", "B", "?"

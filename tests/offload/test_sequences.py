@@ -6,6 +6,8 @@ import pytest
 from tests.offload.running import DEVICES, assert_same, offloading, run
 from tests.offload.stand_in import StandIn
 
+pytestmark = pytest.mark.slow
+
 # x, y and z are variables, which hold 6 × 6 arrays or views. `kept` is a list that other code has.
 STATEMENTS = [
     *("{x} = np.zeros((6, 6), int)", "{x} = np.full((6, 6), {k}, order='F')", "{x} = np.ones_like({y})"),

@@ -116,12 +116,13 @@ def warm_up_until_steady(clock: Callable[[], float]) -> float:
     A shared cache fills over several calls. And threads that have just woken can land on one core, where they preempt
     each other in every call until the scheduler spreads them.
     """
-    start, best_us, steady = time.perf_counter(), math.inf, 0
-    while (elapsed_s := time.perf_counter() - start) < _LONGEST_WARM_UP_S and (steady < 3 or elapsed_s < WARM_UP_S):
+    start, elapsed_s, best_us, steady = time.perf_counter(), 0.0, math.inf, 0
+    while elapsed_s < _LONGEST_WARM_UP_S and (steady < 3 or elapsed_s < WARM_UP_S):
         before = preemptions()
         latest_us = statistics.median(burst := _burst(clock, _BURST))
         falling, crowded = latest_us < (1 - 3 * TIGHT) * best_us, preemptions() - before >= len(burst)
         best_us, steady = min(best_us, latest_us), 0 if falling or crowded else steady + 1
+        elapsed_s = time.perf_counter() - start
     return latest_us
 
 
