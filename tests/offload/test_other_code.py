@@ -220,6 +220,65 @@ PROGRAMS = {
             return Image.fromarray((x * 2).astype(np.uint8)).size, x[1:].sum(), type(x)
         r = [area(np.ones((2, 2))) for _ in range(300)][-1:] + [area(a)]
     """,
+    "views that code without hooks has taken": """
+        from concurrent.futures import ThreadPoolExecutor
+        b, c, d = (np.stack([a, a]) + k for k in range(3))
+        exec("b[1][7] = 1000.0")
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda pair: np.add(pair[0], 1, out=pair[1]), zip(c, d)))
+            r = list(pool.map(lambda row: sum(c[0, row, k] for k in range(200)), range(9)))
+        r += [b + 1, d + 1]
+    """,
+    "kept by NumPy": """
+        b, c, d = a * np.nan, a + 1, np.concatenate([a, a])
+        np.nan_to_num(b, 0)
+        (edges := np.empty(1, object))[0] = a[0]
+        for part in (*edges, *np.array([c.ravel(), d.ravel()], dtype=object)):
+            part += 5
+        del edges, part
+        r = a + 1, b + 1, c + 1, d + 1
+    """,
+    "identity": """
+        import pickle, types, weakref
+        loaded = pickle.loads(pickle.dumps([a, types.SimpleNamespace(u=a)]))
+        (cache := weakref.WeakValueDictionary())["a"] = a
+        def is_array(x):
+            return type(x) == np.ndarray
+        r = loaded[0] is loaded[1].u, weakref.ref(a)() is a, len(cache), [is_array(x) for x in [1] * 150 + [a]][-1]
+    """,
+    "made read-only after a loop": """
+        r = [sum(a[k % 200, 1] for k in range(2000))]
+        a.flags.writeable = False
+        for k in range(300):
+            try:
+                a[0, 0] = 5
+            except ValueError:
+                r.append(k)
+    """,
+    "other ways to reach C": """
+        import collections, functools, scipy.sparse
+        import numba
+        first = numba.njit(lambda x, y=0: x[0][1])
+        def passing(f, *arguments):
+            return f(*arguments)
+        class Field:
+            def first(self, default=first(a)):
+                return first(a) + default
+        r = [passing(abs, 1) for _ in range(150)] + [passing(first, a), Field().first()]
+        r += [first(collections.namedtuple("Pair", "u v")(a[1], a[2])), functools.partial(first, y=a)(a)]
+        r += [functools.reduce(first, [a, a]), len(b"".join(row for row in a))]
+        matrix, index = scipy.sparse.eye_array(a.size, format="csr"), np.arange(a.size)
+        matrix[index, index] += a.ravel()
+        r.append(matrix.sum())
+    """,
+    "recursion with hooks": """
+        def nested(inner):
+            return lambda: (a * 2)[1, 1] + inner()
+        r = int
+        for _ in range(600):
+            r = nested(r)
+        r = r()
+    """,
     "deep recursion": """
         def depth(n):
             return a.sum() if n == 0 else depth(n - 1)

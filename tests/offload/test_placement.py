@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gonogo.offload import sites, summary
-from gonogo.offload.operations import sparse
+from gonogo.offload.operations import operands, sparse
 from gonogo.offload.proxy import Indexed
 from tests.offload.running import DEVICES, assert_same, offloading, run
 from tests.offload.stand_in import StandIn
@@ -86,6 +86,11 @@ def test_work_on_middling_columns_of_a_large_array_goes_back_to_the_cpu():
         r = [((table[:, 1] < k / 200) & (table[:, 2] > 1)).sum() for k in range(200)]
     """
     assert 1 < counted(source).operations < 100
+
+
+def test_nothing_large_is_remembered_of_a_call_that_is_given_a_length():
+    x = np.ones(40_000)
+    assert operands.model_of(np.pad, x, 10**6).base.nbytes < 100
 
 
 def test_work_that_repays_its_transfers_stays():

@@ -40,7 +40,7 @@ class Allocation:
 
     is_cleared = False  # whether the first fill is zeros, and the host's copy has them already
     loans = 0  # how many arrays of other code use the host's copy
-    indexed: tuple[weakref.ref, ...] = ()  # the proxies that have lent it to themselves, to index quickly
+    indexed: weakref.WeakValueDictionary | None = None  # proxies that have lent it to themselves, to index quickly
     facts: dict | None = None  # what is known of the GPU's values, until they change
     credit_ns, rent_ns, entries = 0.0, 0.0, placement.NO_LINES  # `placement` keeps these
 

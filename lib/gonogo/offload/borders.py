@@ -3,9 +3,11 @@
 import builtins
 import operator
 import sys
+import weakref
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Container
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,12 @@ import numpy as np
 from gonogo.offload import sites
 from gonogo.offload.allocation import address_of
 from gonogo.offload.proxy import PROXIES, adopt, is_exclusive, is_plain, lend, reclaim
-from gonogo.offload.session import session
+from gonogo.offload.session import lock, session
 
 CONTAINERS = frozenset({list, tuple, dict, set, deque, defaultdict, OrderedDict, str, SimpleNamespace, ModuleType})
 _HOLDING_MODULES = {"builtins", "math", "cmath", "_operator", "itertools", "functools", "_functools", "collections"}
-_HOLDING_MODULES |= {"_heapq", "_bisect", "copy", "dataclasses", "types", "argparse"}
-_NEED_REAL_ARRAYS = builtins.type, memoryview, bytes, bytearray
+_HOLDING_MODULES |= {"_heapq", "_bisect", "copy", "dataclasses", "types", "argparse", "weakref", "_weakref", "_pickle"}
+_NEED_REAL_ARRAYS = builtins.type, memoryview, bytes, bytearray, str
 _SEARCHED, _DEEPEST = 64, 3  # a longer container is searched only if it starts with a proxy
 
 
@@ -27,7 +29,7 @@ def holds_proxies(owner: Any) -> bool:
     kind = type(owner)
     return (
         kind in CONTAINERS
-        or kind.__module__ == "argparse"
+        or kind.__module__ in ("argparse", "weakref")
         or (kind.__module__ in sites.users_modules and not isinstance(owner, np.ndarray))
     )
 
@@ -49,7 +51,8 @@ def takes_proxies(function: Any) -> bool:
             return function.__module__ in _HOLDING_MODULES and function not in _NEED_REAL_ARRAYS
         initializer = function.__init__  # type: ignore[misc]
         is_inherited = type(initializer) is FunctionType and not takes_proxies(initializer)  # from a library's class
-        return not (is_inherited or issubclass(function, np.ndarray))
+        is_wrapped = type(kind.__call__) is FunctionType and not takes_proxies(kind.__call__)  # as Numba's classes are
+        return not (is_inherited or is_wrapped or issubclass(function, np.ndarray))
     if kind is partial:
         return takes_proxies(function.func)
     return type(call := getattr(kind, "__call__", None)) is FunctionType and takes_proxies(call)  # noqa: B004
@@ -64,7 +67,7 @@ def arrays_in(values: Any, found: list, depth: int = 1) -> list:
     for value in values:
         if (kind := type(value)) is np.ndarray or kind in PROXIES:
             found.append(value)
-        elif (kind is tuple or kind is list or kind is dict) and depth < _DEEPEST and _is_searched(value):
+        elif (kind is list or kind is dict or issubclass(kind, tuple)) and depth < _DEEPEST and _is_searched(value):
             arrays_in(value.values() if kind is dict else value, found, depth + 1)
     return found
 
@@ -98,8 +101,17 @@ class _Loans:
             value[place] = part
         return value
 
-    def put_back(self) -> None:
-        """Wherever the call has moved them to."""
+    def end(self) -> None:
+        """An array that the call has kept, or made a view of, may be written to later, whatever it was lent for."""
+        self._put_back()
+        loans = [weakref.ref(lent.base.base) for (_, only_to_read), (_, lent) in self._arrays.items() if only_to_read]
+        self._arrays.clear()
+        for loan in filter(None, map(operator.call, loans)):
+            with lock:
+                loan.allocation.come_home()
+
+    def _put_back(self) -> None:
+        """Wherever the call has moved the proxies to."""
         for container, before in self._changed:
             for place, part in list(_items(container)):
                 if type(part) is np.ndarray:
@@ -118,20 +130,29 @@ class Lending(partial):
     loans: _Loans
 
     @classmethod
-    def of(cls, function: Any, arguments: tuple, keywords: dict, reads: int = 0) -> "Lending":
+    def of(cls, function: Any, arguments: tuple, keywords: dict, reads: Container[int] = ()) -> "Lending":
+        """`reads` are the positions of the arguments that it only reads."""
         loans = _Loans()
-        given = [loans.real(value, position < reads) for position, value in enumerate(arguments)]
+        given = [loans.real(value, position in reads) for position, value in enumerate(arguments)]
         call = cls(operator.call, function, *given, **{name: loans.real(value) for name, value in keywords.items()})
         call.loans = loans
         return call
 
     def __del__(self) -> None:
-        self.loans.put_back()
+        loans = self.loans
+        self.__setstate__((int, (), None, None))  # type: ignore[attr-defined]  # which drops its arguments
+        loans.end()
 
 
 def lent_for_good(value: Any) -> Any:
     """With real arrays in place of the proxies, which it does not get back."""
     return _Loans().real(value)
+
+
+def lending_items(value: Any) -> Any:
+    """For an iterator that has no other methods, one that gives real arrays."""
+    is_expression = type(value) is GeneratorType and value.__name__ == "<genexpr>"
+    return map(lent_for_good, value) if is_expression or type(value) in (map, zip, enumerate) else value
 
 
 def claim_all(holder: list, may_adopt: bool) -> bool:

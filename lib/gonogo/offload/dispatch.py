@@ -3,11 +3,20 @@
 import ctypes
 import operator
 import sys
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from importlib import import_module
+from itertools import starmap
 from threading import get_ident
 from time import perf_counter
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodDescriptorType, MethodType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodDescriptorType,
+    MethodType,
+)
 from typing import Any
 
 import numpy as np
@@ -17,10 +26,13 @@ from gonogo.offload.borders import Lending, arrays_in
 from gonogo.offload.operations import Operation, find, random, sparse
 from gonogo.offload.operations.indexing import is_slicing
 from gonogo.offload.operations.operands import ARRAYS, NUMBERS
-from gonogo.offload.proxy import FUNCTIONS, PROXIES, Proxy, lend, note_small_access, pin, reclaim, view_of
+from gonogo.offload.proxy import FUNCTIONS, PROXIES, Proxy, note_small_access, pin, reclaim, view_of
 from gonogo.offload.session import StaysOnCpu, session
 from gonogo.offload.sites import Line, Site, Thunk, hooks
 
+_CALL_THEIR_FIRST = {id(each) for each in (map, reduce, starmap)}
+_ITERATORS = frozenset({GeneratorType, map, zip, enumerate})
+_LOAN_NS = 15_000
 _MAY_WRITE = "overwrite", "copy"
 _TAKE_PROXIES = type(np.sum), MethodDescriptorType  # NumPy's own functions, which call the proxy's methods
 
@@ -36,14 +48,16 @@ def call(site: Site, function: Any, /, *arguments: Any, **keywords: Any) -> Thun
     if function is type and len(arguments) == 1 and type(arguments[0]) in PROXIES:
         site.watch()
         return [np.ndarray].pop
-    if function is map and arguments and not borders.takes_proxies(arguments[0]):
-        return partial(map, partial(_call_for_map, site, arguments[0]), *arguments[1:], **keywords)
-    if borders.takes_proxies(function):
+    if id(function) in _CALL_THEIR_FIRST and arguments and not borders.takes_proxies(arguments[0]):
+        return partial(function, partial(_call_for, site, arguments[0]), *arguments[1:], **keywords)
+    if borders.takes_proxies(arguments[0] if function is partial and arguments else function):
+        if type(function) in (FunctionType, MethodType):  # one more call would count against the limit of recursion
+            return partial(function, *arguments, **keywords)
         return partial(operator.call, function, *arguments, **keywords)
     return _dispatch(site, function, arguments, keywords)
 
 
-def _call_for_map(site: Site, function: Any, /, *arguments: Any) -> Any:
+def _call_for(site: Site, function: Any, /, *arguments: Any) -> Any:
     return result(site, call(site, function, *arguments)())
 
 
@@ -107,10 +121,37 @@ def method(frame: FrameType, function: Any, arguments: tuple, keywords: dict, fa
     if (line := sites.line_of(frame)) is None:
         found = _on_cpu(fallback or function, operation := find(function), arguments, keywords)()
         return reclaim(found) if operation and operation.writes and type(found) is np.ndarray else found
-    thunks = [_dispatch(line.stand_in, function, arguments, keywords, fallback)]  # its loans must end with the call
+    return _run(line, frame, [_dispatch(line.stand_in, function, arguments, keywords, fallback)])
+
+
+def _run(line: Line, frame: FrameType, thunks: list) -> Any:
+    """The thunk is alone in a list, as its loans must end with the call."""
     if type(thunks[0]) is Lending:
         return result(line.stand_in, FunctionType(_calling_from(line), frame.f_globals)(thunks.pop()))
     return result(line.stand_in, thunks.pop()())
+
+
+def target(site: Site, owner: Any) -> Any:
+    """For the owner of a target that `store` does not see, as in `owner[key] += value` and `owner.a, b = pair`."""
+    if not session.has_proxies or type(owner) in ARRAYS or borders.holds_proxies(owner):
+        return owner
+    site.watch()
+    return _Target((site.line, owner))
+
+
+def _lending(function: Any) -> Any:
+    def method(self: tuple, *arguments: Any) -> Any:
+        line, owner = tuple.__iter__(self)
+        return _run(line, sys._getframe(1), [Lending.of(function, (owner, *arguments), {})])
+
+    return method
+
+
+class _Target(tuple):
+    """A line and an object of other code, which it gives real arrays."""
+
+    __getitem__, __setitem__ = _lending(operator.getitem), _lending(operator.setitem)
+    __getattribute__, __setattr__ = _lending(getattr), _lending(setattr)
 
 
 @lru_cache(1024)
@@ -171,15 +212,16 @@ def _may_be_large(arrays: list) -> bool:
 
 def _on_cpu(function: Any, operation: Operation | None, arguments: tuple, keywords: dict) -> Thunk:
     reads = operation.reads if operation and not any(name.startswith(_MAY_WRITE) for name in keywords) else 0
-    if function is operator.setitem:
-        owner, key, value = arguments
-        arguments = owner, key, lend(value, only_to_read=True) if type(value) in PROXIES else value
-        if type(owner) is Proxy and owner._allocation.on_host and get_ident() == session.thread:
-            note_small_access(owner)
-    return Lending.of(function, arguments, keywords, reads)
+    is_store = function is operator.setitem
+    if (is_store or function is operator.getitem) and type(arguments[0]) is Proxy and arguments[0]._allocation.on_host:
+        note_small_access(arguments[0], _LOAN_NS)
+    return Lending.of(function, arguments, keywords, [2] if is_store else range(reads))
 
 
 def _to_other_code(site: Site, function: Any, arguments: tuple, keywords: dict) -> Thunk:
+    if session.has_proxies and not _ITERATORS.isdisjoint(map(type, arguments)):
+        site.watch()
+        arguments = tuple(map(borders.lending_items, arguments))
     arrays = arrays_in((*arguments, *keywords.values()), [])
     proxies = [each for each in arrays if type(each) is not np.ndarray]
     is_numpys = type(function) in _TAKE_PROXIES
@@ -199,5 +241,6 @@ def _to_other_code(site: Site, function: Any, arguments: tuple, keywords: dict) 
 
 for _module in ("algebra", "reductions", "shapes", "signals", "sorting"):  # each adds its operations to the list
     import_module(f"gonogo.offload.operations.{_module}")
-hooks.call, hooks.operate, hooks.store = call, operate, store
+hooks.call, hooks.operate, hooks.store, hooks.target = call, operate, store, target
 hooks.result, hooks.returned, hooks.method = result, returned, method
+hooks.any_proxy = lambda values: type(values) is tuple and not PROXIES.isdisjoint(map(type, values))

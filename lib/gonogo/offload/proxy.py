@@ -76,6 +76,7 @@ class Proxy:
         resized.resize(*shape, refcheck=False)
         if resized is not self._host:
             recall(self._allocation)
+            _set_class(self, Proxy)
             self._host, self._allocation = resized, Allocation(resized, on_host=True)
 
 
@@ -179,23 +180,33 @@ def reclaim(array: np.ndarray) -> Any:
     return array
 
 
-def note_small_access(proxy: Proxy) -> None:
+def note_small_access(proxy: Proxy, cost_ns: float = _INDEXING_NS) -> None:
     """With the values on the host."""
-    allocation = proxy._allocation
-    if type(proxy) is Proxy and not placement.may_rent(allocation, _INDEXING_NS):
-        lent = lend(proxy)
-        proxy._get, proxy._set = lent.__getitem__, lent.__setitem__  # type: ignore[attr-defined]
-        allocation.indexed = (*(each for each in allocation.indexed if each() is not None), weakref.ref(proxy))
-        _set_class(proxy, Indexed)
+    allocation, is_offloading = proxy._allocation, threading.get_ident() == session.thread
+    if type(proxy) is not Proxy or (is_offloading and placement.may_rent(allocation, cost_ns)):
+        return
+    real = lend(proxy) if is_offloading else pin(proxy)
+    proxy._get, proxy._set = real.__getitem__, real.__setitem__  # type: ignore[attr-defined]
+    if is_offloading:  # another thread's is never taken back
+        if allocation.indexed is None:
+            allocation.indexed = weakref.WeakValueDictionary()
+        allocation.indexed[id(proxy)] = proxy
+    _set_class(proxy, Indexed)
 
 
 def recall(allocation: Allocation) -> None:
     """Ends the loans that the allocation's own proxies hold."""
-    for proxy in (each() for each in allocation.indexed):
-        if type(proxy) is Indexed:
-            _set_class(proxy, Proxy)
-            del proxy._get, proxy._set  # type: ignore[attr-defined]
-    allocation.indexed, allocation.rent_ns = (), 0
+    for proxy in list(allocation.indexed.values()) if allocation.indexed else ():
+        _set_class(proxy, Proxy)
+        del proxy._get, proxy._set
+    allocation.indexed, allocation.rent_ns = None, 0
+
+
+def recalled(proxy: Proxy) -> np.ndarray:
+    """Its view of the host's copy, for what may change that view's flags."""
+    if proxy._allocation.indexed and threading.get_ident() == session.thread:
+        recall(proxy._allocation)
+    return proxy._host
 
 
 FUNCTIONS: dict[Callable, Callable] = {}
@@ -243,7 +254,8 @@ def _view_attribute(name: str) -> property:
 
 def _add_ndarrays_interface() -> None:
     found: dict[str, Any] = {name: _view_attribute(name) for name in ("T", "mT", "real", "imag")}
-    for name in ("shape", "ndim", "size", "itemsize", "nbytes", "flags", "device"):
+    found["flags"] = property(lambda self: recalled(self).flags)
+    for name in ("shape", "ndim", "size", "itemsize", "nbytes", "device"):
         found[name] = _attribute(name, operator.attrgetter(f"_host.{name}"), host_of)
     for name in ("strides", "dtype"):
         found[name] = _attribute(name, operator.attrgetter(f"_host.{name}"), pin)

@@ -88,15 +88,25 @@ def _operation(node: ast.AST) -> tuple[str, list[ast.expr]] | None:
     return None if all(isinstance(each, ast.Constant) for each in operands) else (name, operands)
 
 
+def _outside_scopes(node: ast.AST) -> Iterator[ast.AST]:
+    if not isinstance(node, _SCOPES):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _outside_scopes(child)
+
+
 class _Rewriter:
     def __init__(self, file: str) -> None:
         self.constants: dict[str, Any] = {}  # by placeholder
-        self._file, self._function = file, ""
+        self._file, self._function, self._is_method, self._starred = file, "", False, ""
 
     def statement(self, node: Any) -> Any:
-        outer = self._function
+        outer = self._function, self._is_method, self._starred
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            self._function = node.name
+            node.args.defaults = list(map(self._guarded, node.args.defaults))
+            node.args.kw_defaults = [each and self._guarded(each) for each in node.args.kw_defaults]
+            self._function, self._is_method = node.name, [each.arg for each in node.args.args[:1]] == ["self"]
+            self._starred = node.args.vararg.arg if node.args.vararg else ""
         match node:
             case ast.Assign([ast.Subscript(owner, key) as target], value):
                 return self._store(node, target, operator.setitem, value, owner, key)
@@ -104,9 +114,13 @@ class _Rewriter:
                 return self._store(node, target, setattr, value, owner, ast.Constant(name))
             case ast.Return(value) if value and not isinstance(value, ast.Constant):
                 node.value = self._guarded(value, is_returned=True)
+            case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
+                self._parts(node)
+                hooked = self._hook("target", node, site := self._site(node), node.value)
+                node.value = ast.copy_location(ast.IfExp(self._watched(site), hooked, node.value), node)
             case _ if type(node).__name__ != "TypeAlias":
                 self._parts(node)
-        self._function = outer
+        self._function, self._is_method, self._starred = outer
         return node
 
     def _parts(self, node: ast.AST) -> None:
@@ -125,6 +139,7 @@ class _Rewriter:
     def _inner_scopes(self, node: ast.AST) -> None:
         """A comprehension or a lambda runs many times for one run of its statement, so it has sites of its own."""
         if isinstance(node, ast.Lambda):
+            node.args.defaults = list(map(self._guarded, node.args.defaults))
             node.body = self._guarded(node.body, is_returned=True)
         elif isinstance(node, _SCOPES):
             self._parts(node)
@@ -134,7 +149,7 @@ class _Rewriter:
 
     def _guarded(self, node: ast.expr, is_returned: bool = False) -> ast.expr:
         self._inner_scopes(node)
-        if not (is_returned or self._has_operations(node)):
+        if not (is_returned or any(self._is_hooked_call(part) or _operation(part) for part in _outside_scopes(node))):
             return node
         site = self._site(node)
         hooked = self._hooked(node, site)
@@ -143,7 +158,15 @@ class _Rewriter:
             hooked = self._hook("returned", node, site, hooked, ast.Constant(to_numpy))
             if to_numpy:
                 return hooked
-        return ast.copy_location(ast.IfExp(self._watched(site), hooked, node), node)
+        condition = self._watched(site)
+        for part in _outside_scopes(node):
+            match part:
+                case ast.Call(ast.Name("type"), [_]):
+                    return hooked
+                case ast.Starred(ast.Name(self._starred) as values):  # a decorator's line serves many functions
+                    any_proxy = ast.Attribute(self._constant(hooks), "any_proxy", ast.Load())
+                    condition = ast.BoolOp(ast.Or(), [condition, ast.Call(any_proxy, [values], [])])
+        return ast.copy_location(ast.IfExp(condition, hooked, node), node)
 
     def _store(self, node: ast.Assign, target: ast.expr, store: Any, *parts: ast.expr) -> ast.stmt:
         self._inner_scopes(node)
@@ -154,15 +177,11 @@ class _Rewriter:
     def _is_hooked_call(self, node: ast.AST) -> bool:
         """A hooked call uses the C stack, which deep recursion would overflow."""
         match node:
-            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("self"), name)):
-                return name != self._function
+            case ast.Call(ast.Name(self._function)):
+                return self._is_method
+            case ast.Call(ast.Attribute(ast.Name("self"), self._function)):
+                return False
         return isinstance(node, ast.Call)
-
-    def _has_operations(self, node: ast.AST) -> bool:
-        if isinstance(node, _SCOPES):
-            return False
-        is_one = self._is_hooked_call(node) or _operation(node)
-        return bool(is_one) or any(map(self._has_operations, ast.iter_child_nodes(node)))
 
     def _hooked(self, node: Any, site: Site) -> Any:
         """A copy, since the node stays as the variant without hooks."""

@@ -100,6 +100,8 @@ class Hooks:
         self.call: Callable[..., Thunk] = partial(self._before_numpy, "call")
         self.operate: Callable[..., Thunk] = partial(self._before_numpy, "operate")
         self.store: Callable[..., Thunk] = lambda site, store, value, owner, key: partial(store, owner, key, value)
+        self.target: Callable[..., Any] = lambda site, owner: owner
+        self.any_proxy: Callable[[Any], bool] = lambda values: False
         self.result: Callable[..., Any] = lambda site, value: value
         self.returned: Callable[..., Any] = lambda site, value, to_numpy: value
 

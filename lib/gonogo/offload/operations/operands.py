@@ -244,4 +244,11 @@ def _model(function: Callable, arguments: tuple, keywords: tuple) -> Any:
         raise StaysOnCpu(f"its result's type is {model.dtype}")
     if type(model) is np.ndarray and not model.ndim:
         raise StaysOnCpu
-    return model
+    return _shrunk(model)
+
+
+def _shrunk(model: Any) -> Any:
+    """A length among the arguments can make it large."""
+    if type(model) is np.ndarray and max(model.shape, default=0) > 3:
+        return sketch(model).miniature()
+    return type(model)(map(_shrunk, model)) if type(model) in (tuple, list) else model

@@ -24,7 +24,7 @@ from gonogo.offload.operations.operands import (
 )
 from gonogo.offload.operations.routines import counting, offer_routines
 from gonogo.offload.operations.ufuncs import apply, as_element, assign, copy_of, flattened, reshaped, viewed
-from gonogo.offload.proxy import PROXIES, Proxy, adopt, host_of, is_plain, view_of
+from gonogo.offload.proxy import PROXIES, Proxy, adopt, host_of, is_plain, recalled, view_of
 from gonogo.offload.session import StaysOnCpu, session
 
 _MOST_JOINED = 256  # arrays, as each takes a launch
@@ -38,11 +38,16 @@ def _metadata(function: Callable, /, *arguments: Any, **keywords: Any) -> Any:
 
 for _function in (
     *(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isfortran, np.isscalar),
-    *(np.shares_memory, np.may_share_memory, np.ndarray.setflags, sys.getsizeof),
+    *(np.shares_memory, np.may_share_memory, sys.getsizeof),
 ):
     offer(_function, shortcut=partial(_metadata, _function))(None)
+offer(
+    np.ndarray.setflags,
+    shortcut=lambda a, *flags, **named: (recalled(a) if type(a) in PROXIES else a).setflags(*flags, **named),
+)(None)
 for _function in (np.save, np.savetxt, np.array2string, np.array_str, np.array_repr):
     offer(_function, reads=2, why_not="it writes values out")(None)
+offer(str, reads=1)(None)
 for _name in "tolist item tobytes tofile dump dumps __repr__ __str__ __format__ __reduce__ __reduce_ex__".split():  # noqa: SIM905
     offer(getattr(np.ndarray, _name), reads=1, why_not="it reads values on the host")(None)
 for _name in ("__bool__", "__int__", "__float__", "__complex__", "__index__", "__contains__"):

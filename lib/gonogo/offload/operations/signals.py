@@ -18,13 +18,21 @@ _TRANSFORMS = [kind + rank for kind in ("fft", "ifft", "rfft", "irfft") for rank
 _LARGEST_WINDOW = 49  # values. The GPU sorts each window by itself, where SciPy keeps a running order
 
 
+def _shortened(lengths: Any) -> Any:
+    """For the miniature, which NumPy would otherwise transform at full length."""
+    if type(lengths) in (tuple, list):
+        return tuple(map(_shortened, lengths))
+    return min(lengths, 3) if isinstance(lengths, int | np.integer) else lengths
+
+
 def _transform(
     name: str, a: Any, /, *arguments: Any, workers: Any = None, overwrite_x: bool = False, **keywords: Any
 ) -> Proxy:
     a = resident(array_operand(a))
     if len(arguments) > 3 or ((workers or overwrite_x) and name.startswith("numpy")):
         raise StaysOnCpu
-    model = model_of(named(name), a, *arguments, **keywords)
+    short = {key: _shortened(value) if key in ("n", "s") else value for key, value in keywords.items()}
+    model = model_of(named(name), a, *map(_shortened, arguments[:1]), *arguments[1:], **short)
     if a.dtype.kind not in "fc":
         a = copy_of(a, np.finfo(model.dtype).dtype)
     require_finite(a)

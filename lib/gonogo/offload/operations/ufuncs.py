@@ -372,7 +372,7 @@ def _angle(z: Any) -> Proxy:
     return apply(np.arctan2, viewed(z, np.imag), viewed(z, np.real))
 
 
-@offer(np.nan_to_num, reads=1)
+@offer(np.nan_to_num)  # with a second argument, it may write to its first
 def _nan_to_num(x: Any, *, nan: float = 0.0) -> Proxy:
     if (dtype := host_of(x := array_operand(x)).dtype).kind != "f" or type(nan) not in (int, float):
         raise StaysOnCpu("this use of nan_to_num is not on the list")
