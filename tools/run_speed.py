@@ -4,8 +4,9 @@
 
 Each row of PROGRAMS.csv has a `name`, which is a folder beside that file, and the `arguments` that follow `python` in
 it. Its other columns are copied. Each way to run it has a process of its own and a copy of the folder, with NumPy's
-global generator seeded. Imports, CUDA's start and compiling are left out: a time is that of the second run in its
-process, less `rewriting_s`, in which the source is compiled with its hooks.
+global generator seeded. Imports, CUDA's start and compiling are left out: the first run in a process does not
+count, nor does `rewriting_s`, in which the source is compiled with its hooks. A time is the median of as many more runs
+as reach 0.7 s, and of five at most.
 
 `--plain-port` also times the program with CuPy imported in NumPy's place. `--overhead` times single operations.
 """
@@ -14,7 +15,9 @@ import argparse
 import ast
 import contextlib
 import csv
+import gc
 import io
+import multiprocessing
 import os
 import pickle
 import random
@@ -22,7 +25,6 @@ import re
 import shlex
 import shutil
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -37,6 +39,7 @@ from gonogo.offload import dispatch, loading, program, sites, summary  # noqa: F
 from gonogo.offload.session import session
 
 NUMBER = re.compile(r"[-+]?\d+\.?\d*(?:e[-+]?\d+)?")
+MOST_RUNS, ENOUGH_S = 5, 0.7
 OPERATIONS = "a + b", "a * 2.0", "np.sqrt(a)", "c[1:-1, 2:] + c[2:, 1:-1]", "a += b", "c[1:-1, 2:]"
 
 
@@ -55,6 +58,8 @@ def once(way: str, arguments: list[str]) -> dict[str, Any]:
     np.random.seed(0), random.seed(0)  # noqa: NPY002
     sites.lines.clear()
     session.start()
+    del sys.modules["__main__"]  # with the last run's arrays
+    gc.collect()
     rewriting_s, compiled = [], loading.compiled
 
     def timed(*source: Any) -> Any:
@@ -89,31 +94,33 @@ def once(way: str, arguments: list[str]) -> dict[str, Any]:
     return found | {"arrays": arrays, "output": output.getvalue()}
 
 
-def child(way: str, result: str, *arguments: str) -> None:
+def child(way: str, result: Path, *arguments: str) -> None:
+    gc.freeze()  # what earlier programs have imported must not slow this one's collections
     sys.path[0] = str(program.home_of(arguments[arguments[0] == "-m"], arguments[0] == "-m"))
     if way == "port":
         for file in Path().rglob("*.py"):
             text = re.sub(r"(?m)^(import|from) numpy\b", r"\1 cupy", file.read_text())
             file.write_text(re.sub(r"(?m)^(import|from) scipy\b", r"\1 cupyx.scipy", text))
-    import_libraries()
+        import_libraries()
     if way == "run":
         loading.Finder().install()
-    for _ in range(2):
+    once(way, list(arguments))
+    times: list[float] = []
+    while len(times) < MOST_RUNS and sum(times) < ENOUGH_S:
         found = once(way, list(arguments))
-    Path(result).write_bytes(pickle.dumps(found))
+        times.append(found["seconds"])
+    found["seconds"] = statistics.median(times)
+    result.write_bytes(pickle.dumps(found))
 
 
 def measured(way: str, folder: Path, arguments: str) -> dict[str, Any]:
-    with TemporaryDirectory() as scratch:
-        copy, result = shutil.copytree(folder, Path(scratch, "program")), Path(scratch, "result")
-        command = [sys.executable, str(Path(__file__).resolve()), "child", way, str(result), *shlex.split(arguments)]
-        ended = subprocess.run(
-            command, cwd=copy, env=os.environ | {"MPLBACKEND": "Agg"}, capture_output=True, text=True
-        )
-        if ended.returncode:
-            print(f"{folder.name}, {way}: {ended.stderr[-(200 if way == 'port' else 2000) :]}", file=sys.stderr)
-            return {}
-        return pickle.loads(result.read_bytes())
+    with TemporaryDirectory() as scratch, contextlib.chdir(shutil.copytree(folder, Path(scratch, "program"))):
+        import_libraries()  # before the fork, so that each is imported once
+        result = Path(scratch, "result")
+        process = multiprocessing.get_context("fork").Process(target=child, args=(way, result, *shlex.split(arguments)))
+        process.start()
+        process.join()
+        return pickle.loads(result.read_bytes()) if result.exists() else {}
 
 
 def difference(found: np.ndarray | None, expected: np.ndarray) -> float:
@@ -177,6 +184,13 @@ def overhead_rows() -> list[dict[str, Any]]:
     return [{"operation": each, "cupy_us": f"{us[0]:.3g}", "run_us": f"{us[1]:.3g}"} for each, us in medians.items()]
 
 
+def write(rows: list[dict[str, Any]], path: Path) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("programs", type=Path, nargs="?")
@@ -184,15 +198,15 @@ def main() -> None:
     parser.add_argument("--plain-port", action="store_true")
     parser.add_argument("--overhead", action="store_true")
     given = parser.parse_args()
-    rows = overhead_rows() if given.overhead else []
-    for row in csv.DictReader(given.programs.read_text().splitlines()) if given.programs else ():
+    if given.overhead:
+        return write(overhead_rows(), given.results)
+    rows = []
+    for row in csv.DictReader(given.programs.read_text().splitlines()):
         rows.append(row | row_for(given.programs.parent / row["name"], row["arguments"], given.plain_port))
         print(row["name"], *(value for key, value in rows[-1].items() if key not in row), flush=True)
-    with given.results.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+        write(rows, given.results)
 
 
 if __name__ == "__main__":
-    child(*sys.argv[2:]) if sys.argv[1:2] == ["child"] else main()
+    os.environ["MPLBACKEND"] = "Agg"
+    main()

@@ -61,5 +61,7 @@ def _difference(found: Any, expected: Any, input_types: set[np.dtype]) -> str:
     found, expected = np.asarray(found), np.asarray(expected)
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return f"it gave {found.dtype} {found.shape}, and NumPy {expected.dtype} {expected.shape}."
+    if np.array_equal(found, expected):  # which is usual, and far quicker to see
+        return ""
     errors, limit = values.errors(found, expected), values.default_tolerance(expected, input_types)
     return values.where_it_differs("result", found, expected, errors, limit) if errors.max(initial=0) > limit else ""

@@ -38,6 +38,8 @@ _TAKE_PROXIES = type(np.sum), MethodDescriptorType  # NumPy's own functions, whi
 
 
 def call(site: Site, function: Any, /, *arguments: Any, **keywords: Any) -> Thunk:
+    if type(function) is np.ufunc:
+        return _dispatch(site, function, arguments, keywords)
     owner = function.__self__ if type(function) in (MethodType, BuiltinFunctionType) else None
     if type(owner) in PROXIES and function.__func__ in FUNCTIONS:
         return _dispatch(site, FUNCTIONS[function.__func__], (owner, *arguments), keywords)

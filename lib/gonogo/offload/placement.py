@@ -6,6 +6,7 @@ short, each line that sent this work to the GPU has a loss. After three in a row
 """
 
 import contextvars
+import mmap
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +20,7 @@ LAUNCH_NS = 15_000
 NO_LINES: frozenset[Line] = frozenset()
 _SMALL_OPERATION_NS, _TRANSFER_NS, _NS_A_BYTE = 25_000, 15_000, 1 / 6
 _MOST_LOSSES, _RETRY_GROWTH, _MOST_DEBT_NS = 3, 4, 20_000_000
+_FEW_PAGES = 64
 _QUIET = {"ignore", "warn"}
 _quiet_state: list = [None, None]  # NumPy's settings and Python's filters, when last they were found harmless
 (_changed := contextvars.Context()).run(np.seterr, all="ignore")
@@ -49,7 +51,7 @@ def admit(line: Line, size: int, proxies: Sequence[Any], uploads: bool, written:
         elif allocation.on_host and allocation.nbytes >= session.large:
             uploads = True
     if size < session.small:  # only to spare the download of a large array
-        needed = [each for each in proxies if each is written or each._host.size >= session.small]
+        needed = [each for each in proxies if each is written or _is_costly_to_read(each._host)]
         stuck = [each._allocation for each in needed if each._allocation.is_only_on_gpu]
         if uploads or not stuck or not all(map(may_rent, stuck)):
             raise StaysOnCpu
@@ -67,6 +69,11 @@ def admit(line: Line, size: int, proxies: Sequence[Any], uploads: bool, written:
     if enters:
         line.size = size
     return enters
+
+
+def _is_costly_to_read(view: np.ndarray) -> bool:
+    """A column or a diagonal would touch a page of the host's copy for each value."""
+    return view.size >= session.small or (view.size > _FEW_PAGES and min(map(abs, view.strides)) >= mmap.PAGESIZE)
 
 
 def faults_raise() -> bool:

@@ -107,9 +107,10 @@ def launched(ufunc: Any, dtype: Any, values: Sequence, layouts: list, out: Proxy
     words = [*map(operator.call, converters, values)]
     if out is None:
         out = new_array(shape, dtype, strides)
+        launch(out._allocation.memory.ptr, *words)
     else:
         written(writable(out, is_overwritten=True))
-    launch(address(out), *words)
+        launch(address(out), *words)
     session.saved_ns += saved_ns
     return out
 
