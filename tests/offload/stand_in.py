@@ -44,8 +44,8 @@ class StandIn:
         memory.owner[:] = content
         return memory
 
-    def download(self, memory, target):
-        target[:] = bytes_at(memory.ptr, target.nbytes)
+    def download(self, memory, address, nbytes):
+        bytes_at(address, nbytes)[:] = bytes_at(memory.ptr, nbytes)
 
     def fetch(self, memory, offset, like):
         return self.view(memory, offset, like).copy()

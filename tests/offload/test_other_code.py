@@ -238,6 +238,14 @@ PROGRAMS = {
         del edges, part
         r = a + 1, b + 1, c + 1, d + 1
     """,
+    "arrays that were changed and dropped": """
+        r = []
+        for change in ("b.flags.writeable = False", "b.setflags(write=False)", "b.shape = -1", "r.append(b[1, 1])"):
+            b = a + 1
+            exec(change)
+            del b
+            r += [(c := a + 2).flags.writeable, c]
+    """,
     "identity": """
         import pickle, types, weakref
         loaded = pickle.loads(pickle.dumps([a, types.SimpleNamespace(u=a)]))

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import weakref
+from collections import deque
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,6 +43,7 @@ class Allocation:
     is_cleared = False  # whether the first fill is zeros, and the host's copy has them already
     loans = 0  # how many arrays of other code use the host's copy
     indexed: weakref.WeakValueDictionary | None = None  # proxies that have lent it to themselves, to index quickly
+    spares: deque | None = None  # where the host's copy goes in the end, if nothing has written to it or changed it
     facts: dict | None = None  # what is known of the GPU's values, until they change
     credit_ns, rent_ns, entries = 0.0, 0.0, placement.NO_LINES  # `placement` keeps these
 
@@ -50,18 +53,23 @@ class Allocation:
         self.memory = memory  # on the GPU, or None unless that copy is current
         _live.add(weakref.ref(self, _live.discard))
 
+    def __del__(self) -> None:
+        if self.spares is not None:
+            self.spares.append(self.host)
+
     @property
     def is_only_on_gpu(self) -> bool:
         return self.memory is not None and not self.on_host
 
     def refresh(self) -> None:
         """Writes the current values to the host's copy."""
+        self.spares = None
         if self.fills is not None:
             for view, value in self.fills[self.is_cleared :]:
                 view[...] = value
             self.on_host, self.fills = True, None
         elif not self.on_host:
-            session.device.download(self.memory, bytes_at(self.start, self.nbytes))
+            session.device.download(self.memory, self.start, self.nbytes)
 
     def to_host(self) -> None:
         if not self.on_host:
@@ -86,9 +94,16 @@ class Allocation:
             values = session.device.fetch(self.memory, address_of(view) - self.start, view)
         except MemoryError:
             return self.to_host()
+        self.spares = None
         np.asarray(Exported(address_of(view), view.shape, view.strides, view.dtype))[...] = values
         session.downloaded_bytes += view.nbytes
         placement.settle(self, view.nbytes)
+
+
+@lru_cache(16)
+def spares_for(shape: tuple, dtype: np.dtype, strides: tuple | None) -> deque:
+    """Host arrays that were never used. Freeing a large one and making the next takes longer than a launch."""
+    return deque(maxlen=6)
 
 
 def live() -> list[Allocation]:

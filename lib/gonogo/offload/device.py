@@ -16,6 +16,7 @@ from gonogo.gpu import staging, transfer
 from gonogo.gpu.device import cp, why_no_gpu
 from gonogo.gpu.kernels import C_TYPES, Kernels, blocks
 from gonogo.gpu.launch import Launch
+from gonogo.offload.allocation import bytes_at
 from gonogo.offload.session import StaysOnCpu, session
 
 _THREADS, _ITEMS, _WARP = 256, 4, 32
@@ -68,11 +69,11 @@ class Gpu:
     def upload(self, content: np.ndarray) -> Any:
         return transfer.upload(content).data
 
-    def download(self, memory: Any, target: np.ndarray) -> None:
-        if target.nbytes < staging.SMALLEST:
-            return memory.copy_to_host(target.ctypes.data, target.nbytes)
+    def download(self, memory: Any, address: int, nbytes: int) -> None:
+        if nbytes < staging.SMALLEST:
+            return memory.copy_to_host(address, nbytes)
         with self._selected():
-            transfer.to_host(cp.ndarray(target.shape, target.dtype, memory), target)
+            transfer.to_host(cp.ndarray((nbytes,), np.uint8, memory), bytes_at(address, nbytes))
 
     def fetch(self, memory: Any, offset: int, like: np.ndarray) -> np.ndarray:
         with self._selected():
@@ -106,7 +107,7 @@ class Gpu:
         name = elementwise_name(ufunc.__name__, count, len(lengths), out, operands)
         launch, grid = _launch(self, name, (0, *lengths[1:], *sum(strides, ()))).over, blocks(count, _THREADS * _ITEMS)
         if len(arrays) > len(operands):
-            return lambda *addresses: launch(grid, count, *addresses)
+            return partial(launch, grid, count)
         kinds = ["i" if each.stored else each.loop.kind for each in operands]
 
         def with_scalars(target: int, *values: Any) -> None:

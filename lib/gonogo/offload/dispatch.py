@@ -168,11 +168,12 @@ def _dispatch(site: Site, function: Any, arguments: tuple, keywords: dict, fallb
     if (operation := find(function)) is None:
         return _to_other_code(site, fallback or function, arguments, keywords)
     may_offload = get_ident() == session.thread
-    if may_offload and operation.as_ufunc and not keywords and (plain := operation.as_ufunc(*arguments)):
-        found = execution.at_once(site, *plain)
+    if may_offload and operation.as_ufunc and not keywords and (plain := operation.as_ufunc(arguments)):
+        ufunc, operands, out = plain
+        found = execution.at_once(site, ufunc, operands, out)
         if found is not None:
             return [found].pop
-        if plain[2] is None and (hosts := _few_on_host(arguments)):
+        if out is None and (hosts := _few_on_host(arguments)):
             return partial(function, *hosts)
     arrays = arrays_in((*arguments, *keywords.values()), [])
     if not (operation.creates or _may_be_large(arrays)):

@@ -10,7 +10,7 @@ from gonogo.offload import checking, placement
 from gonogo.offload.operations import Operation, random
 from gonogo.offload.operations.operands import NUMBERS, require_few_axes
 from gonogo.offload.operations.ufuncs import apply, launched
-from gonogo.offload.proxy import PROXIES, Proxy
+from gonogo.offload.proxy import PROXIES, Proxy, expect_proxies
 from gonogo.offload.session import StaysOnCpu, lock, session
 from gonogo.offload.sites import Site
 
@@ -33,7 +33,7 @@ def attempt(site: Site, function: Any, operation: Operation, arguments: tuple, k
     return found
 
 
-def at_once(site: Site, ufunc: Any, operands: tuple, out: Proxy | None = None) -> Proxy | None:
+def at_once(site: Site, ufunc: Any, operands: tuple, out: Proxy | None) -> Proxy | None:
     """The commonest operation, in half the time of `attempt`: a ufunc of large arrays that are on the GPU already.
 
     None leaves it to `attempt`.
@@ -83,6 +83,7 @@ def _offloaded(site: Site, function: Any, operation: Operation, arguments: tuple
     enters = placement.admit(site.line, size, proxies, uploads, written)
     if not session.device.is_ours():
         raise StaysOnCpu("the program's own CuPy code has chosen another stream or GPU")
+    expect_proxies()
     session.saved_ns = 0
     if session.check and not (arguments and type(arguments[0]) in random.GENERATORS):
         found = checking.checked(site.line, operation.run, function, arguments, keywords, proxies)

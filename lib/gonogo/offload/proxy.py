@@ -119,13 +119,18 @@ def host_of(value: Any) -> Any:
     return value._host if type(value) in PROXIES else value
 
 
-def adopt(array: np.ndarray, on_host: bool = True, memory: Any = None, fills: list | None = None) -> Proxy:
+def adopt(array: np.ndarray, on_host: bool = True, fills: list | None = None) -> Proxy:
     """For an array that nothing else refers to, which is or views one that owns its memory."""
-    if not session.has_proxies:  # from now on, calls into other code must be watched
+    expect_proxies()
+    return Proxy(array, Allocation(array if array.base is None else array.base, on_host, None, fills))
+
+
+def expect_proxies() -> None:
+    """From now on, calls into other code must be watched."""
+    if not session.has_proxies:
         session.has_proxies = True
         for line in sites.all_lines():
             line.watch()
-    return Proxy(array, Allocation(array if array.base is None else array.base, on_host, memory, fills))
 
 
 class Loan(Exported):
@@ -203,7 +208,8 @@ def recall(allocation: Allocation) -> None:
 
 
 def recalled(proxy: Proxy) -> np.ndarray:
-    """Its view of the host's copy, for what may change that view's flags."""
+    """Its view of the host's copy, for what may change that view's shape or flags."""
+    proxy._allocation.spares = None
     if proxy._allocation.indexed and threading.get_ident() == session.thread:
         recall(proxy._allocation)
     return proxy._host
@@ -230,7 +236,7 @@ def _method(name: str, function: Callable, reflected: bool = False) -> Callable:
 
 def _attribute(name: str, get: Callable[[Proxy], Any], owner: Callable[[Proxy], np.ndarray]) -> property:
     def set_to(self: Proxy, value: Any) -> None:
-        recall(self._allocation)
+        recalled(self)
         setattr(owner(self), name, value)
 
     return property(get, set_to)

@@ -174,7 +174,8 @@ def _set_without_work(array: Any, key: Any, value: Any) -> Any:
     return NotImplemented
 
 
-def _as_copy(array: Any, key: Any, value: Any) -> tuple | None:
+def _as_copy(arguments: tuple) -> tuple | None:
+    array, key, value = arguments
     if type(array) is type(value) is Proxy and value._host.dtype == array._host.dtype and is_slicing(key):
         with suppress(IndexError, TypeError, ValueError):
             return np.copy, (value,), view_of(array, array._host[key])

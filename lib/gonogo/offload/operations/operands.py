@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from gonogo.offload import placement, sites
-from gonogo.offload.allocation import Allocation, address_of, bytes_at
+from gonogo.offload.allocation import Allocation, address_of, bytes_at, spares_for
 from gonogo.offload.device import Operand
-from gonogo.offload.proxy import DTYPES, PROXIES, Proxy, adopt, host_of, is_plain, recall
+from gonogo.offload.proxy import DTYPES, PROXIES, Proxy, host_of, is_plain, recall
 from gonogo.offload.session import StaysOnCpu, session
 
 NUMBERS = frozenset({bool, int, float, complex, *(dtype.type for dtype in DTYPES)})
@@ -154,8 +154,11 @@ def written(array: Proxy) -> None:
 def new_array(
     shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...] | None = None, memory: Any = None
 ) -> Proxy:
-    host = np.ndarray(shape, dtype, None, 0, strides)
-    return adopt(host, False, session.device.allocate(host.nbytes) if memory is None else memory)
+    spares = spares_for(shape, dtype, strides)
+    host = spares.pop() if spares else np.ndarray(shape, dtype, None, 0, strides)
+    allocation = Allocation(host, False, session.device.allocate(host.nbytes) if memory is None else memory)
+    allocation.spares = spares
+    return Proxy(host, allocation)
 
 
 def remembered(array: Any, what: str, find: Callable[[Proxy], Any]) -> Any:
@@ -180,7 +183,7 @@ class Sketch(NamedTuple):
     def of(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> "Sketch":
         small = tuple(min(length, 3) for length in shape)
         is_dense = _dense_strides(shape, strides, shape, dtype.itemsize) == strides or math.prod(shape) == 1
-        extents = [length if stride else 1 for length, stride in zip(small, strides, strict=True)]
+        extents = tuple(length if stride else 1 for length, stride in zip(small, strides, strict=True))
         return Sketch(small, _dense_strides(small, strides, extents, 1 if is_dense else 2), dtype)
 
     def miniature(self) -> np.ndarray:
@@ -207,7 +210,8 @@ def sketch(value: Any) -> Any:
     return kind, value
 
 
-def _dense_strides(shape: Any, strides: Any, lengths: Any, itemsize: int) -> tuple[int, ...]:
+@lru_cache(1024)
+def _dense_strides(shape: tuple, strides: tuple, lengths: tuple, itemsize: int) -> tuple[int, ...]:
     """For an array of these lengths whose axes lie in memory as those of `shape` and `strides` do."""
     found, step = [0] * len(lengths), itemsize
     for axis in sorted(range(len(lengths)), key=lambda axis: (abs(strides[axis]), shape[axis] > 1, -axis)):

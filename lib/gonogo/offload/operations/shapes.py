@@ -198,7 +198,7 @@ def constant(shape: Any, value: Any, dtype: Any, allocate: Callable[..., np.ndar
     if value is not None and type(value) not in NUMBERS:
         return NotImplemented
     host = allocate(dtype=dtype)
-    return adopt(host, False, None, [] if value is None else [(host.view(), np.full(1, value, dtype)[0])])
+    return adopt(host, False, [] if value is None else [(host.view(), np.full(1, value, dtype)[0])])
 
 
 def _new(value: Any, shape: Any, dtype: Any = None, order: Any = "C") -> Any:

@@ -274,20 +274,23 @@ def _power(base: Any, exponent: Any, dtype: Any) -> tuple[Any, list, Any]:
     return np.power, [base, exponent], dtype
 
 
-def _as_ufunc(ufunc: Any, is_in_place: bool, *operands: Any) -> tuple | None:
-    out = operands[0] if is_in_place else None
-    if len(operands) != ufunc.nin or (is_in_place and type(out) is not Proxy):
-        return None
-    if ufunc is not np.power:
-        return ufunc, operands, out
-    is_square = type(operands[1]) is int and operands[1] == 2 and type(operands[0]) is Proxy
-    return (np.square, operands[:1], out) if is_square and operands[0].dtype.kind != "b" else None
+def _as_ufunc(ufunc: Any, is_in_place: bool = False) -> Callable[[tuple], tuple | None]:
+    count, is_power = ufunc.nin, ufunc is np.power
+
+    def plain(operands: tuple) -> tuple | None:
+        if len(operands) != count or (is_in_place and type(operands[0]) is not Proxy):
+            return None
+        out = operands[0] if is_in_place else None
+        if not is_power:
+            return ufunc, operands, out
+        is_square = type(operands[1]) is int and operands[1] == 2 and type(operands[0]) is Proxy
+        return (np.square, operands[:1], out) if is_square and operands[0].dtype.kind != "b" else None
+
+    return plain
 
 
 def _offer_ufunc(ufunc: Any, *functions: Any) -> None:
-    offer(*functions, size=broadcast_size, reads=ufunc.nin, as_ufunc=partial(_as_ufunc, ufunc, False))(
-        partial(call, ufunc)
-    )
+    offer(*functions, size=broadcast_size, reads=ufunc.nin, as_ufunc=_as_ufunc(ufunc))(partial(call, ufunc))
 
 
 def _in_place(ufunc: Any, target: Any, other: Any) -> Proxy:
@@ -315,7 +318,7 @@ for _name in SPECIAL:
 for _name, _ufunc in (_OPERATORS | _OTHER_OPERATORS).items():
     _offer_ufunc(_ufunc, getattr(operator, f"__{_name}__"), *([abs] if _name == "abs" else []))
 for _name, _ufunc in _OPERATORS.items():
-    _fields = {"size": broadcast_size, "writes": True, "as_ufunc": partial(_as_ufunc, _ufunc, True)}
+    _fields = {"size": broadcast_size, "writes": True, "as_ufunc": _as_ufunc(_ufunc, is_in_place=True)}
     offer(getattr(operator, f"__i{_name}__"), **_fields)(partial(_in_place, _ufunc))
 
 
