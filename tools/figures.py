@@ -18,6 +18,7 @@ from gonogo.results.verdicts import DEFAULT_ONLY
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 RUN = gonogo.load(RECORDED)
+OFFLOAD = PROJECT / "results/offload"  # from tools/run_speed.py and tools/numpy_tests.py
 ACCURACY = PROJECT / "results/profile/accuracy.csv"  # from tools/accuracy.py
 
 
@@ -230,6 +231,49 @@ def accuracy() -> str:
     header = ["Program", "Region", "By hand", "Measured", "Predicted", "GPU time by hand", "Predicted GPU time"]
     machine = f"On one {found.gpu[0]} against {found.cores[0]} cores"
     return f"{_table([machine, 'Programs'], summary)}\n\n{_table(header, rows.values)}"
+
+
+def _speeds(*names: str) -> pd.DataFrame:
+    found = pd.concat(pd.read_csv(OFFLOAD / f"{name}.csv") for name in names)
+    return found.assign(gain=found.python_s / found.run_s)
+
+
+def run_speed() -> str:
+    rows = [
+        [
+            row.what,
+            *(duration(1e6 * seconds) for seconds in (row.python_s, row.run_s)),
+            ratio(row.gain),
+            ratio(row.python_s / row.port_s) if pd.notna(row.port_s) else "",
+        ]
+        for row in _speeds("speed", "little_gain").itertuples()
+    ]
+    return _table(["Program", "`python`", "`gonogo run`", "As fast", "Plain port"], rows)
+
+
+def run_overhead() -> str:
+    found = pd.read_csv(OFFLOAD / "overhead.csv")
+    header = ["µs", *(f"`{operation}`" for operation in found.operation)]
+    return _table(header, [["CuPy", *map(number, found.cupy_us)], ["`gonogo run`", *map(number, found.run_us)]])
+
+
+def run_public() -> str:
+    found = _speeds("public").sort_values("gain", ascending=False)
+    bands = {"Over 2×": (2, float("inf")), "1× to 2×": (1, 2), "Slower": (0, 1)}
+    rows = []
+    for label, ends in bands.items():
+        chosen = found[found.gain.between(*ends, inclusive="right")]
+        links = (f"[{row.name}](https://github.com/{row.repository}) {ratio(row.gain)}" for row in chosen.itertuples())
+        rows.append([label, str(len(chosen)), ", ".join(links)])
+    return _table(["As fast", "Count", "Programs"], rows)
+
+
+def run_numpy() -> str:
+    found = pd.read_csv(OFFLOAD / "numpy.csv")
+    rows = [[row.suite, *(f"{n:,}" for n in (row.tests, row.passed, row.used_gpu))] for row in found.itertuples()]
+    passed, tests = found.passed.sum(), found.tests.sum()
+    rows.append(["All", f"{tests:,}", f"{passed:,} ({passed / tests:.1%})", f"{found.used_gpu.sum():,}"])
+    return _table([f"NumPy {found.numpy[0]}", "Pass under `python`", "Pass under `run`", "Use the GPU"], rows)
 
 
 def filled(page: Path) -> str:
