@@ -34,6 +34,7 @@ dependencies:
       - nvmath-python>=1,<2
       # For make test.
       - distributed>=2025.4
+      - h5py>=3.11
       - hatchling>=1.27
       - hypothesis>=6.100
       - mypy>=2.5,<2.6
