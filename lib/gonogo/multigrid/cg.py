@@ -56,7 +56,7 @@ class Passes(ABC):
     sum_regions(v)   Sums vector v over each sealed region
     remove_means(v)  v ← v − its mean on each sealed region. Reports SIZE, if v is RHS
     guess(x0)        X ← SCALE · x0, or 0 if there is no x0 or b is zero
-    residual()       R ← RHS − A X − the means of RHS. Reports IMBALANCE, RESIDUAL and SOLUTION
+    residual(x)      R ← RHS − A X − the means of RHS. Reports IMBALANCE, RESIDUAL and SOLUTION. Stores x, if given
     round()          X ← SCALE · (X / SCALE), which is what `store` will leave of it
     store(x)         x ← X / SCALE
     """
@@ -103,7 +103,7 @@ def solve(
     """Stores the solution in x. Returns each member's iterations and true relative residual.
 
     `direct` solves for RHS into X. That is then the guess, in x0's place. If x `is_new`, so that a failure may spoil
-    it, that guess is stored while the host waits for its residual.
+    it, that guess is stored by the pass that finds its residual.
     """
     rtol, atol, limit, remove_mean = goal
     unspent: Any
@@ -183,9 +183,7 @@ def _measure(passes: Passes, x: Array | None = None) -> np.ndarray:
     if passes.is_sealed:
         passes.run("sum_regions", X)
         passes.run("remove_means", X)
-    passes.run("residual")
-    if x is not None:
-        passes.run("store", x)
+    passes.run("residual", x)
     return passes.report().T.copy()
 
 

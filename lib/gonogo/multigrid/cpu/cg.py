@@ -117,7 +117,7 @@ class CpuPasses(cg.Passes):
         elif kind == _GUESS:  # a member whose b is zero gets scale 0, and so x = 0
             self._pass(kind, report[cg.SCALE] * (report[cg.SIZE] >= cg.NOTHING), user_array=argument)
         elif kind == _RESIDUAL:
-            report[cg.IMBALANCE :] = self._pass(kind)
+            report[cg.IMBALANCE :] = self._pass(kind, report[cg.SCALE], _NO_ARRAY if argument is None else argument)
         else:
             self._pass(kind, report[cg.SCALE], user_array=argument if kind == _STORE else _NO_ARRAY)
 
@@ -240,6 +240,7 @@ def _tasks(
                     mean = means[max(labels[k], 0)]
                     r[k] -= mean
                     a += mean * mean
+                _scale_back(x, scale, user_part, 1.0, count if len(user_array) else 0)
             elif kind == _LOAD_RHS:
                 a = _load_rhs(user_part, labels, rhs, count)
             elif kind == _RESCALE:

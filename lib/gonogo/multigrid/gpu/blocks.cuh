@@ -1,6 +1,7 @@
 // The launch geometry that the solver's kernels share, and their reductions. Those add in a fixed order.
 
 constexpr int THREADS = 256;
+constexpr int BLOCKS_PER_SM = 4;  // of a grid that strides over its cells, which should all be resident
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
 

@@ -38,26 +38,34 @@ extern "C" __global__ void rescale(const Solve s) {
   if (reduce_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
 }
 
-// The region sums start at zero. A thread adds to them only when it crosses into another region, and a warp
-// that ends in one region does so once.
+// The region sums start at zero. A thread adds to them only when it crosses into another region, and a block
+// that ends in one region does so once: additions to one address queue up.
 extern "C" __global__ void sum_regions(const Solve s, long long vector) {
+  __shared__ int warp_regions[THREADS / WARP];
+  __shared__ double warp_sums[THREADS / WARP];
   await_earlier_kernels();
   int region = 0;
   double sum = 0;
-  s.each_cell([&](long long k) {
-    const int own = s.regions[k];
-    const double value = s[vector][k];
-    if (own > 0 && own != region) {
-      if (region) atomicAdd(s.sums_of(vector) + region, sum);
-      region = own;
-      sum = 0;
-    }
+  const auto flush = [&] {
+    if (region) atomicAdd(s.sums_of(vector) + region, sum);
+    region = 0, sum = 0;
+  };
+  const auto add = [&](int own, double value) {
+    if (own > 0 && own != region) flush(), region = own;
     sum += own > 0 ? value : 0;
-  });
+  };
+  s.each_cell([&](long long k) { add(s.regions[k], s[vector][k]); });
   const int shared_region = reduce_warp<true>(region);
   const double shared_sum = reduce_warp(region == shared_region ? sum : 0);
-  if (region && region != shared_region) atomicAdd(s.sums_of(vector) + region, sum);
-  if (shared_region && threadIdx.x % WARP == 0) atomicAdd(s.sums_of(vector) + shared_region, shared_sum);
+  if (region == shared_region) region = 0;
+  flush();
+  if (threadIdx.x % WARP == 0) {
+    warp_regions[threadIdx.x / WARP] = shared_region, warp_sums[threadIdx.x / WARP] = shared_sum;
+  }
+  __syncthreads();
+  if (threadIdx.x) return;
+  for (int warp = 0; warp < THREADS / WARP; ++warp) add(warp_regions[warp], warp_sums[warp]);
+  flush();
 }
 
 extern "C" __global__ void remove_means(const Solve s, long long vector) {
@@ -78,13 +86,15 @@ extern "C" __global__ void guess(const Solve s, const double* x0) {
 }
 
 template <int AXES, bool WRAPS>
-__global__ void residual(const Solve s) {
+__global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void residual(const Solve s, double* stored) {
   await_earlier_kernels();
+  const double scale = s.state().scale;
   double sums[3] = {};
   s.each_cell([&](long long k) {
     const int region = s.region(k);  // first, as the mean must wait for it
     const double r_true = s[RHS][k] - s.apply<AXES, WRAPS>(s[X], k), mean = s.mean(RHS, region), x = s[X][k];
     s[R][k] = r_true - mean;
+    if (stored) stored[k] = x / scale;
     sums[0] += mean * mean;
     sums[1] += r_true * r_true;
     sums[2] += x * x;
@@ -151,7 +161,7 @@ extern "C" __global__ void begin(const Solve s) {
 }
 
 template <int AXES, bool WRAPS>
-__global__ void direction(const Solve s) {
+__global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void direction(const Solve s) {
   await_earlier_kernels();
   State& state = s.state();
   if (!state.running) return;

@@ -139,7 +139,7 @@ class GpuPasses(cg.Passes):
         """The GPU works the targets out itself, so the host need not wait for b's size."""
         self._controls[:] = cg.MARGIN, goal.max_iterations, 1, 0, goal.rtol, goal.atol
         unspent = self._iterate_after("from_zero")
-        self._launches["residual"]()
+        self.run("residual")
         return unspent
 
     def report(self) -> np.ndarray:

@@ -51,9 +51,12 @@ struct Solve {
   // The cells before and after cell k along axis a.
   template <bool WRAPS = true>
   __device__ longlong2 neighbours(long long k, int a) const {
-    const int place = WRAPS ? static_cast<unsigned>(k) / steps[a] % shape[a] : 0;
+    const unsigned row = static_cast<unsigned>(k) / shape[2], plane = row / shape[1];
+    const unsigned place = a == 2   ? k - row * shape[2]
+                           : a == 1 ? row - plane * shape[1]
+                                    : plane - blockIdx.y * shape[0];
     const int round = WRAPS && (wraps >> a & 1) ? steps[a] * shape[a] : 0;
-    return {k - steps[a] + (place == 0 ? round : 0), k + steps[a] - (place == shape[a] - 1 ? round : 0)};
+    return {k - (steps[a] - (place == 0 ? round : 0)), k + (steps[a] - (place == shape[a] - 1 ? round : 0))};
   }
 
   // Differences first, so that a constant gives exactly zero.
