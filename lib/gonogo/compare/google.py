@@ -51,7 +51,7 @@ def import_file(path: Path, folder: Path, counterparts: Mapping[str, Entry]) -> 
         else:
             raise ValueError(_TAKEN.format(target))
         keep_users_files(folder, ["index.html", f"{study}.html", *TABLES])
-        imported.header |= {"study": study} | record.working_commit()
+        imported.header |= {"study": study} | record.working_commit(folder)
         record.write(target, imported)
     return imported
 
