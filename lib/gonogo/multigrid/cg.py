@@ -52,7 +52,7 @@ class Passes(ABC):
     """A device's passes over the vectors. They may run asynchronously until `report` is called.
 
     load_rhs(b)      RHS ← b on active cells. Reports LARGEST, and SCALE as a power of two
-    rescale()        RHS ← SCALE · RHS. Reports SIZE
+    rescale()        RHS ← SCALE · RHS, and `sum_regions` of it. Reports SIZE
     sum_regions(v)   Sums vector v over each sealed region
     remove_means(v)  v ← v − its mean on each sealed region. Reports SIZE, if v is RHS
     guess(x0)        X ← SCALE · x0, or 0 if there is no x0 or b is zero
@@ -110,11 +110,10 @@ def solve(
     was_adapted = passes.is_adapted
     passes.run("load_rhs", b)
     passes.run("rescale")
-    if passes.is_sealed:
-        for _ in range(2 if remove_mean else 0):  # the second round removes the rounding error of a large mean
-            passes.run("sum_regions", RHS)
+    if remove_mean and passes.is_sealed:
+        for _ in range(2):  # the second round removes the rounding error of a large mean
             passes.run("remove_means", RHS)
-        passes.run("sum_regions", RHS)
+            passes.run("sum_regions", RHS)
     if direct:
         direct()
         unspent, report, x0 = limit, _measure(passes, x if is_new else None), None

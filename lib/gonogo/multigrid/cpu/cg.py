@@ -107,6 +107,8 @@ class CpuPasses(cg.Passes):
             report[cg.SCALE] = np.ldexp(1.0, np.minimum(-np.frexp(report[cg.LARGEST])[1], 1000))
         elif kind == _RESCALE:
             report[cg.SIZE] = self._pass(kind, report[cg.SCALE])[0]
+            if self.is_sealed:
+                self._find_means(RHS)
         elif kind == _SUM_REGIONS:
             self._find_means(argument)
         elif kind == _REMOVE_MEANS:

@@ -27,23 +27,12 @@ extern "C" __global__ void load_rhs(const Solve s, const double* b) {
   s.reports[blockIdx.y].scale = s.state().scale = ldexp(1.0, min(-exponent, LARGEST_EXPONENT));
 }
 
-extern "C" __global__ void rescale(const Solve s) {
-  await_earlier_kernels();
-  const double scale = s.state().scale;
-  double size[1] = {};
-  s.each_cell([&](long long k) {
-    const double value = s[RHS][k] *= scale;
-    size[0] += value * value;
-  });
-  if (reduce_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
-}
-
 // The region sums start at zero. A thread adds to them only when it crosses into another region, and a block
 // that ends in one region does so once: additions to one address queue up.
-extern "C" __global__ void sum_regions(const Solve s, long long vector) {
+template <typename Value>
+__device__ void sum_by_region(const Solve& s, long long vector, Value value_at) {
   __shared__ int warp_regions[THREADS / WARP];
   __shared__ double warp_sums[THREADS / WARP];
-  await_earlier_kernels();
   int region = 0;
   double sum = 0;
   const auto flush = [&] {
@@ -54,7 +43,10 @@ extern "C" __global__ void sum_regions(const Solve s, long long vector) {
     if (own > 0 && own != region) flush(), region = own;
     sum += own > 0 ? value : 0;
   };
-  s.each_cell([&](long long k) { add(s.regions[k], s[vector][k]); });
+  s.each_cell([&](long long k) {
+    const int own = s.region(k);  // first, or it would wait for what `value_at` stores
+    add(own, value_at(k));
+  });
   const int shared_region = reduce_warp<true>(region);
   const double shared_sum = reduce_warp(region == shared_region ? sum : 0);
   if (region == shared_region) region = 0;
@@ -66,6 +58,23 @@ extern "C" __global__ void sum_regions(const Solve s, long long vector) {
   if (threadIdx.x) return;
   for (int warp = 0; warp < THREADS / WARP; ++warp) add(warp_regions[warp], warp_sums[warp]);
   flush();
+}
+
+extern "C" __global__ void rescale(const Solve s) {
+  await_earlier_kernels();
+  const double scale = s.state().scale;
+  double size[1] = {};
+  sum_by_region(s, RHS, [&](long long k) {
+    const double value = s[RHS][k] *= scale;
+    size[0] += value * value;
+    return value;
+  });
+  if (reduce_member(s, size)) s.reports[blockIdx.y].size = s.state().size = size[0];
+}
+
+extern "C" __global__ void sum_regions(const Solve s, long long vector) {
+  await_earlier_kernels();
+  sum_by_region(s, vector, [&](long long k) { return s[vector][k]; });
 }
 
 extern "C" __global__ void remove_means(const Solve s, long long vector) {

@@ -127,7 +127,7 @@ class GpuPasses(cg.Passes):
             self._weights[1 : count + 1] = 1 / self._region_sums[0, 1 : count + 1]
 
     def run(self, name: str, argument: Array | int | None = None) -> None:
-        if name == "sum_regions":
+        if self.is_sealed and name in ("rescale", "sum_regions"):
             self._region_sums[int(argument == cg.X)].fill(0)
         word = 0 if argument is None else argument if isinstance(argument, int) else address(argument)
         self._launches[name](word)
