@@ -174,6 +174,7 @@ def test_memory_is_flat_over_graphs_that_are_dropped(case, pool):
             captured(stream, lambda: call(on_gpu))[0].launch(stream)
             stream.synchronize()
             most = max(most, pool.used_bytes())
+            time.sleep(0.001)  # with every core busy, CUDA's thread would fall over 100 graphs behind
     assert most - before < 200 * on_gpu.nbytes  # with no help from the garbage collector
     assert settles_at(pool, before)
 
