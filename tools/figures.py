@@ -162,7 +162,6 @@ def multigrid() -> str:
 
 
 def flows() -> str:
-    """Those that the recorded run has."""
     cases = {
         "`update` and solve, 372 × 62": ("poisson_step", "nx=372 ny=62"),
         "`update` and solve, 1488 × 248": ("poisson_step", "nx=1488 ny=248"),
@@ -178,9 +177,8 @@ def flows() -> str:
     rows = []
     for work, case in cases.items():
         resident, host, cpu = (_cases(*case, at).median_us for at in ("resident", "host", "cpu"))
-        if (ours := "gonogo_direct" if "prepare" in work else "gonogo") in resident:
-            fastest = f"{number(cpu.min())} (`{cpu.idxmin()}`)"
-            rows.append([work, number(resident[ours]), number(host[ours]), fastest, number(host["stepwise"])])
+        ours, fastest = "gonogo_direct" if "prepare" in work else "gonogo", f"{number(cpu.min())} (`{cpu.idxmin()}`)"
+        rows.append([work, number(resident[ours]), number(host[ours]), fastest, number(host["stepwise"])])
     return _table(
         ["Flow", "Data on the GPU", "From NumPy arrays", "Fastest CPU", "Plain CuPy, from NumPy arrays"], rows
     )

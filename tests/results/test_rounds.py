@@ -135,6 +135,37 @@ def test_a_disturbance_makes_a_verdict_unclear_only_if_it_could_turn_it(cpu_us, 
     assert not reason or row.reason in sections.verdicts(run)
 
 
+def beside_unsteady(impl, placement, cpu_us, slowdown):
+    """One verdict whose rounds agree, among other sizes where such cases were quicker in one round."""
+    others = [in_rounds(impl, placement, n, [100 * slowdown] * 4 + [100]) for n in range(2, 8)]
+    return run_of([in_rounds("scipy", "cpu", 1, [cpu_us] * 5), in_rounds("gonogo", "host", 1, [100] * 5), *others])
+
+
+@pytest.mark.parametrize(
+    ("impl", "placement", "cpu_us", "slowdown", "verdict", "side"),
+    [
+        ("scipy", "cpu", 260, 1.4, "UNCLEAR", "CPU"),
+        ("scipy", "cpu", 290, 1.4, "GO", ""),
+        ("scipy", "cpu", 205, 1.05, "GO", ""),  # noise
+        ("scipy", "cpu", 190, 1.4, "NO-GO", ""),
+        ("scipy_serial", "cpu", 260, 1.4, "GO", ""),
+        ("gonogo", "host", 150, 1.4, "UNCLEAR", "GPU"),
+        ("gonogo", "host", 140, 1.4, "NO-GO", ""),
+        ("gonogo", "host", 210, 1.4, "GO", ""),
+    ],
+)
+def test_a_verdict_must_hold_at_the_speed_that_similar_cases_reached(impl, placement, cpu_us, slowdown, verdict, side):
+    (row,) = beside_unsteady(impl, placement, cpu_us, slowdown).verdicts.itertuples()
+    assert (row.verdict, row.low, row.high) == (verdict, pytest.approx(cpu_us / 100), pytest.approx(cpu_us / 100))
+    assert side in row.reason and bool(row.reason) == bool(side)
+
+
+def test_the_first_releases_verdicts_stand_on_an_unsteady_host():
+    run = beside_unsteady("scipy", "cpu", 260, 1.4)
+    run.record.header["versions"] = {"gonogo": "0.1.0"}
+    assert run.verdicts.verdict.tolist() == ["GO"]
+
+
 def test_a_go_shows_its_rivals_share_of_the_cpus_ceiling():
     run = run_of(pair([1000] * 5, [100] * 5, cpu={"bytes": 5 * 10**6}))
     assert run.verdicts.cpu_share.tolist() == [0.1] and stating(sections.verdicts(run), "GO", "ceiling", "10%")

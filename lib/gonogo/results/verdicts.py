@@ -113,12 +113,12 @@ def verdict_rows(timings: pd.DataFrame, record: Record, threshold: float) -> lis
     for row in timings[(timings.status == "ok") | (timings.placement == "cpu")].itertuples():
         groups[row.workload, row.dtype, row.params][row.placement].append(row)
 
-    rows = []
+    rows, slowdowns = [], disturbance.slowdowns(record)
     for placements in groups.values():
         on_cpu = placements.pop("cpu", [])
         caveats = _missing_rivals([record.cases[row.case] for row in on_cpu], record.header)
         if rivals := [row for row in on_cpu if row.status == "ok"]:
-            rows += [_row(rivals, ports, record, threshold, caveats) for ports in placements.values()]
+            rows += [_row(rivals, ports, record, threshold, caveats, slowdowns) for ports in placements.values()]
     return rows
 
 
@@ -136,14 +136,21 @@ def _doubts(cpu: Any, gpu: Any, rivals: list[Any], record: Record, count: int) -
 
 
 def _row(
-    rivals: list[Any], ports: list[Any], record: Record, threshold: float, caveats: list[str]
+    rivals: list[Any],
+    ports: list[Any],
+    record: Record,
+    threshold: float,
+    caveats: list[str],
+    slowdowns: disturbance.Slowdowns,
 ) -> dict[str, object]:
     cases, cores = record.cases, record.header["machine"]["cores"]
     cpu, gpu = (min(side, key=lambda case: case.median_us) for side in (rivals, ports))
     low, high = _interval(cpu, gpu, rivals, ports, cases)
     port, outcome = cases[gpu.case], verdict(low, high, threshold)
     count, has_rounds = len(rounds.speedups(cases[cpu.case], port)), "round" in port
-    (least, go_doubt), (greatest, no_go_doubt) = _doubts(cpu, gpu, rivals, record, count)
+    unseen = disturbance.at_best(low, high, cases[cpu.case], port, slowdowns)
+    lows, highs = zip(_doubts(cpu, gpu, rivals, record, count), unseen, strict=True)
+    (least, go_doubt), (greatest, no_go_doubt) = min(lows), max(highs)
     sure_low, sure_high = min(low, least), max(high, greatest)
     judged = verdict(sure_low, sure_high, threshold)
     reason = "" if judged == outcome and count >= rounds.FEWEST else go_doubt if outcome == "GO" else no_go_doubt
