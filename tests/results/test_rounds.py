@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gonogo.report import sections
+from gonogo.report import answer_table, sections, wording
 from gonogo.results import rounds
 from tests.facts import figures, stating
 from tests.results.simulated import MACHINE, in_rounds, run_of
@@ -158,6 +158,12 @@ def test_a_verdict_must_hold_at_the_speed_that_similar_cases_reached(impl, place
     (row,) = beside_unsteady(impl, placement, cpu_us, slowdown).verdicts.itertuples()
     assert (row.verdict, row.low, row.high) == (verdict, pytest.approx(cpu_us / 100), pytest.approx(cpu_us / 100))
     assert side in row.reason and bool(row.reason) == bool(side)
+
+
+def test_the_front_page_tells_of_an_unsteady_cpu_even_where_no_verdict_turns():
+    for slowdown, is_told in ((1.4, True), (1.05, False)):
+        works = answer_table.all_work(beside_unsteady("scipy", "cpu", 900, slowdown))
+        assert (wording.UNSTEADY_CPU in answer_table.of_studies(works)) == is_told
 
 
 def test_the_first_releases_verdicts_stand_on_an_unsteady_host():

@@ -15,6 +15,7 @@ import pandas as pd
 from gonogo import studies
 from gonogo.report import markup, text, verdict_tables, wording
 from gonogo.report.markup import FILLS, Html
+from gonogo.results import disturbance
 from gonogo.results.run import Run
 from gonogo.results.verdicts import poor_scaling
 
@@ -205,4 +206,6 @@ def of_studies(mains: Sequence[Work]) -> Html:
         if main.series[["go_caveats", "caveats", "reason"]].any(axis=None)
     ]
     warning = f"<p><small>Read the warnings on the page for: {'; '.join(doubted)}.</small></p>" if doubted else ""
+    if any(side == "cpu" for main in mains for side, _ in disturbance.slowdowns(main.study.record)):
+        warning += markup.note(wording.UNSTEADY_CPU)
     return _whole(_count(mains), mains, others, warning)

@@ -17,6 +17,7 @@ CLOSE_CALL = (
     f"{CLOSE} A close call at one size or more. The verdict holds on this machine, "
     "but could differ on another of the same kind."
 )
+UNSTEADY_CPU = "The CPU’s speed varied, as it does on a shared machine. A quiet one may give smaller speed-ups."
 
 
 def ends(series: pd.DataFrame) -> dict[str, pd.DataFrame]:
