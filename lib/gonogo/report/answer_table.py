@@ -192,6 +192,12 @@ def of_study(study: Run) -> Html:
     return _whole(markup.say(works[0].glossary) if works[0].glossary else "", works, [])
 
 
+def _has_warnings(series: pd.DataFrame) -> bool:
+    """At any threshold that the reader may type. An unsteady CPU has a note of its own."""
+    doubts = series[["go_caveats", "go_doubt", "no_go_doubt"]].replace(disturbance.VARIED.format("CPU"), "")
+    return doubts.any(axis=None) or (series.at_full_scaling < series.low).any()
+
+
 def of_studies(mains: Sequence[Work]) -> Html:
     """A row for each study's main workload, and the others folded away."""
     others = [
@@ -203,7 +209,7 @@ def of_studies(mains: Sequence[Work]) -> Html:
     doubted = [
         f'<a href="{main.page}">{escape(text.subject(main.series.iloc[0]))}</a>'
         for main in mains
-        if main.series[["go_caveats", "caveats", "reason"]].any(axis=None)
+        if _has_warnings(main.series)
     ]
     warning = f"<p><small>Read the warnings on the page for: {'; '.join(doubted)}.</small></p>" if doubted else ""
     if any(side == "cpu" for main in mains for side, _ in disturbance.slowdowns(main.study.record)):
