@@ -2,11 +2,11 @@
 
 import itertools
 import threading
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache, partial
+from importlib import import_module
+from typing import Any, ClassVar, NamedTuple
 
 from gonogo.gpu.calls import is_capturing, keep, thread
 from gonogo.gpu.device import cp
@@ -25,25 +25,42 @@ class Shape(NamedTuple):
     interleaved: bool = False  # whether the input has the batch as its last axis instead
 
 
+@cache
+def _cufft() -> Any:
+    return import_module("nvmath.bindings.cufft")
+
+
+@cache
+def _kind(types: str) -> tuple[int, Callable[..., None]]:
+    """cuFFT's type of transform, and the function that runs it."""
+    return _cufft().Type[_TYPES[types]], getattr(_cufft(), f"exec_{_TYPES[types].lower()}")
+
+
 class Plan:
     """A plan on the current stream. `run` takes the source and target addresses, and for C2C or Z2Z a direction."""
 
+    dropped: ClassVar[list[int]] = []  # the handles of plans that are gone, which are yet to be destroyed
+    _handle: int | None = None
+
     def __init__(self, shape: Shape) -> None:
         self._stream = cp.cuda.get_current_stream()  # held, so that no later stream gets its address
-        from nvmath.bindings import cufft
-
+        cufft, (lengths, batch, types, interleaved) = _cufft(), shape
+        kind, execute = _kind(types)
         _destroy_dropped()
-        handle = cufft.create()
-        weakref.finalize(self, _dropped.append, partial(cufft.destroy, handle))
+        self._handle = handle = cufft.create()
         cufft.set_auto_allocation(handle, 0)
-        kind, (lengths, batch, _, interleaved) = _TYPES[shape.types], shape
         # inembed, istride, idist, onembed, ostride, odist
         data_layout = (lengths, batch, 1, lengths, 1, lengths[0]) if interleaved else (0, 1, 0, 0, 1, 0)
-        self.nbytes = cufft.make_plan_many64(handle, len(lengths), lengths, *data_layout, cufft.Type[kind], batch)
-        self._handle, self._work = handle, cp.cuda.alloc(self.nbytes)
-        self._use(self._stream, self._work)
-        self.run = partial(getattr(cufft, f"exec_{kind.lower()}"), handle)
+        self.nbytes = cufft.make_plan_many64(handle, len(lengths), lengths, *data_layout, kind, batch)
+        self._work = cp.cuda.alloc(self.nbytes) if self.nbytes else None
+        if self.nbytes or self._stream.ptr:
+            self._use(self._stream, self._work)
+        self.run = partial(execute, handle)
         self.used = 0
+
+    def __del__(self) -> None:
+        if self._handle is not None:
+            self.dropped.append(self._handle)
 
     def run_captured(self, *arguments: int) -> None:
         """On the capturing stream, and in a work area that the graph holds, since it may run beside later calls."""
@@ -54,15 +71,12 @@ class Plan:
             self._use(self._stream, self._work)
 
     def _use(self, stream: Any, work: Any) -> None:
-        from nvmath.bindings import cufft
-
-        cufft.set_stream(self._handle, stream.ptr)
+        _cufft().set_stream(self._handle, stream.ptr)
         if self.nbytes:
-            cufft.set_work_area(self._handle, work.ptr)
+            _cufft().set_work_area(self._handle, work.ptr)
 
 
 _cache: dict[tuple, Plan] = {}
-_dropped: list[Callable[[], None]] = []
 _lock = threading.Lock()
 _clock = itertools.count(1)
 
@@ -90,16 +104,14 @@ def run(shape: Shape, device: int, *arguments: int) -> None:
 
 def _new_plan(shape: Shape) -> Plan:
     """cuFFT allocates its tables outside CuPy's pool, so it cannot use the memory that is cached there."""
-    from nvmath.bindings import cufft
-
-    no_memory = cufft.Result.ALLOC_FAILED, cufft.Result.INTERNAL_ERROR  # it reports a lack of memory in both ways
+    cufft = _cufft()
     for _ in range(2):
         try:
             return Plan(shape)
         except cufft.cuFFTError as error:
             if thread.capturing:
                 raise ValueError("cuFFT cannot plan this transform during a capture: run it once before") from error
-            if error.status not in no_memory:
+            if error.status not in (cufft.Result.ALLOC_FAILED, cufft.Result.INTERNAL_ERROR):  # both can mean no memory
                 raise
             cause = str(error)
         except MemoryError as error:
@@ -119,5 +131,5 @@ def clear_plans() -> None:
 def _destroy_dropped() -> None:
     """Destroying a plan waits for the GPU, which would spoil a capture. So no finalizer does it."""
     with suppress(IndexError):
-        while _dropped and not is_capturing():
-            _dropped.pop()()
+        while Plan.dropped and not is_capturing():
+            _cufft().destroy(Plan.dropped.pop())
