@@ -57,7 +57,7 @@ def jobs(
     transforms: Sequence[str] | None = None,
     dtype: str = "complex64",
     seed: int = 0,
-    planning_s: float = 5,
+    planning_s: float = 60,
 ) -> Iterator[Case | Exhibit]:
     dtype = np.promote_types(dtype, np.complex64).name  # a real type names the precision
     chosen: list[tuple[str, Shape]]
