@@ -41,10 +41,11 @@ def test_each_code_path_runs_once_whatever_the_others_do_and_never_again(tmp_pat
     assert calls[-2:] == [(4, 4), (0, 0)]
 
 
-def test_gonogo_runs_at_each_size_that_fits_the_rivals_at_small_ones_and_fftw_never(monkeypatch):
+def test_gonogo_and_cupy_run_at_each_size_that_fits_the_rivals_at_small_ones_and_fftw_never(monkeypatch):
     monkeypatch.setattr(rehearsal, "why_no_gpu", str)
     jobs = studies.plan("fft", False, sides=[64, 128, 512, 4096], transforms=["fft2"]).jobs
     found = {(job.impl, job.workload.params["n"]) for task in rehearsal._tasks(jobs) for job in task}
     assert {("gonogo", 64), ("cupy", 64), ("mkl", 64)} < found and ("fftw", 64) not in found
     larger = {(impl, n) for impl, n in found if n > 64}
-    assert larger == {("gonogo", 128), ("mkl", 128), ("scipy", 128), ("gonogo", 512), ("scipy_inplace", 512)}
+    on_gpu = {(impl, n) for impl in ("gonogo", "cupy") for n in (128, 512)}
+    assert larger == on_gpu | {("mkl", 128), ("scipy", 128), ("scipy_inplace", 512)}

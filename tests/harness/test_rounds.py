@@ -1,5 +1,6 @@
 """Rounds run in fresh processes, and what happens to a case in one reaches the verdict."""
 
+import gc
 import os
 import time
 from contextlib import closing
@@ -40,6 +41,7 @@ def noting_plan(log, wrong_from=99):
     stand_in.install() if log.with_suffix(".parent").read_text() != str(os.getpid()) else None
 
     def set_up(name, step):
+        assert gc.isenabled()  # a worker turns it off for its imports
         with log.open("a") as file:
             print(name, os.getpid(), file=file)
         late = name == "port" and len(processes(log)[name]) >= wrong_from

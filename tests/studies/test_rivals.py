@@ -58,6 +58,12 @@ def test_a_triangles_product(dtype):
                 assert abs(multiply(b, multiply(b), 1).T - 2 * expected).max() < 2 * bound
 
 
+def test_a_large_triangle_is_packed_on_all_cores():
+    a, b = uniform((777, 777), "float64", 0).T, uniform((3, 777), "float64", 1)
+    with threads.limit(threads.cores()):
+        assert abs(PackedTriangle(a, paths.Triangle(True, 0, False))(b).T - np.tril(a) @ b.T).max() < 1e-12
+
+
 @pytest.mark.parametrize("kind", ["cholesky", "lu"])
 @pytest.mark.slow
 def test_a_prepacked_solve_is_guarded_on_hard_matrices(kind):

@@ -56,7 +56,8 @@ def _compiling(jobs: Sequence[Job]) -> Iterator[Job]:
             yield from [job] if job.compiles else []
         elif job.implementation.library.compiles and job.workload.host_bytes <= _WORKER_BYTES:
             impl, work = job.implementation, job.workload
-            by_size = impl.primary if job.needs_gpu else impl.threads == "all" and work.working_set <= _SMALL_BYTES
+            is_small_rival = impl.threads == "all" and work.working_set <= _SMALL_BYTES
+            by_size = impl.primary or impl.plain if job.needs_gpu else is_small_rival
             if job.code_path not in seen or (by_size and seen[job.code_path] is not work):
                 yield job
             seen[job.code_path] = work

@@ -15,7 +15,6 @@ from gonogo.results import record, rounds
 from gonogo.results.record import Entry, Record, ending
 
 _LIMIT = 2 * rounds.MOST  # a case that takes the lead late needs rounds of its own, but that must end
-_QUICK_US = 250  # such calls have small arrays, so a workload's can all be held at once and take turns
 _CONDITIONS = ("other_cores", "stolen_cores", "gpu_disturbed", "same_process", "thread_shortfall")
 
 
@@ -100,12 +99,15 @@ def more_rounds(
 
 
 def _groups(cases: list[Case], stored: Record) -> Iterator[list[Case]]:
-    """The cases that are sampled together: a workload's quick ones on one thread. The others come singly."""
+    """The cases that are sampled together: a workload's quick ones on one thread, whose arrays can all be held at once.
+
+    The others come singly.
+    """
     for _, of_workload in groupby(cases, lambda case: case.workload):
         together: list[Case] = []
         singly: list[Case] = []
         for case in of_workload:
-            quick = rounds.of(stored.cases[case.name])[0]["median_us"] < _QUICK_US
+            quick = rounds.of(stored.cases[case.name])[0]["median_us"] < rounds.QUICK_US
             (together if quick and case.implementation.threads == 1 else singly).append(case)
         yield from filter(None, [together, *([case] for case in singly)])
 

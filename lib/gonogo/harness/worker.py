@@ -1,6 +1,7 @@
 """A bench in a child process, which is replaced when a case kills it or corrupts its CUDA context."""
 
 import ctypes
+import gc
 import hashlib
 import os
 import signal
@@ -30,6 +31,8 @@ _MOST_SHARED_BYTES = 2**27
 _ENDED = {"status": "failed", "reason": "the process ended during this case"}
 _PR_SET_PDEATHSIG = 1
 _LONGEST_REHEARSAL_S = 120
+# Imports leave little garbage, and searching for it would take a fifth of their time.
+_PROGRAM = f"import gc; gc.disable(); from {__name__} import serve; serve({{}})"
 
 
 class _ProcessEnded(RuntimeError):
@@ -118,7 +121,7 @@ class Worker:
         variables |= environment.held_gpus() | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         with child_end, environment.on_cpus(environment.cpus()):
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({child_end.fileno()})"],
+                [sys.executable, "-P", "-c", _PROGRAM.format(child_end.fileno())],
                 env=variables,
                 pass_fds=[child_end.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -211,6 +214,9 @@ def serve(descriptor: int) -> None:
     with suppress(EOFError, ConnectionError):  # the parent has gone
         while True:
             method, arguments = pipe.recv()
+            if method != "preload" and not gc.isenabled():
+                gc.freeze()
+                gc.enable()
             try:
                 if method == "open":
                     arguments = [plan := arguments[0]()]

@@ -16,7 +16,7 @@ from gonogo.results.record import Entry
 
 FEWEST_SAMPLES = 6  # the smallest and largest of fewer do not bracket the median with 95% confidence
 FEWEST, USUAL, MOST = 3, 5, 10
-_OF_QUICK, _QUICK_US = 8, 1000  # the time of a quick call varies most between processes, and its rounds cost least
+_OF_QUICK, QUICK_US = 8, 1000  # the time of a quick call varies most between processes, and its rounds cost least
 _WIDE = 1.4  # an interval's high end over its low one, above which it gets more rounds
 _NEAR = 1.1  # a verdict gets the most rounds if, after the usual ones, its interval comes this near the threshold
 _FAR = 1.3  # and may stop short of the usual ones if it stays this far away: not even another machine would turn it
@@ -90,7 +90,7 @@ def due(cases: Iterable[Entry], threshold: float) -> Iterator[Entry]:
     for placements in workloads.values():
         if not (rivals := _contenders(placements.pop("cpu", []))):
             continue
-        is_quick, has_rivals = _typical_us(rivals[0]) < _QUICK_US, False
+        is_quick, has_rivals = _typical_us(rivals[0]) < QUICK_US, False
         for ports in map(_contenders, placements.values()):
             is_open = _needs_more(speedups(rivals[0], ports[0]), is_quick, threshold)
             # Which of several GPU implementations is ahead takes longer to tell, and needs no rival.

@@ -10,6 +10,7 @@ from scipy.linalg.lapack import get_lapack_funcs
 from gonogo.harness.threads import copy, in_parts
 
 Error = Callable[[np.ndarray], float]
+_ROW_SIZE = 512  # for `in_parts`, which then gives a thread at least 512 rows: on fewer, NumPy's product holds the GIL
 
 
 def shaped(shape: tuple[int, ...], error: Error) -> Error:
@@ -34,7 +35,7 @@ def backward_error(a: np.ndarray, b: np.ndarray) -> Error:
             with np.errstate(all="ignore"):  # each thread has its own
                 return b[rows] - a[rows] @ x
 
-        residual = np.concatenate(in_parts(of, len(a), len(a)))
+        residual = np.concatenate(in_parts(of, len(a), _ROW_SIZE))
         return np.max(abs(residual).max(axis=0) / (norm * abs(x).max(axis=0) + abs(b).max(axis=0)))
 
     return shaped(b.shape, error)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gonogo.harness.case import Case, Size, Trial, Workload, as_numpy
-from gonogo.harness.placement import HOST, RESIDENT, UPLOAD, Library, Step
+from gonogo.harness.placement import CPU, HOST, RESIDENT, UPLOAD, Library, Step
 from gonogo.studies import factorizations
 from gonogo.studies.batches import crout, lanes, members, peers
 from gonogo.studies.batches.lapack import Lapack
@@ -17,6 +17,7 @@ from gonogo.studies.rivals.mkl import MKL
 _SIZES, _QUICK_SIZES = (4, 8, 16, 32, 64, 128, 256), (16, 64)
 _ELEMENTS, _QUICK_ELEMENTS, _MOST_MEMBERS = 2**24, 2**16, 2**18
 _SWEEP = (1, 16, 256, 4096, 65536)
+_LOCK_BOUND_MEMBERS = 2**16  # threads queue for OpenBLAS's lock at each member, and gain nothing on small ones
 _TITLES = {
     "batch_solve": "Solving a stack of systems",
     "batch_lu": "LU factorization of a stack",
@@ -83,4 +84,6 @@ def _cases(name: str, title: str, size: Size, n: int, batch: int, dtype: str, se
     if kind == "lu" and crout.SMALLEST <= n <= LARGEST_CROUT:
         yield from work.on_cpu("crout", partial(step, crout.Crout), always_serial=False)
     yield from work.on_cpu("mkl", partial(step, Lapack, by_mkl=True), library=MKL, always_serial=False)
-    yield from work.on_cpu("scipy", partial(step, Lapack), primary=True)
+    for impl in work.cpu_variants("scipy", primary=True):
+        if impl.threads == 1 or batch < _LOCK_BOUND_MEMBERS or n > lanes.LARGEST:
+            yield work.case(impl, CPU, partial(step, Lapack))

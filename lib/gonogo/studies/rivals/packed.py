@@ -23,6 +23,7 @@ from gonogo.studies.rivals.lapack import Lapack
 # A tile's sums take half the vector registers: 16 of AVX-512's 32, or 8 of AVX2's 16.
 VECTOR_BYTES, _TILE_COLUMNS = (64, 8) if binding.get_host_cpu_features().get("avx512f") else (32, 4)
 NARROW = 4  # the fewest columns that keep the multipliers busy
+_THREADED_PACKING_BYTES = 2**22
 _RUN = 64  # terms that are summed before they join the result. One long sum would round too much for the guard
 
 
@@ -142,7 +143,9 @@ class PackedTriangle:
         firsts, depths = (0 * tops, np.minimum(tops + height, n)) if lower else (tops, n - tops)
         offsets = height * (np.cumsum(depths) - depths)
         packed = aligned((height * int(depths.sum()),), matrix.dtype)
-        for top, first, depth, offset in zip(tops, firsts, depths, offsets, strict=True):
+
+        def pack(k: int) -> None:
+            top, first, depth, offset = tops[k], firsts[k], depths[k], offsets[k]
             block = matrix[top : top + height, first : first + depth]
             panel = packed[offset : offset + height * depth].reshape(depth, height).T
             panel[: len(block)], panel[len(block) :] = block.conj() if triangle.trans == paths.ADJOINT else block, 0
@@ -150,6 +153,9 @@ class PackedTriangle:
             corner[...] = np.tril(corner) if lower else np.triu(corner)
             if triangle.unit:
                 np.fill_diagonal(corner, 1)
+
+        is_threaded = threads.allowed() == threads.cores() and matrix.nbytes >= _THREADED_PACKING_BYTES
+        list(threads.pool().map(pack, range(len(tops))) if is_threaded else map(pack, range(len(tops))))
         self._parts = matrix.itemsize // real.itemsize
         self.packed, self.spans = packed.view(real), np.stack([self._parts * offsets, firsts, depths], axis=1)
         self._n, self.rows, self._threads = n, self._parts * height * len(tops), threads.allowed()
