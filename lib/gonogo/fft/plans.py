@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from gonogo.gpu.calls import is_capturing, keep, thread
 from gonogo.gpu.device import cp
+from gonogo.gpu.lifetimes import beside_captures
 
 MOST_PLANS, MOST_BYTES = 16, 2**30
 FORWARD, INVERSE = -1, 1
@@ -36,6 +37,14 @@ def _kind(types: str) -> tuple[int, Callable[..., None]]:
     return _cufft().Type[_TYPES[types]], getattr(_cufft(), f"exec_{_TYPES[types].lower()}")
 
 
+def _blocking_capture() -> bool:
+    """Whether a blocking stream is being captured. Nothing can use the default stream meanwhile."""
+    from cuda.bindings import driver
+
+    status, _ = driver.cuStreamIsCapturing(driver.CU_STREAM_LEGACY)
+    return bool(status)
+
+
 class Plan:
     """A plan on the current stream. `run` takes the source and target addresses, and for C2C or Z2Z a direction."""
 
@@ -52,6 +61,10 @@ class Plan:
         # inembed, istride, idist, onembed, ostride, odist
         data_layout = (lengths, batch, 1, lengths, 1, lengths[0]) if interleaved else (0, 1, 0, 0, 1, 0)
         self.nbytes = cufft.make_plan_many64(handle, len(lengths), lengths, *data_layout, kind, batch)
+        # cuFFT uploads its tables on the default stream. A non-blocking stream would run ahead, and read garbage.
+        self._uploaded = None if self._stream.ptr and _blocking_capture() else cp.cuda.Stream.null.record()
+        if self._stream.ptr:
+            self._await_tables()
         self._work = cp.cuda.alloc(self.nbytes) if self.nbytes else None
         if self.nbytes or self._stream.ptr:
             self._use(self._stream, self._work)
@@ -64,11 +77,17 @@ class Plan:
 
     def run_captured(self, *arguments: int) -> None:
         """On the capturing stream, and in a work area that the graph holds, since it may run beside later calls."""
+        self._await_tables()
         try:
             self._use(cp.cuda.get_current_stream(), cp.cuda.alloc(self.nbytes))
             self.run(*arguments)
         finally:
             self._use(self._stream, self._work)
+
+    def _await_tables(self) -> None:
+        if self._uploaded is not None:
+            with beside_captures():
+                self._uploaded.synchronize()
 
     def _use(self, stream: Any, work: Any) -> None:
         _cufft().set_stream(self._handle, stream.ptr)
