@@ -96,7 +96,6 @@ def test_a_captured_transform_survives_other_lengths_and_runs_beside_its_plan():
         assert_untouched(others)
 
 
-@pytest.mark.parametrize("non_blocking", [False, True])
 @pytest.mark.parametrize("in_a_graph", [False, True])
 def test_a_new_plan_is_ready_on_a_non_blocking_stream_while_the_default_one_is_busy(in_a_graph):
     given, stream = CALLS["fft"].input(0), cp.cuda.Stream(non_blocking=True)
@@ -118,6 +117,7 @@ def test_a_new_plan_is_ready_on_a_non_blocking_stream_while_the_default_one_is_b
     CALLS["fft"].check(result, given)
 
 
+@pytest.mark.parametrize("non_blocking", [False, True])
 @pytest.mark.parametrize("name", ["lu", "lu, prepared", "fft, prime", "irfft", "vcycle"])
 def test_a_streams_first_call_can_be_captured(name, non_blocking):
     case, stream = CALLS[name], cp.cuda.Stream(non_blocking=non_blocking)
