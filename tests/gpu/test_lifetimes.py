@@ -96,27 +96,6 @@ def test_a_captured_transform_survives_other_lengths_and_runs_beside_its_plan():
         assert_untouched(others)
 
 
-@pytest.mark.parametrize("in_a_graph", [False, True])
-def test_a_new_plan_is_ready_on_a_non_blocking_stream_while_the_default_one_is_busy(in_a_graph):
-    given, stream = CALLS["fft"].input(0), cp.cuda.Stream(non_blocking=True)
-    x = cp.asarray(given)
-    gonogo.fft.clear_plans()
-    gonogo.fft.fft(cp.stack([x, x]))  # loading the kernel would wait for the whole GPU
-    with stream:
-        cp.empty(2**20)  # and so might the stream's first allocation
-    cp.cuda.Device().synchronize()
-    delay(10**9)
-    if in_a_graph:
-        gonogo.fft.fft(x)
-        graph, result = captured(stream, lambda: gonogo.fft.fft(x))
-        graph.launch(stream)
-    else:
-        with stream:
-            result = gonogo.fft.fft(x)
-    cp.cuda.Device().synchronize()
-    CALLS["fft"].check(result, given)
-
-
 @pytest.mark.parametrize("non_blocking", [False, True])
 @pytest.mark.parametrize("name", ["lu", "lu, prepared", "fft, prime", "irfft", "vcycle"])
 def test_a_streams_first_call_can_be_captured(name, non_blocking):

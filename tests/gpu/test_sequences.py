@@ -113,7 +113,7 @@ WEIGHTS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(20))
 def test_results_are_right_and_bystanders_unchanged(seed):
     program = Program(seed)
     for number, step in enumerate(program.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=STEPS), 1):

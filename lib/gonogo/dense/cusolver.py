@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gonogo.gpu.calls import refuse_capture
+from gonogo.gpu.calls import Turns, refuse_capture
 from gonogo.gpu.device import Array, cp
 from gonogo.gpu.pinned import empty_pinned
 
@@ -18,13 +18,18 @@ _LOWER = 0
 
 
 class _Handle:
-    """A cuSOLVER handle, with the `info` status that the routines write."""
+    """A cuSOLVER handle, with the `info` status that the routines write.
+
+    It has one workspace for every stream, so calls must take `turns`. A capture uses the `cublas` handle instead.
+    """
 
     def __init__(self, api: Any) -> None:
+        from nvmath.bindings import cublas
+
         # One for factorizations, and one for solves, which is never read. Any stream writes here, so no pool has it.
         self.info = cp.cuda.MemoryPointer(cp.cuda.Memory(8), 0)
         self.host_info = empty_pinned(1, np.int32)
-        self.pointer = api.create()
+        self.pointer, self.cublas, self.turns = api.create(), cublas.create(), Turns()
 
 
 class _Loans(dict[int, _Handle]):
@@ -54,9 +59,9 @@ class Routines:
 
         self._api = cusolverDn
         self._dtype = dtype
-        self._potrf, self._potrf_size, self._potrs, self._getrf, self._getrf_size, self._getrs = (
+        self._potrf, self._potrf_size, self._potrs, self._getrf, self._getrf_size, self._getrs, self._laswp = (
             getattr(cusolverDn, PREFIXES[dtype] + name)
-            for name in ("potrf", "potrf_buffer_size", "potrs", "getrf", "getrf_buffer_size", "getrs")
+            for name in ("potrf", "potrf_buffer_size", "potrs", "getrf", "getrf_buffer_size", "getrs", "laswp")
         )
 
     def open(self) -> _Handle:
@@ -114,6 +119,11 @@ class Routines:
         handle, n = self._handle(), len(factor)
         info = handle.info.ptr + 4
         self._getrs(handle.pointer, trans, n, b.size // n, factor.data.ptr, n, pivots.data.ptr, b.data.ptr, n, info)
+
+    def laswp(self, b: Array, pivots: Array, direction: int) -> None:
+        """Interchanges b's rows, or with a direction of -1 undoes that. It needs no workspace."""
+        n = len(pivots)
+        self._laswp(self._handle().pointer, b.size // n, b.data.ptr, n, 1, n, pivots.data.ptr, direction)
 
 
 routines = cache(Routines)

@@ -142,7 +142,7 @@ def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
     factor = cp.ndarray((n, n), a.dtype, memory, None, "F")  # made while the GPU works
     swaps = None if indices is None else cp.ndarray((n,), np.int32, indices)
     routines = cusolver.routines(a.dtype)
-    routines.open()  # creates the handle now, since the first solve may be inside a stream capture
+    handle = routines.open()  # creates it now, since the first solve may be inside a stream capture
 
     if launch:
         cp.cuda.get_current_stream().synchronize()
@@ -152,9 +152,11 @@ def factorize(a: Array, lu: bool, overwrite: bool, device: int) -> Factored:
         pivot, report[2], report[3], report[4] = blocked.lu(factor, swaps, launches, workspace.addresses[0])
     elif lu:
         inspect = partial(subnormal.inspect, factor, workspace.addresses[1] + 16)
-        pivot = routines.getrf(factor, swaps, routines.getrf_workspace(factor), inspect)
+        with handle.turns:
+            pivot = routines.getrf(factor, swaps, routines.getrf_workspace(factor), inspect)
     else:
-        pivot = routines.potrf(factor, routines.potrf_workspace(factor))
+        with handle.turns:
+            pivot = routines.potrf(factor, routines.potrf_workspace(factor))
     if report[4] == subnormal.LOST and not (pivot or report[1]):
         raise np.linalg.LinAlgError(f"The factor does not fit the range of {a.dtype}: scale the matrix")
     return Factored(factor, swaps, pivot, not report[1], bool(report[4]))

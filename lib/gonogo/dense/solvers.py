@@ -8,6 +8,7 @@ import numpy as np
 from gonogo.dense import cusolver, determinant, large_stacks, paths, stacks, subnormal
 from gonogo.dense.factor import factorize, failure
 from gonogo.dense.products import Products
+from gonogo.dense.substitution import substitute
 from gonogo.gpu import foreign
 from gonogo.gpu.calls import call, home_stream, refuse_capture, thread
 from gonogo.gpu.device import Array, array_module, cp, on_gpu, why_no_gpu
@@ -175,10 +176,8 @@ class _Solver:
         x = duplicate(b, "F") if on_gpu(b) else to_gpu(b, self._dtype, "F")
         if x.size and self._subnormal:
             subnormal.substitute(self._factor, self._swaps, x, trans)
-        elif x.size and self._lu:
-            cusolver.routines(self._dtype).getrs(self._factor, self._swaps, x, trans)
         elif x.size:
-            cusolver.routines(self._dtype).potrs(self._factor, x)
+            substitute(self._factor, self._swaps, x, trans)
         return deliver(x, b, out)
 
     def _solve_converted(self, b: Array, shape: tuple[int, ...], trans: int, out: Array | None) -> Array:

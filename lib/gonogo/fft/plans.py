@@ -61,7 +61,7 @@ class Plan:
         # inembed, istride, idist, onembed, ostride, odist
         data_layout = (lengths, batch, 1, lengths, 1, lengths[0]) if interleaved else (0, 1, 0, 0, 1, 0)
         self.nbytes = cufft.make_plan_many64(handle, len(lengths), lengths, *data_layout, kind, batch)
-        # cuFFT uploads its tables on the default stream. A non-blocking stream would run ahead, and read garbage.
+        # cuFFT uploads its tables on the default stream. A non-blocking stream could run ahead, and read garbage.
         self._uploaded = None if self._stream.ptr and _blocking_capture() else cp.cuda.Stream.null.record()
         if self._stream.ptr:
             self._await_tables()
