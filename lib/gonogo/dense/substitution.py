@@ -32,14 +32,15 @@ def _in_own_workspace(routines: cusolver.Routines, factor: Array, swaps: Array |
     cublas.set_workspace(handle, workspace.ptr, _WORKSPACE_BYTES)
     trsv, trsm = getattr(cublas, f"{prefix}trsv"), getattr(cublas, f"{prefix}trsm")
 
-    if swaps is not None and trans == paths.PLAIN:
+    program = paths.program(paths.INVERSE, trans, swaps is not None)  # its triangles, in the order of a solve
+    if program.pivot_before:
         routines.laswp(x, swaps, 1)
-    for step in paths.program(paths.INVERSE, trans, swaps is not None).steps:
+    for step in program.steps:
         lower, how, unit = step.triangle
         modes = int(not lower), how, int(unit)
         if x.size == n:
             trsv(handle, *modes, n, factor.data.ptr, n, x.data.ptr, 1)
         else:
             trsm(handle, _LEFT, *modes, n, x.size // n, one.ctypes.data, factor.data.ptr, n, x.data.ptr, n)
-    if swaps is not None and trans != paths.PLAIN:
+    if program.pivot_after:
         routines.laswp(x, swaps, -1)
