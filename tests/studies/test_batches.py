@@ -93,7 +93,9 @@ def test_the_batches():
     assert batches("batch_solve", sizes=5, batch="7,70") == [(5, 7), (5, 70)] and not batches("batch_sweep", batch=7)
 
 
-@pytest.mark.parametrize(("n", "batch", "threaded"), [(8, 4096, True), (8, 2**16, False), (128, 2**16, True)])
+@pytest.mark.parametrize(
+    ("n", "batch", "threaded"), [(8, 4096, True), (8, 2**16, False), (32, 2**16, True), (128, 2**16, True)]
+)
 def test_scipy_has_threads_except_on_very_many_small_matrices(n, batch, threaded):
     impls = {job.impl for job in studies.plan("batches", sizes=[n], batch=[batch]).jobs}
     assert "scipy_serial" in impls and ("scipy" in impls) == threaded

@@ -17,7 +17,8 @@ from gonogo.studies.rivals.mkl import MKL
 _SIZES, _QUICK_SIZES = (4, 8, 16, 32, 64, 128, 256), (16, 64)
 _ELEMENTS, _QUICK_ELEMENTS, _MOST_MEMBERS = 2**24, 2**16, 2**18
 _SWEEP = (1, 16, 256, 4096, 65536)
-_LOCK_BOUND_MEMBERS = 2**16  # threads queue for OpenBLAS's lock at each member, and gain nothing on small ones
+# Threads queue for OpenBLAS's lock at each member. Up to this order they gain nothing, and so many take seconds.
+_LOCK_BOUND_ORDER, _LOCK_BOUND_MEMBERS = 16, 2**16
 _TITLES = {
     "batch_solve": "Solving a stack of systems",
     "batch_lu": "LU factorization of a stack",
@@ -85,5 +86,5 @@ def _cases(name: str, title: str, size: Size, n: int, batch: int, dtype: str, se
         yield from work.on_cpu("crout", partial(step, crout.Crout), always_serial=False)
     yield from work.on_cpu("mkl", partial(step, Lapack, by_mkl=True), library=MKL, always_serial=False)
     for impl in work.cpu_variants("scipy", primary=True):
-        if impl.threads == 1 or batch < _LOCK_BOUND_MEMBERS or n > lanes.LARGEST:
+        if impl.threads == 1 or batch < _LOCK_BOUND_MEMBERS or n > _LOCK_BOUND_ORDER:
             yield work.case(impl, CPU, partial(step, Lapack))
